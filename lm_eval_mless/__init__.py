@@ -1,0 +1,23 @@
+"""Filler studies for lm-evaluation-harness.
+
+>>> from lm_eval_mless import grade, load_runs, register
+"""
+
+# Every Python start imports this file (see autoload.py), so it imports nothing, not even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from lm_eval_mless.grading import grade
+    from lm_eval_mless.harness import register
+    from lm_eval_mless.records.discovery import load_runs
+
+__all__ = ["grade", "load_runs", "register"]
+
+_HOMES = {"grade": "grading", "load_runs": "records.discovery", "register": "harness"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,41 @@
+"""One problem's metrics, from all of its responses."""
+
+import math
+import re
+from statistics import fmean
+
+from lm_eval_mless.grading import Grade
+from lm_eval_mless.grading.extract import graded_text, last_box
+
+
+def metric_names(repeats: int) -> list[str]:
+    return ["exact_match", "answered", "substring_match", *(f"pass@{k}" for k in _pass_sizes(repeats))]
+
+
+def score(responses: list[str], grades: list[Grade], gold: str) -> dict[str, float]:
+    right = sum(grade.correct for grade in grades)
+    return {
+        "exact_match": right / len(grades),
+        "answered": fmean(grade.answer is not None for grade in grades),
+        "substring_match": fmean(substring_match(response, gold) for response in responses),
+        **{f"pass@{k}": pass_at_k(len(grades), right, k) for k in _pass_sizes(len(grades))},
+    }
+
+
+def pass_at_k(responses: int, right: int, k: int) -> float:
+    """The chance that k of the responses, drawn without replacement, include a right one."""
+    return 1 - math.comb(responses - right, k) / math.comb(responses, k)
+
+
+def substring_match(response: str, gold: str) -> bool:
+    """The rule of the paper's released script, by which `1` is right where the gold is `120`."""
+    box = _lightly_normalized(last_box(graded_text(response)) or "")
+    return bool(box) and box in _lightly_normalized(gold)
+
+
+def _lightly_normalized(text: str) -> str:
+    return re.sub(r"\s|\\left|\\right|\\!|\\?\$", "", re.sub(r"\\[dt]frac", r"\\frac", text))
+
+
+def _pass_sizes(repeats: int) -> list[int]:
+    return sorted({2**power for power in range(repeats.bit_length())} | {repeats}) if repeats > 1 else []

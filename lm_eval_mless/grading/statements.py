@@ -1,0 +1,69 @@
+"""Finds an answer that is stated in words: "Final answer: X" or "the answer is X"."""
+
+import re
+
+_CUE = re.compile(
+    r"(?:\bfinal answer|(?:^|(?<=[.!] ))[#* ]{0,6}answer)[* ]{0,3}(?P<label>[:：=]|$)"
+    r"|\b(?:the|my|our|final|correct) answer(?: to (?:the|this) (?:problem|question))? is\b[* ]{0,3}:?",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MATH = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
+_SENTENCE_END = re.compile(
+    r"\n|\.(?=\s|$|\*)|[,;]? (?:because|since|which|as|so|when|where)\b|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})"
+)
+_PROSE_WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|pi\b|and\b|or\b)[A-Za-z]{2,}")
+_NUMBER = re.compile(r"(?<![\w.])-?\$?\d+(?:[,./]\d+)*%?")
+_DENIAL = re.compile(r"\b(?:not|no|never|cannot|than|least|most|either|between|if)\b|n't", re.IGNORECASE)
+_NOT_AN_ANSWER = re.compile(
+    r"(?:in)?correct|right|wrong|unknown|unclear|obvious|simple|as follows|(?:an?|the|in|given) .*|below",
+    re.IGNORECASE,
+)
+_MAX_STATEMENT_CHARACTERS = 400
+_MAX_CUES = 50
+
+
+def stated_answer(text: str) -> str | None:
+    for cue in reversed(list(_CUE.finditer(text))[-_MAX_CUES:]):
+        sentence = _first_sentence(text[cue.end() : cue.end() + _MAX_STATEMENT_CHARACTERS])
+        if answer := _answer_of(sentence, is_labelled=cue["label"] is not None):
+            return answer
+    return None
+
+
+def _first_sentence(text: str) -> str:
+    text = text.lstrip(" \t\r\n*:")
+    end = _SENTENCE_END.search(_masked(text))
+    return text[: end.start() if end else None].strip(" \r*,")
+
+
+def _masked(text: str) -> str:
+    """`text` with its mathematics blanked out, at the same length."""
+    return _MATH.sub(lambda math: "0" * len(math[0]), text)
+
+
+def _answer_of(sentence: str, is_labelled: bool) -> str | None:
+    masked = _masked(sentence)
+    words = list(_PROSE_WORD.finditer(masked))
+    opens_with_prose = bool(words) and not re.search(r"[\d\\]", masked[: words[0].start()])
+    if not opens_with_prose:
+        return _without_delimiters(sentence)
+    if _NOT_AN_ANSWER.fullmatch(sentence) and not is_labelled:
+        return None
+    if len(sentence.split()) == 1:
+        return _without_delimiters(sentence)
+    if not is_labelled:
+        return None
+    # A sentence under a label: "Final answer: The area is 12." It counts only if it offers one value.
+    if _DENIAL.search(masked):
+        return sentence
+    if verbs := list(re.finditer(r" (?:is|are|equals|be)(?: equal to)?:? ", masked)):
+        value = _answer_of(sentence[verbs[-1].end() :].strip("* "), is_labelled=False)
+        if value:
+            return value
+    values = list(_NUMBER.finditer(masked))
+    return _without_delimiters(sentence[slice(*values[0].span())]) if len(values) == 1 else sentence
+
+
+def _without_delimiters(text: str) -> str | None:
+    text = _MATH.sub(lambda math: next(filter(None, math.groups())), text).replace("**", "")
+    return text.strip().rstrip(".") if re.search(r"\w", text) else None

@@ -1,0 +1,1 @@
+"""Task definitions and the data that ships with them."""
