@@ -1,4 +1,4 @@
-"""The lm-eval tasks: a group with one leaf per condition. The YAML files in tasks/ call `build_group`."""
+"""The lm-eval tasks: a group with one leaf per condition. The YAML files in tasks/ name `Study`."""
 
 import copy
 from dataclasses import asdict
@@ -31,14 +31,16 @@ GENERATION = {
 _BUDGET_ALIASES = ("max_completion_tokens", "max_tokens", "max_new_tokens", "max_gen_toks")
 
 
-def build_group(config: dict[str, Any]) -> Group:
-    problem_set = config["task"].removesuffix("_mless")
-    settings = parse_settings(config["metadata"])
-    problems = load_problems(problem_set, settings.problems)
-    group = Group(name=config["task"], metadata={"version": TASK_VERSION})
-    for condition in settings.conditions:
-        group.add(ConditionTask(problem_set, problems, condition, settings.repeats))
-    return group
+class Study(Group):
+    """A problem set under every condition, with no aggregate score."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(name=config["task"], metadata={"version": TASK_VERSION})
+        problem_set = config["task"].removesuffix("_mless")
+        settings = parse_settings(config["metadata"])
+        problems = load_problems(problem_set, settings.problems)
+        for condition in settings.conditions:
+            self.add(ConditionTask(problem_set, problems, condition, settings.repeats))
 
 
 class ConditionTask(ConfigurableTask):
@@ -47,7 +49,7 @@ class ConditionTask(ConfigurableTask):
     def __init__(
         self, problem_set: str, problems: list[dict[str, str]], condition: Condition, repeats: int
     ) -> None:
-        self.documents = [_document(problem, condition) for problem in problems]
+        self.documents = [_document(problem_set, problem, condition) for problem in problems]
         # Built anew: the metadata that lm-eval hands over holds the model's arguments, secrets included.
         study = {
             "format_version": FORMAT_VERSION,
@@ -110,9 +112,10 @@ class ConditionTask(ConfigurableTask):
             )
 
 
-def _document(problem: dict[str, str], condition: Condition) -> dict[str, Any]:
+def _document(problem_set: str, problem: dict[str, str], condition: Condition) -> dict[str, Any]:
     spans = asdict(build_prompt(problem["problem"], problem["problem_id"], condition))
-    return problem | {"prompt": spans.pop("text"), "mless_spans": spans}
+    baseline = Condition(style=condition.style).task_name(problem_set)
+    return problem | {"prompt": spans.pop("text"), "mless_spans": spans, "mless_baseline": baseline}
 
 
 def _response_filter(repeats: int) -> dict[str, Any]:

@@ -1,2 +1,2 @@
 task: aime24_mless
-class: !function lm_eval_mless.task.build_group
+class: !function lm_eval_mless.task.Study

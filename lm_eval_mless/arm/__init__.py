@@ -1,0 +1,1 @@
+"""The Activation Redistribution Module: the paper's replacement for filler."""

@@ -1,0 +1,1 @@
+"""Measures what the first layers do with a prompt. It never generates, so it cannot change an answer."""

@@ -24,9 +24,9 @@ def given_id(row: Row) -> str:
 
 
 def to_problem(row: Row) -> dict[str, str]:
-    problem, answer = _cell(row, *_PROBLEM_COLUMNS), _cell(row, "answer").strip()
+    problem, answer = _cell(row, *_PROBLEM_COLUMNS).strip(), _cell(row, "answer").strip()
     for name, text in (("`problem` (or `question`)", problem), ("`answer`", answer)):
-        if not text.strip():
+        if not text:
             columns = ", ".join(name for name, _ in row.cells)
             raise ProblemsError(f"{row.place}: {name} is missing or empty. The row has: {columns}.")
     if re.fullmatch(r"#(?:N/A|[A-Z/0]+[!?])", answer):

@@ -1,0 +1,76 @@
+"""A request's generation settings, merged with the checkpoint's as stock `hf` would."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
+from transformers import GenerationConfig
+
+from lm_eval_mless.decoding.sampling import Sampling
+
+_IMPLEMENTED = {"do_sample", "temperature", "top_k", "top_p", "eos_token_id"}
+# Replaced by the request's budget, or without effect on the tokens.
+_IRRELEVANT = {
+    *("max_length", "max_new_tokens", "bos_token_id", "pad_token_id", "use_cache"),
+    *("transformers_version", "_from_model_config", "_commit_hash"),
+}
+_NEUTRAL = GenerationConfig._get_default_generation_params() | {
+    "cache_implementation": "hybrid",
+    "output_attentions": False,
+    "output_hidden_states": False,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    until: list[str]
+    max_gen_toks: int
+    max_length: int | None
+    """Prompt and answer together; where given, it replaces `max_gen_toks`."""
+    passed: dict[str, Any]
+    """The request's other settings, for stock generation."""
+    merged: dict[str, Any]
+    """Those, over the checkpoint's, over transformers' defaults."""
+
+    @classmethod
+    def resolve(cls, requested: dict[str, Any], checkpoint: Any, default_budget: int, eos: str) -> "Options":
+        passed = dict(normalize_gen_kwargs(requested, default_budget))
+        until = handle_stop_sequences(passed.pop("until"), eos=eos)
+        budget, max_length = passed.pop("max_gen_toks"), passed.pop("max_length", None)
+        own = {name: value for name, value in checkpoint.to_dict().items() if value is not None}
+        merged = _NEUTRAL | own | {"temperature": 0.0} | passed
+        return cls(until, budget, max_length, passed, {k: v for k, v in merged.items() if k not in _IRRELEVANT})
+
+    def budget(self, prompt_length: int) -> int:
+        return self.max_gen_toks if self.max_length is None else self.max_length - prompt_length
+
+    @property
+    def end_tokens(self) -> list[int]:
+        tokens = self.merged.get("eos_token_id")
+        return [tokens] if isinstance(tokens, int) else list(tokens or [])
+
+    @property
+    def is_sampled(self) -> bool:
+        return bool(self.merged["do_sample"])
+
+    @property
+    def sampling(self) -> Sampling:
+        if not self.is_sampled:
+            return Sampling()
+        temperature, top_k, top_p = (self.merged[name] for name in ("temperature", "top_k", "top_p"))
+        top_k, top_p = 0 if top_k is None else top_k, 1.0 if top_p is None else top_p
+        if not (temperature > 0 and isinstance(top_k, int) and top_k >= 0 and 0 < top_p <= 1):
+            raise ValueError(
+                "Sampling needs a temperature above 0, a whole top_k of 0 or more, and a top_p above 0 and "
+                f"at most 1; got {temperature=}, {top_k=}, {top_p=}."
+            )
+        return Sampling(temperature, top_k, top_p)
+
+    @property
+    def unimplemented(self) -> list[str]:
+        """Every setting that is neither known to be harmless nor implemented by `decoding`."""
+        return [
+            f"{name}={value!r}"
+            for name, value in self.merged.items()
+            if name not in _IMPLEMENTED and value is not None and value != _NEUTRAL.get(name)
+        ]

@@ -1,0 +1,70 @@
+"""ARM's settings: the published ones by model, and the user's overrides."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lm_eval_mless.log import logger
+
+
+@dataclass(frozen=True)
+class ArmSettings:
+    c: float | None
+    """None where `fraction` is fixed."""
+    percentile: float
+    fraction: float | None = None
+    min_fraction: float = 0.02
+    max_fraction: float = 0.25
+    percentile_of_magnitudes: bool = False
+
+
+_GEMMA = ArmSettings(c=None, percentile=85.0, fraction=0.25, percentile_of_magnitudes=True)
+DEFAULT_PRESET = "qwen2.5-math-1.5b"
+# For MATH-500, as the code released with Shi et al. 2025 applies them.
+PRESETS = {
+    DEFAULT_PRESET: ArmSettings(c=0.13, percentile=99.5),
+    "qwen2.5-math-7b": ArmSettings(c=0.10, percentile=95.0),
+    "qwen2.5-7b-instruct": ArmSettings(c=0.10, percentile=99.5),
+    "llama-3.1-8b-instruct": ArmSettings(c=0.32, percentile=90.0, min_fraction=0.2),
+    "gemma-3-4b-it": _GEMMA,
+    "gemma-3-27b-it": _GEMMA,
+}
+
+
+def resolve_arm(model: str, arm: Any, c: Any, percentile: Any, fraction: Any) -> ArmSettings | None:
+    """From the model arguments `arm`, `arm_c`, `arm_percentile` and `arm_fraction`."""
+    if arm not in (True, False):
+        raise ValueError(f"`arm` must be true or false, not {arm!r}.")
+    if not arm:
+        if (c, percentile, fraction) != (None, None, None):
+            raise ValueError("`arm_c`, `arm_percentile` and `arm_fraction` need arm=true.")
+        return None
+
+    settings = _preset(model)
+    if percentile is not None:
+        settings = replace(settings, percentile=_positive("arm_percentile", percentile, 100))
+    if c is not None:
+        settings = replace(settings, c=_positive("arm_c", c, math.inf), fraction=None)
+    if fraction is not None:
+        if c is not None:
+            logger.warning("`arm_fraction` fixes the fraction, so `arm_c` has no effect.")
+        settings = replace(settings, c=None, fraction=_positive("arm_fraction", fraction, 1))
+    logger.info(f"ARM is on in layer 1: {settings}")
+    return settings
+
+
+def _preset(model: str) -> ArmSettings:
+    """By the last part of a Hub id or path, or by the id inside a path to the Hub's cache."""
+    parts = model.lower().replace("\\", "/").rstrip("/").split("/")
+    name = next((part.split("--")[-1] for part in parts if part.startswith("models--")), parts[-1])
+    if preset := PRESETS.get(name.removeprefix("meta-")):
+        return preset
+    logger.warning(f"No ARM settings are published for {model}: the defaults are those of Qwen2.5-Math-1.5B.")
+    return PRESETS[DEFAULT_PRESET]
+
+
+def _positive(name: str, value: Any, highest: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= highest or value == math.inf:
+        limit = "" if highest == math.inf else f" and at most {highest}"
+        raise ValueError(f"`{name}` must be a number above 0{limit}, not {value!r}.")
+    return float(value)

@@ -1,0 +1,35 @@
+"""Guesses a sequence's next tokens from its own earlier text. A wrong guess costs time, never correctness."""
+
+_CONTEXT_SIZES = (4, 2)
+
+
+class Drafter:
+    def __init__(self, prompt: list[int]) -> None:
+        self.tokens: list[int] = []
+        self.continuations: dict[tuple[int, ...], int] = {}
+        self.source: int | None = None
+        """Where the text that is being repeated goes on."""
+        self.matched = 0
+        """How many tokens it has agreed on so far."""
+        for token in prompt:
+            self.append(token)
+
+    def append(self, token: int) -> None:
+        if self.source is not None and self.tokens[self.source] == token:
+            self.source, self.matched = self.source + 1, self.matched + 1
+        else:
+            self.source, self.matched = None, 0
+        self.tokens.append(token)
+        for size in _CONTEXT_SIZES:
+            context = tuple(self.tokens[-size:])
+            if size > self.matched and context in self.continuations:
+                self.source, self.matched = self.continuations[context], size
+            if len(context) == size:
+                self.continuations[context] = len(self.tokens)
+
+    def draft(self, limit: int) -> list[int]:
+        """The longer the repetition has held, the further it is trusted."""
+        if self.source is None:
+            return []
+        period = len(self.tokens) - self.source
+        return [self.tokens[self.source + i % period] for i in range(min(limit, self.matched // 2))]
