@@ -49,7 +49,10 @@ def weights_fingerprint(model: torch.nn.Module) -> str:
     hasher = xxhash.xxh3_128()
     for module in model.modules():
         with align_module_device(module):  # Brings offloaded weights in.
-            for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+            for name, tensor in [
+                *module.named_parameters(recurse=False),
+                *module.named_buffers(recurse=False),
+            ]:
                 # A dynamic rotary embedding rewrites its frequencies; the config determines them.
                 if "inv_freq" not in name and not tensor.is_meta:
                     hasher.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())

@@ -112,6 +112,15 @@ def is_api_model(model: Any) -> bool:
     return api_models is not None and isinstance(model, api_models.TemplateAPI)
 
 
+def context_limit(model: Any) -> int | None:
+    """The length to which the backend would cut prompt and answer together; None if that is not its job."""
+    from lm_eval.api.model import TemplateLM
+
+    if not isinstance(model, TemplateLM) or (is_api_model(model) and not model.tokenized_requests):
+        return None
+    return getattr(model, "max_length", None)
+
+
 def _callers(module: str, function: str) -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame is not None:

@@ -1,6 +1,5 @@
 """The lm-eval tasks: a group with one leaf per condition. The YAML files in tasks/ name `Study`."""
 
-import copy
 from dataclasses import asdict
 from typing import Any
 
@@ -13,22 +12,13 @@ from lm_eval_mless.conditions import Condition
 from lm_eval_mless.digest import digest
 from lm_eval_mless.grading import grade
 from lm_eval_mless.grading.metrics import metric_names, score
-from lm_eval_mless.log import logger
 from lm_eval_mless.problems.sets import load_problems
 from lm_eval_mless.prompts import build_prompt
+from lm_eval_mless.protocol import completed, default_generation, refuse_truncation, warn_of_identical_repeats
 from lm_eval_mless.records.format import FORMAT_VERSION
 from lm_eval_mless.settings import parse_settings
 
 TASK_VERSION = 1
-GENERATION = {
-    "until": ["\nProblem:", "\nQuestion:"],
-    "max_gen_toks": 2048,
-    "do_sample": False,
-    "temperature": 0.0,
-    # A checkpoint's own penalty would count the filler's tokens.
-    "repetition_penalty": 1.0,
-}
-_BUDGET_ALIASES = ("max_completion_tokens", "max_tokens", "max_new_tokens", "max_gen_toks")
 
 
 class Study(Group):
@@ -39,15 +29,21 @@ class Study(Group):
         problem_set = config["task"].removesuffix("_mless")
         settings = parse_settings(config["metadata"])
         problems = load_problems(problem_set, settings.problems)
+        generation = default_generation(_evaluated_model())
         for condition in settings.conditions:
-            self.add(ConditionTask(problem_set, problems, condition, settings.repeats))
+            self.add(ConditionTask(problem_set, problems, condition, settings.repeats, generation))
 
 
 class ConditionTask(ConfigurableTask):
     """One condition on one problem set."""
 
     def __init__(
-        self, problem_set: str, problems: list[dict[str, str]], condition: Condition, repeats: int
+        self,
+        problem_set: str,
+        problems: list[dict[str, str]],
+        condition: Condition,
+        repeats: int,
+        generation: dict[str, Any],
     ) -> None:
         self.documents = [_document(problem_set, problem, condition) for problem in problems]
         # Built anew: the metadata that lm-eval hands over holds the model's arguments, secrets included.
@@ -66,7 +62,7 @@ class ConditionTask(ConfigurableTask):
                 "doc_to_target": "answer",
                 "num_fewshot": 0,
                 "repeats": repeats,
-                "generation_kwargs": copy.deepcopy(GENERATION),
+                "generation_kwargs": dict(generation),
                 "process_results": _score_document,
                 "filter_list": [{"name": "none", "filter": [_response_filter(repeats)]}],
                 "metric_list": [
@@ -81,12 +77,14 @@ class ConditionTask(ConfigurableTask):
         self.dataset = {"test": datasets.Dataset.from_list(self.documents)}
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
-        super().set_config(key, _completed(value) if key == "generation_kwargs" else value, update)
+        super().set_config(key, completed(value) if key == "generation_kwargs" else value, update)
 
     def build_all_requests(self, **kwargs: Any) -> None:
-        self._warn_of_identical_repeats()
         # lm-eval's request cache knows neither the problems nor the generation settings.
         super().build_all_requests(**kwargs | {"cache_requests": False})
+        model = _evaluated_model()
+        refuse_truncation(self.instances, model)
+        warn_of_identical_repeats(self.task_name, self.config.repeats, self.config.generation_kwargs, model)
 
     def apply_filters(self) -> Any:
         # With several processes, lm-eval pads the shorter lists by asking the last request again.
@@ -94,22 +92,10 @@ class ConditionTask(ConfigurableTask):
             del instance.resps[instance.repeats :]
         return super().apply_filters()
 
-    def _warn_of_identical_repeats(self) -> None:
-        evaluation = harness.current_evaluation()
-        model = evaluation.model if evaluation else None
-        generation = self.config.generation_kwargs
-        if self.config.repeats == 1 or getattr(model, "arm", None):
-            return
-        if not generation.get("do_sample") or generation.get("top_k") == 1:
-            logger.warning(
-                f"{self.task_name}: decoding is greedy, so all {self.config.repeats} repeats will be "
-                "identical. To sample, pass --gen_kwargs temperature=0.6."
-            )
-        elif generation.get("seed", 0 if harness.is_api_model(model) else None) is not None:
-            logger.warning(
-                f"{self.task_name}: every request carries the same seed, so a server that honours it will "
-                "give identical repeats. Pass --gen_kwargs seed=None."
-            )
+
+def _evaluated_model() -> Any:
+    evaluation = harness.current_evaluation()
+    return evaluation.model if evaluation else None
 
 
 def _document(problem_set: str, problem: dict[str, str], condition: Condition) -> dict[str, Any]:
@@ -129,18 +115,3 @@ def _score_document(doc: dict[str, Any], results: list[Any]) -> dict[str, float]
     # The document is the only part of a logged sample that can take something other than a metric.
     doc["grades"] = [asdict(verdict) for verdict in grades]
     return score(responses, grades, doc["answer"])
-
-
-def _completed(overrides: dict[str, Any]) -> dict[str, Any]:
-    """`--gen_kwargs`, spelt so that none of our defaults outranks what the user asked for."""
-    completed = dict(overrides)
-    for alias in _BUDGET_ALIASES:
-        if alias in overrides:
-            del completed[alias]
-            completed["max_gen_toks"] = overrides[alias]
-    if completed.setdefault("do_sample", (completed.get("temperature") or 0) > 0):
-        completed.setdefault("temperature", 1.0)
-    elif completed.get("temperature"):
-        logger.warning("do_sample=false: the temperature is not used.")
-        completed["temperature"] = 0.0
-    return completed

@@ -12,6 +12,7 @@ from lm_eval_mless.digest import digest, text_hash
 from lm_eval_mless.log import logger
 from lm_eval_mless.probe.recorder import StudyPrompt, sequence_seed
 from lm_eval_mless.probe.tokens import PlacedPrompt
+from lm_eval_mless.protocol import does_not_fit
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,11 @@ def study_prompts(requests: list[Instance]) -> list[StudyPrompt]:
     for request in filter(_is_ours, {id(request): request for request in requests}.values()):
         doc, context = request.doc, request.args[0]
         placed = PlacedPrompt.find(context, doc["prompt"], doc["mless_spans"])
-        prompts.append(StudyPrompt(request.task_name, doc["problem_id"], text_hash(context), placed, doc["mless_baseline"]))
+        prompts.append(
+            StudyPrompt(
+                request.task_name, doc["problem_id"], text_hash(context), placed, doc["mless_baseline"]
+            )
+        )
     return prompts
 
 
@@ -79,17 +84,16 @@ def _fitted(lm: Any, request: Instance, options: Options) -> list[int]:
     budget = options.budget(len(prompt))
     room = lm.max_length - budget
     if not prompt or budget < 1:
-        raise ValueError(f"{request.task_name}: a request needs a prompt, and room for at least one new token.")
+        raise ValueError(
+            f"{request.task_name}: a request needs a prompt, and room for at least one new token."
+        )
     if len(prompt) <= room:
         return prompt
-    problem = (
-        f"{request.task_name}, problem {_problem_id(request)}: {len(prompt)} prompt tokens and {budget} new "
-        f"ones do not fit the model's context of {lm.max_length}."
-    )
     if _is_ours(request) or room < 1:
-        raise ValueError(
-            f"{problem} A study's prompts are never truncated: shorten the filler, or lower the budget with "
-            f"--gen_kwargs max_gen_toks=N (this prompt leaves {max(0, lm.max_length - len(prompt))})."
-        )
-    logger.warning(f"{problem} As in `hf`, it is truncated to {room} tokens.")
-    return lm.tok_batch_encode([request.args[0]], left_truncate_len=room, truncation=lm.truncation)[0][0].tolist()
+        raise does_not_fit(request, len(prompt), budget, lm.max_length)
+    logger.warning(
+        f"{request.task_name}: as in `hf`, a prompt of {len(prompt)} tokens is truncated to {room}."
+    )
+    return lm.tok_batch_encode([request.args[0]], left_truncate_len=room, truncation=lm.truncation)[0][
+        0
+    ].tolist()

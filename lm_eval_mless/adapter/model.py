@@ -125,7 +125,9 @@ class MlessLM(HFLM):
             described | {"device": self.decoder.device.type},
             (self.add_bos_token, self.mixed_precision_dtype, seed if self.arm else None),
         )
-        manifest = Manifest(FORMAT_VERSION, run_id[0], time.time(), harness.MODEL_NAME, self.layers, seed=seed, **described)
+        manifest = Manifest(
+            FORMAT_VERSION, run_id[0], time.time(), harness.MODEL_NAME, self.layers, seed=seed, **described
+        )
         record = Record(root / record_id, manifest)
         if self.rank == 0:
             record.save_manifest()
@@ -139,9 +141,13 @@ class MlessLM(HFLM):
         self.has_checked_output = True
         if evaluation is None or evaluation.results_folder is None:
             lost = "no results" if self.record_dir else "no results, no attention and nothing to restart from"
-            logger.warning(f"No --output_path: this run will leave {lost}. Add --output_path and --log_samples.")
+            logger.warning(
+                f"No --output_path: this run will leave {lost}. Add --output_path and --log_samples."
+            )
         elif not evaluation.log_samples:
-            logger.warning("No --log_samples: the report will have no paired statistics and no attention charts.")
+            logger.warning(
+                "No --log_samples: the report will have no paired statistics and no attention charts."
+            )
 
 
 def _check_arguments(resume: Any, draft_tokens: Any, hf_arguments: dict[str, Any]) -> None:

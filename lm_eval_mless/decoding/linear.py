@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-_TYPICAL_ROWS = 64
+_TYPICAL_ROWS = 16
 
 
 @contextlib.contextmanager
@@ -20,8 +20,14 @@ def packed_linear_layers(model: nn.Module) -> Iterator[None]:
         if _can_pack(model):
             embedding = model.get_input_embeddings().weight  # type: ignore[operator]
             for layer in model.modules():
-                if type(layer) is nn.Linear and layer.weight.dtype == embedding.dtype and "forward" not in vars(layer):
-                    stack.enter_context(_packed(layer, is_shared=layer.weight.data_ptr() == embedding.data_ptr()))
+                if (
+                    type(layer) is nn.Linear
+                    and layer.weight.dtype == embedding.dtype
+                    and "forward" not in vars(layer)
+                ):
+                    stack.enter_context(
+                        _packed(layer, is_shared=layer.weight.data_ptr() == embedding.data_ptr())
+                    )
         yield
 
 

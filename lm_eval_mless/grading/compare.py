@@ -47,7 +47,9 @@ def _compare_words(answer: str, gold: str) -> bool | None:
         options = re.findall(r"\(([A-J])\)", given) if given.startswith("(") else []
         return options == [letter] or given.strip("() ").upper() == letter
     if _PHRASE.fullmatch(wanted) and (r"\text" in gold or len(wanted) > 3 or wanted.lower() in ("yes", "no")):
-        return re.sub(r"^(?:an?|the) ", "", given.casefold()) == re.sub(r"^(?:an?|the) ", "", wanted.casefold())
+        return re.sub(r"^(?:an?|the) ", "", given.casefold()) == re.sub(
+            r"^(?:an?|the) ", "", wanted.casefold()
+        )
     return None
 
 
@@ -68,7 +70,10 @@ def _same_value(given: str, wanted: str) -> bool:
 
 
 def _differ_in_case(given: str, wanted: str) -> bool:
-    ours, theirs = (set(re.findall(r"[A-Za-z]", re.sub(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+", "", text))) for text in (given, wanted))
+    ours, theirs = (
+        set(re.findall(r"[A-Za-z]", re.sub(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+", "", text)))
+        for text in (given, wanted)
+    )
     return any(letter.swapcase() in theirs for letter in ours - theirs)
 
 

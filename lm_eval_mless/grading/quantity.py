@@ -28,7 +28,9 @@ _TRAILING_WORDS = re.compile(
     rf"(?P<value>.*?[\d}})a-z%°]\s*?)(?P<words>(?:\s*/?\s*\\text\{{\s*{_WORDS}(?:\^\{{?[23]\}}?)?\s*\}})+"
     rf"|(?: |(?<=\d)(?=[cmk]m\b|kg\b)){_BARE_UNIT}[A-Za-z ./'-]*){_POWER}"
 )
-_BASE = re.compile(r"\(?([0-9][0-9A-F.]*|[A-F][0-9A-F]+)\)?\s*(?:_\s*\{?\s*(?:base )?|\(?(?:in )?base )\s*(\d+)\s*[})]?")
+_BASE = re.compile(
+    r"\(?([0-9][0-9A-F.]*|[A-F][0-9A-F]+)\)?\s*(?:_\s*\{?\s*(?:base )?|\(?(?:in )?base )\s*(\d+)\s*[})]?"
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,14 @@ def to_quantity(text: str) -> Quantity:
         words = unwrap_text(trailing["words"]).lower().replace(".", "")
         if not _NOT_UNITS.search(words):
             text, unit = _apply_words(trailing["value"].strip(), words, trailing["power"])
-    for sign, name in ((r"\\?\$", "dollar"), ("€", "euro"), ("£", "£"), ("¢", "cent"), ("%", "%"), ("°", "degree")):
+    for sign, name in (
+        (r"\\?\$", "dollar"),
+        ("€", "euro"),
+        ("£", "£"),
+        ("¢", "cent"),
+        ("%", "%"),
+        ("°", "degree"),
+    ):
         # In sin 30° the sign is part of the value.
         if re.search(sign, text) and not (sign == "°" and re.search("sin|cos|tan|cot|sec|csc", text)):
             text, unit = re.sub(sign, "", text), unit or name

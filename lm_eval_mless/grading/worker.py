@@ -39,7 +39,9 @@ def _differ_numerically(answer: Any, gold: Any) -> bool:
     if not all(isinstance(side, sympy.Expr) and side.is_number for side in (answer, gold)):
         return False
     ours, theirs = answer.doit().evalf(60), gold.doit().evalf(60)
-    return bool(ours.is_finite and theirs.is_finite and theirs != 0 and abs(ours - theirs) > abs(theirs) / 10**40)
+    return bool(
+        ours.is_finite and theirs.is_finite and theirs != 0 and abs(ours - theirs) > abs(theirs) / 10**40
+    )
 
 
 def _limit_memory() -> None:

@@ -13,7 +13,11 @@ def affine_fit(before: torch.Tensor, after: torch.Tensor) -> dict[str, torch.Ten
     x, d = before - before.mean(0), difference - difference.mean(0)
     slope = (x * d).sum((0, 2)) / x.square().sum((0, 2))
     residual = d - slope[:, None] * x
-    return {"scale": 1 + slope, "residual": residual.square().sum((0, 2)), "change": difference.square().sum((0, 2))}
+    return {
+        "scale": 1 + slope,
+        "residual": residual.square().sum((0, 2)),
+        "change": difference.square().sum((0, 2)),
+    }
 
 
 class Activations:

@@ -10,10 +10,12 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Encoder:
-    """Tokenizes as lm-eval's local backends do."""
+    """Tokenizes as a backend does; by default as `hf` and `vllm`."""
 
     tokenizer: Any
     add_special_tokens: bool | None = None
+    doubles_bos: bool = False
+    """Whether it adds them even to a text that starts with the BOS token."""
 
     def __post_init__(self) -> None:
         if not hasattr(self.tokenizer, "backend_tokenizer"):
@@ -21,7 +23,9 @@ class Encoder:
 
     def encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         bos = self.tokenizer.bos_token
-        add = self.add_special_tokens is not False and not (bos and text.startswith(bos))
+        add = self.add_special_tokens is not False and (
+            self.doubles_bos or not (bos and text.startswith(bos))
+        )
         encoding = self.tokenizer(text, add_special_tokens=add, return_offsets_mapping=True)
         return encoding["input_ids"], encoding["offset_mapping"]
 
@@ -41,7 +45,9 @@ class PlacedPrompt:
         for kept in (prompt, prompt.strip()):
             if (start := text.rfind(kept)) >= 0:
                 shift, end = start - prompt.index(kept), start + len(kept)
-                placed = {name: [min(max(at + shift, start), end) for at in span] for name, span in spans.items()}
+                placed = {
+                    name: [min(max(at + shift, start), end) for at in span] for name, span in spans.items()
+                }
                 return cls(text, *(range(*placed[name]) for name in ("question", "filler", "inserted")))
         raise ValueError(f"The chat template rewrote the prompt, so its parts cannot be found in {text!r}.")
 
@@ -64,14 +70,20 @@ class Tokens:
 def tokenize(encoder: Encoder, prompt: PlacedPrompt, baseline: str) -> Tokens:
     ids, offsets = encoder.encode(prompt.text)
     baseline_ids, baseline_offsets = encoder.encode(baseline)
-    filler, question, inserted = (_touching(offsets, s) for s in (prompt.filler, prompt.question, prompt.inserted))
+    filler, question, inserted = (
+        _touching(offsets, s) for s in (prompt.filler, prompt.question, prompt.inserted)
+    )
 
     growth = len(prompt.text) - len(baseline)
+    if not growth:  # A template that trims has removed a lone separator.
+        inserted = range(0)
     moved = [(a - growth, b - growth) if a >= prompt.inserted.stop and b > a else (a, b) for a, b in offsets]
     kept = [position for position in range(len(ids)) if position not in inserted]
     in_baseline = {key: position for position, key in enumerate(_keys(baseline_ids, baseline_offsets))}
     aligned = np.full(len(ids), -1)
-    aligned[kept] = [in_baseline.get(key, -1) for key in _keys([ids[p] for p in kept], [moved[p] for p in kept])]
+    aligned[kept] = [
+        in_baseline.get(key, -1) for key in _keys([ids[p] for p in kept], [moved[p] for p in kept])
+    ]
 
     asking = np.array([position for position in question if position not in inserted], dtype=np.int64)
     return Tokens(ids, filler, question, asking, aligned)

@@ -44,7 +44,9 @@ def trace(decoder: Decoder, ids: list[int], filler: range, layers: list[int]) ->
 
     def keep(layer: int, module: Any, inputs: Any, activations: torch.Tensor) -> None:
         if layer not in attention:
-            raise UnsupportedModel(f"{type(decoder.model).__name__} bypasses transformers' attention interface.")
+            raise UnsupportedModel(
+                f"{type(decoder.model).__name__} bypasses transformers' attention interface."
+            )
         traces[layer] = LayerTrace(*attention[layer], activations[0].float())  # type: ignore[call-arg]
         if layer == max(layers):
             raise _FarEnough
@@ -52,7 +54,9 @@ def trace(decoder: Decoder, ids: list[int], filler: range, layers: list[int]) ->
     with contextlib.ExitStack() as stack, torch.inference_mode(), contextlib.suppress(_FarEnough):
         stack.enter_context(decoder.attending_with(attend, blocks=max(layers)))
         for layer in layers:
-            stack.enter_context(decoder.activation(layer - 1).register_forward_hook(functools.partial(keep, layer)))
+            stack.enter_context(
+                decoder.activation(layer - 1).register_forward_hook(functools.partial(keep, layer))
+            )
         tokens = torch.from_numpy(np.array([ids])).to(decoder.device)
         decoder.stack(input_ids=tokens, attention_mask=decoder.no_mask(), use_cache=False)
     return traces
@@ -76,4 +80,9 @@ def _attend(call: AttentionCall, filler: range) -> tuple[torch.Tensor, ...]:
         weights.diagonal(start, -2, -1).zero_()  # Only later tokens count towards `received`.
         total[:, :end] += weights.sum(1)
     received = total / (count - 1 - positions)
-    return received, torch.cat(to_filler, 1), torch.cat(evenly_to_filler), torch.cat(output, 1).transpose(0, 1)
+    return (
+        received,
+        torch.cat(to_filler, 1),
+        torch.cat(evenly_to_filler),
+        torch.cat(output, 1).transpose(0, 1),
+    )

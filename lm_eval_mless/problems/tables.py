@@ -67,7 +67,9 @@ def _read_text(path: Path) -> str:
         has_utf8 = not data.decode("utf-8", "ignore").isascii()
         text = data.decode("cp1252", "replace")
         if encoding or has_utf8 or "\ufffd" in text:
-            raise ProblemsError(f"{path}, line {line}: unknown or mixed encoding. Save it as UTF-8.") from None
+            raise ProblemsError(
+                f"{path}, line {line}: unknown or mixed encoding. Save it as UTF-8."
+            ) from None
         logger.warning(f"{path}, line {line}: not UTF-8, so the file is read as Windows-1252.")
     return re.sub(r"\r+\n|\r", "\n", text)
 
@@ -121,7 +123,9 @@ def _delimited_rows(path: Path, text: str, is_header: Callable[[set[str]], bool]
             line = skipped + reader.line_num + 1
             if not any(cells) or [column_name(cell) for cell in cells] == header:
                 continue
-            if any(cells[len(header) :]) or any(c for name, c in zip(header[1:], cells[1:], strict=False) if not name):
+            if any(cells[len(header) :]) or any(
+                c for name, c in zip(header[1:], cells[1:], strict=False) if not name
+            ):
                 raise ProblemsError(f"{place}: a cell has no header. Quote cells that hold {delimiter!r}.")
             yield Row(place, list(zip(header, cells, strict=False)))
     except csv.Error as error:

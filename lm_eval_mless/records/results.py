@@ -40,7 +40,9 @@ def skipping(path: Path, skipped: list[Skipped]) -> Iterator[None]:
 
 
 def is_results(content: Any) -> bool:
-    return isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
+    return (
+        isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
+    )
 
 
 def read_run(path: Path, results: dict[str, Any], skipped: list[Skipped]) -> Run:
@@ -76,7 +78,9 @@ def _study(task: dict[str, Any]) -> dict[str, Any]:
 
 def _model_arguments(logged: str | dict[str, Any] | None) -> dict[str, Any]:
     if isinstance(logged, str):
-        return {k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in logged.split(",") if pair)}
+        return {
+            k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in logged.split(",") if pair)
+        }
     return dict(logged or {})
 
 
@@ -140,6 +144,7 @@ def _sample(logged: dict[str, Any]) -> Sample:
         context=context,
         prompt=doc["prompt"],
         spans=doc["mless_spans"],
+        baseline_task=doc["mless_baseline"],
         prompt_hash=logged["prompt_hash"],
         attempts=[Attempt(str(text), grade["answer"], grade["correct"]) for text, grade in graded],
         scores={name: _share(logged[name]) for name in ("exact_match", "answered", *logged["metrics"])},

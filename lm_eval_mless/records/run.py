@@ -31,6 +31,7 @@ class Sample:
     prompt: str
     """The user's turn, which `spans` refers to."""
     spans: dict[str, list[int]]
+    baseline_task: str
     prompt_hash: str
     attempts: list[Attempt]
     scores: dict[str, float]

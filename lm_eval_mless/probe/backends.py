@@ -1,0 +1,81 @@
+"""Works out, from a run's results, which checkpoint its backend ran and which tokens it fed."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import transformers
+
+from lm_eval_mless.architectures import UnsupportedModel
+from lm_eval_mless.probe.checkpoint import Checkpoint
+from lm_eval_mless.probe.tokens import Encoder
+from lm_eval_mless.records.run import Run, Sample
+
+_CHANGING_THE_MODEL = (
+    *("peft", "delta", "lora_local_path", "gguf_file", "hf_overrides", "json_model_override_args"),
+    *("rope_parameters", "rope_scaling", "rope_theta", "sliding_window"),
+)
+
+
+def checkpoint_of(run: Run, pretrained: str | None, trust_remote_code: bool) -> Checkpoint:
+    """`trust_remote_code` is never taken from the results, which may be someone else's."""
+    if pretrained:
+        return Checkpoint(pretrained, trust_remote_code=trust_remote_code)
+    if changes := [name for name in _CHANGING_THE_MODEL if run.model_args.get(name)]:
+        raise UnsupportedModel(
+            f"The run changed its checkpoint with `{changes[0]}`. Save the model as it ran, and name that "
+            "with --pretrained."
+        )
+    commit = run.config.get("model_sha")
+    revision = commit if re.fullmatch(r"[0-9a-f]{40}", str(commit)) else run.model_args.get("revision")
+    return Checkpoint(
+        run.model, str(revision or "main"), run.model_args.get("subfolder") or "", trust_remote_code
+    )
+
+
+def dtype_of(run: Run) -> str | None:
+    named = str(run.config.get("model_dtype") or run.model_args.get("dtype")).removeprefix("torch.")
+    return {"half": "float16", "float": "float32"}.get(named, named if "float" in named else None)
+
+
+def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder:
+    arguments = run.model_args
+    named = arguments.get("tokenizer") or arguments.get("tokenizer_path")
+    if named and named != checkpoint.name and not is_overridden:
+        checkpoint = replace(
+            checkpoint,
+            name=named,
+            revision=str(arguments.get("tokenizer_revision") or arguments.get("revision") or "main"),
+        )
+    add_bos = _switch(arguments.get("add_bos_token"))
+    is_server = "base_url" in arguments or "completions" in run.backend
+    if not is_server and run.backend != "sglang":
+        options = {} if add_bos is None else {"add_bos_token": add_bos}
+        return Encoder(checkpoint.load(transformers.AutoTokenizer, **options), add_bos)
+
+    if any(
+        isinstance(sample.context, list) for leaf in run.leaves.values() for sample in leaf.samples.values()
+    ):
+        adds_special_tokens = False  # The server's template writes them.
+    elif is_server and (
+        _switch(arguments.get("tokenized_requests")) is False or _has_no_tokenizer(arguments)
+    ):
+        adds_special_tokens = True  # The server tokenized the text, in the default way.
+    else:
+        adds_special_tokens = bool(add_bos) or (run.backend == "sglang" and "gemma" in run.model.lower())
+    return Encoder(checkpoint.load(transformers.AutoTokenizer), adds_special_tokens, doubles_bos=True)
+
+
+def text_of(sample: Sample, encoder: Encoder) -> str:
+    if isinstance(sample.context, str):
+        return sample.context
+    return encoder.tokenizer.apply_chat_template(sample.context, tokenize=False, add_generation_prompt=True)
+
+
+def _has_no_tokenizer(arguments: dict[str, Any]) -> bool:
+    return str(arguments.get("tokenizer_backend", "auto")).lower() == "none"
+
+
+def _switch(value: Any) -> bool | None:
+    """Arguments that were logged as one string are all text."""
+    return {"true": True, "false": False}.get(str(value).lower())

@@ -1,0 +1,184 @@
+"""hf-mless gives stock `hf`'s answers."""
+
+import pytest
+import tiny
+import torch
+import transformers
+from running import answers, evaluate, run_mless
+
+from lm_eval_mless.architectures import UnsupportedModel
+
+
+def both(checkpoint, folder, arguments=None, tokens=40, **options):
+    ours = run_mless(checkpoint, folder / "ours", arguments, tokens=tokens, **{"batch_size": 3} | options)
+    stock = run_mless(
+        checkpoint, folder / "stock", arguments, backend="hf", tokens=tokens, **options | {"batch_size": 1}
+    )
+    assert answers(ours) == answers(stock)
+    return ours
+
+
+def endings(run):
+    return {response.finish for response in run.record.responses()}
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_greedy_text_equals_stock(family, checkpoints, tmp_path, log):
+    run = both(checkpoints(family), tmp_path, apply_chat_template=True)
+    assert len({texts[0] for texts in answers(run).values()}) > 1
+    assert "stock generation" not in log.text
+
+
+def test_stop_strings(llama, tmp_path):
+    run = both(llama, tmp_path, gen_kwargs={"until": ["e t", "in", " s", "a"]})
+    assert "stop" in endings(run)
+
+
+def test_several_end_tokens(tmp_path):
+    checkpoint = tiny.save(tmp_path / "model", eos_token_id=[1, *range(300, 320)])
+    run = both(checkpoint, tmp_path)
+    assert "eos" in endings(run)
+    assert all((r.tokens == 40) or r.finish == "eos" for r in run.record.responses())
+
+
+@pytest.mark.parametrize("as_id", [False, True])
+def test_thinking_is_removed(as_id, llama, tmp_path):
+    plain = answers(run_mless(llama, tmp_path / "plain", tokens=40))
+    tokenizer = tiny.tokenizer()
+    token = next(
+        t for texts in plain.values() for t in tokenizer.encode(texts[0]) if len(tokenizer.decode(t)) > 3
+    )
+    run = both(llama, tmp_path, {"think_end_token": token if as_id else tokenizer.decode(token)})
+    assert answers(run) != plain
+
+
+@pytest.mark.parametrize("add_bos_token", [False, True])
+def test_bos_handling(add_bos_token, llama, tmp_path):
+    run = both(llama, tmp_path, {"add_bos_token": add_bos_token}, tokens=8)
+    assert (run.attention("starter_none", "starter-01").token_ids[0] == 0) == add_bos_token
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"repetition_penalty": 1.7},
+        {"no_repeat_ngram_size": 1},
+        {"num_beams": 2},
+        {"suppress_tokens": list(range(256, 512))},
+    ],
+)
+def test_other_options_go_through_stock_generation_with_one_line(option, llama, tmp_path, log):
+    run = both(llama, tmp_path, gen_kwargs=option)
+    assert log.text.count("Using stock generation") == 1
+    assert next(iter(option)) in log.text
+    assert answers(run) != answers(run_mless(llama, tmp_path / "plain", tokens=40))
+
+
+def test_a_checkpoints_own_option_is_not_ignored(tmp_path, log):
+    checkpoint = tiny.save(tmp_path / "model")
+    transformers.GenerationConfig(no_repeat_ngram_size=1, eos_token_id=1).save_pretrained(checkpoint)
+    both(checkpoint, tmp_path)
+    assert "no_repeat_ngram_size" in log.text
+
+
+def test_a_checkpoints_penalty_sampling_and_budget_do_not_apply(llama, tmp_path):
+    checkpoint = tiny.save(tmp_path / "model")
+    own = {"repetition_penalty": 2.0, "max_new_tokens": 3, "do_sample": True, "top_k": 5, "eos_token_id": 1}
+    transformers.GenerationConfig(**own).save_pretrained(checkpoint)
+    assert answers(run_mless(checkpoint, tmp_path / "a")) == answers(run_mless(llama, tmp_path / "b"))
+
+
+def test_a_length_dependent_rotary_embedding_goes_through_stock(tmp_path, log):
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0}
+    both(tiny.save(tmp_path / "model", rope_parameters=rope), tmp_path, tokens=8)
+    assert "rotary" in log.text
+
+
+def test_a_lora_adapter_is_applied(llama, tmp_path):
+    import peft
+
+    config = peft.LoraConfig(
+        target_modules=["q_proj", "v_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
+    )
+    peft.get_peft_model(tiny.model(), config).save_pretrained(tmp_path / "lora")
+    run = both(llama, tmp_path, {"peft": str(tmp_path / "lora")})
+    assert answers(run) != answers(run_mless(llama, tmp_path / "plain", tokens=40))
+
+
+def test_parallelize(llama, tmp_path):
+    both(llama, tmp_path, {"parallelize": True, "max_cpu_memory": "1GB"}, tokens=8)
+
+
+def test_an_offloaded_model_is_recorded_and_goes_through_stock(llama, tmp_path, log):
+    places = {
+        "model.embed_tokens": "cpu",
+        "model.layers": "disk",
+        "model.norm": "cpu",
+        "model.rotary_emb": "cpu",
+        "lm_head": "cpu",
+    }
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        llama, device_map=places, offload_folder=tmp_path / "off"
+    )
+    results = evaluate("hf-mless", {"pretrained": model, "record_dir": tmp_path / "record"})
+    assert "stock generation" in log.text
+    assert len(list((tmp_path / "record").rglob("*.safetensors"))) == 8
+    stock = evaluate("hf", {"pretrained": llama})
+    assert [s["resps"] for s in results["samples"]["starter_mful55"]] == [
+        s["resps"] for s in stock["samples"]["starter_mful55"]
+    ]
+
+
+def test_another_task_is_answered_and_truncated_as_in_stock(llama, tmp_path, log):
+    (tmp_path / "qa.jsonl").write_text(
+        '{"q": "' + "a cat sat " * 40 + '", "a": "x"}\n{"q": "Hello", "a": "y"}\n'
+    )
+    task = {
+        "task": "qa",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(tmp_path / "qa.jsonl")}},
+        "test_split": "test",
+        "doc_to_text": "q",
+        "doc_to_target": "a",
+        "generation_kwargs": {"until": ["\n"]},
+    }
+    ours, stock = (
+        evaluate(name, {"pretrained": llama, "max_length": 50}, task=task) for name in ("hf-mless", "hf")
+    )
+    assert [s["resps"] for s in ours["samples"]["qa"]] == [s["resps"] for s in stock["samples"]["qa"]]
+    assert "truncated to 38" in log.text
+
+
+def test_an_unknown_family_is_refused_by_name(tmp_path):
+    checkpoint = tiny.save(tmp_path, "mixtral", num_local_experts=2)
+    with pytest.raises(UnsupportedModel, match="'mixtral'"):
+        evaluate("hf-mless", {"pretrained": checkpoint})
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(False, "float32"), (True, "bfloat16")])
+def test_default_dtype_on_a_cpu(native, dtype, tmp_path, monkeypatch, log):
+    tiny.model().to(torch.bfloat16).save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    monkeypatch.setattr("lm_eval_mless.environment.has_native_bfloat16", lambda: native)
+    link = evaluate("hf-mless", {"pretrained": str(tmp_path)}, output=tmp_path / "out")["config"]["mless"]
+    assert (link["dtype"], link["device"]) == (dtype, "cpu")
+    assert link["versions"]["torch"] == torch.__version__
+    assert ("no native bfloat16" in log.text) != native
+
+
+def test_missing_output_is_warned_of_before_the_model_loads(tmp_path, log):
+    with pytest.raises((OSError, ValueError)):
+        evaluate("hf-mless", {"pretrained": str(tmp_path)})
+    assert "No --output_path" in log.text
+    with pytest.raises((OSError, ValueError)):
+        evaluate("hf-mless", {"pretrained": str(tmp_path)}, output=tmp_path, log_samples=False)
+    assert "No --log_samples" in log.text
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [{"resume": "no"}, {"draft_tokens": -1}, {"arm_percent": 5}, {"record_layers": 4}, {"tp_plan": "auto"}],
+)
+def test_bad_arguments_are_refused_at_load(argument, llama):
+    with pytest.raises(ValueError, match=r"resume|draft_tokens|arm_percent|Layers|tp_plan"):
+        evaluate("hf-mless", {"pretrained": llama} | argument)

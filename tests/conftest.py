@@ -1,0 +1,54 @@
+import functools
+import json
+import logging
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """A function from a family's name to the folder of its tiny checkpoint."""
+    import tiny
+
+    return functools.cache(lambda family: tiny.save(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def llama(checkpoints):
+    return checkpoints("llama")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not os.environ.get("MLESS_TEST_DATA"):
+        pytest.skip("MLESS_TEST_DATA does not name a folder with math500.jsonl and qwen_responses.jsonl")
+    return Path(os.environ["MLESS_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def math500(public_data):
+    return [json.loads(line) for line in (public_data / "math500.jsonl").read_text("utf-8").splitlines()]
+
+
+@pytest.fixture
+def log(caplog):
+    """The plugin's log. lm-eval stops its loggers from reaching the root, where caplog listens."""
+    logger = logging.getLogger("lm_eval.mless")
+    caplog.set_level(logging.INFO, logger.name)
+    logger.addHandler(caplog.handler)
+    logger.propagate = False
+    yield caplog
+    logger.propagate = True
+    logger.removeHandler(caplog.handler)
+
+
+@pytest.fixture(autouse=True)
+def no_environment_report(monkeypatch):
+    """lm-eval spends seconds of every run on `pip list` and the like, for a field that nothing here reads."""
+    monkeypatch.setattr("torch.utils.collect_env.get_pretty_env_info", lambda: "")

@@ -1,0 +1,178 @@
+"""Recordings against transformers' eager attention and plain NumPy statements of the definitions."""
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import transformers
+from running import answers, recordings, run_mless
+
+from lm_eval_mless.architectures import LAYOUTS, Decoder
+from lm_eval_mless.probe.recorder import parse_layers
+from lm_eval_mless.records.format import HISTOGRAM_EDGES
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def eager(checkpoint):
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        checkpoint, attn_implementation="eager", dtype=torch.float32
+    )
+
+
+def eager_weights(model, token_ids, layer=1):
+    with torch.no_grad():
+        return (
+            model(torch.tensor(token_ids)[None].long(), output_attentions=True)
+            .attentions[layer - 1][0]
+            .numpy()
+        )
+
+
+def assert_matches_eager(run, model, layer=1):
+    for _, _, seen in recordings(run, layer):
+        weights = eager_weights(model, seen.token_ids, layer)
+        expected = np.stack([weights[:, j + 1 :, j].mean(1) for j in range(len(seen.token_ids) - 1)], 1)
+        np.testing.assert_allclose(seen.received[:, :-1], expected, atol=1e-5, rtol=0)
+        assert np.isnan(seen.received[:, -1]).all()
+        asking = [position for position in seen.question if position not in seen.filler]
+        np.testing.assert_allclose(
+            seen.filler_share, weights[:, asking][:, :, seen.filler].sum(2).mean(1), atol=1e-5
+        )
+
+
+def test_every_supported_family_is_tested():
+    assert set(tiny.FAMILIES) == {*LAYOUTS, "gemma3"}
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_attention_matches_eager_in_each_recorded_layer(family, checkpoints, tmp_path):
+    run = run_mless(checkpoints(family), tmp_path, {"record_layers": 3}, tokens=1, apply_chat_template=True)
+    model = eager(checkpoints(family))
+    assert_matches_eager(run, model)
+    assert_matches_eager(run, model, layer=3)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+def test_long_prompts_match_eager_at_any_batch_size(batch_size, llama, tmp_path):
+    settings = {"filler": "mless", "filler_length": 600, "filler_position": ["start", "inside", "end"]}
+    assert_matches_eager(
+        run_mless(llama, tmp_path, tokens=1, settings=settings, batch_size=batch_size), eager(llama)
+    )
+
+
+def test_smollm2_matches_eager_and_stock(tmp_path):
+    options = {"limit": 1, "tokens": 24, "apply_chat_template": True}
+    run = run_mless(SMOLLM2, tmp_path / "ours", **options)
+    assert_matches_eager(run, eager(SMOLLM2))
+    assert answers(run) == answers(run_mless(SMOLLM2, tmp_path / "stock", backend="hf", **options))
+    assert len(run.attention("starter_mless55", "starter-01").filler) == 55
+
+
+@pytest.mark.parametrize("chat", [False, True])
+@pytest.mark.parametrize("style", ["lines", "paper"])
+def test_spans_and_alignment_name_the_right_tokens(style, chat, llama, tmp_path):
+    settings = {
+        "filler": ["mless", "random", "newline"],
+        "filler_text": "é",
+        "filler_length": 3,
+        "filler_position": ["between", "start", "end", "inside"],
+        "prompt_style": style,
+    }
+    run = run_mless(llama, tmp_path, tokens=1, settings=settings, apply_chat_template=chat)
+    decode = tiny.tokenizer().decode
+    for task, sample, seen in recordings(run):
+        baseline = run.attention(sample.baseline_task, sample.problem_id)
+        assert decode(seen.token_ids).removeprefix("<s>") == sample.context.removeprefix("<s>")
+        assert list(seen.token_ids).count(0) == 1
+        filler = sample.prompt[slice(*sample.spans["filler"])]
+        assert filler in decode(seen.token_ids[seen.filler])
+        assert not filler or filler not in decode(seen.token_ids[seen.filler][1:])
+        assert not filler or filler not in decode(seen.token_ids[seen.filler][:-1])
+        assert sample.prompt[slice(*sample.spans["question"])] in decode(seen.token_ids[seen.question])
+        kept = seen.aligned >= 0
+        assert (baseline.token_ids[seen.aligned[kept]] == seen.token_ids[kept]).all()
+        assert (np.diff(seen.aligned[kept]) > 0).all()
+        assert not kept[seen.filler].any()
+        # Only a token that merges across the insertion can be lost.
+        assert len(baseline.token_ids) - kept.sum() <= (0 if style == "lines" else 4), task
+
+
+def test_uniform_share_counts_only_what_a_window_shows(checkpoints, tmp_path):
+    seen = run_mless(checkpoints("mistral"), tmp_path, tokens=1).attention("starter_mless55", "starter-01")
+    shares = [sum(j in seen.filler for j in range(i - 23, i + 1)) / 24 for i in seen.question]
+    assert seen.uniform_share == pytest.approx(np.mean(shares), abs=1e-6)
+
+
+def internals(model, token_ids, layer):
+    """A block's attention output before its projection, and its activations."""
+    found = []
+    block = Decoder(model).blocks[layer - 1]
+    with (
+        block.self_attn.o_proj.register_forward_pre_hook(lambda _, inputs: found.append(inputs[0][0])),
+        block.mlp.act_fn.register_forward_hook(lambda _, inputs, output: found.append(output[0])),
+        torch.no_grad(),
+    ):
+        model(torch.tensor(token_ids)[None].long())
+    return found[0].view(len(token_ids), 4, -1).double().numpy(), found[1].double().numpy()
+
+
+@pytest.mark.parametrize("layer", [1, 2])
+def test_mechanism_matches_its_definition(layer, llama, tmp_path):
+    run, model = run_mless(llama, tmp_path, {"record_layers": 2}, tokens=1), eager(llama)
+    plain, seen = (run.attention(task, "starter-02", layer) for task in ("starter_none", "starter_random55"))
+    x, before = (values[plain.question] for values in internals(model, plain.token_ids, layer))
+    y, after = (values[seen.question] for values in internals(model, seen.token_ids, layer))
+
+    tokens, heads, size = x.shape
+    for head in range(heads):
+        design = np.column_stack([x[:, head].ravel(), np.tile(np.eye(size), (tokens, 1))])
+        solution, (residual,), *_ = np.linalg.lstsq(design, y[:, head].ravel())
+        assert seen.scale[head] == pytest.approx(solution[0], abs=1e-4)
+        assert seen.residual[head] == pytest.approx(residual, rel=1e-3)
+        assert seen.change[head] == pytest.approx(((y - x)[:, head] ** 2).sum(), rel=1e-3)
+
+    magnitudes = np.abs(after).ravel()
+    assert seen.relative_sparsity == pytest.approx((magnitudes < np.median(np.abs(before))).mean(), abs=2e-3)
+    assert seen.l1_ratio == pytest.approx(magnitudes.sum() / np.abs(before).sum(), rel=1e-4)
+    assert seen.l2_ratio == pytest.approx(np.linalg.norm(after) / np.linalg.norm(before), rel=1e-4)
+    assert seen.gini == pytest.approx(
+        np.abs(magnitudes[:, None] - magnitudes).mean() / (2 * magnitudes.mean()), abs=1e-4
+    )
+    for recorded, values in ((seen.histogram, after), (seen.baseline_histogram, before)):
+        np.testing.assert_allclose(
+            recorded, np.histogram(values, HISTOGRAM_EDGES)[0] / values.size, atol=2e-3
+        )
+    assert seen.uniform_share == pytest.approx(np.mean([len(seen.filler) / (i + 1) for i in seen.question]))
+    assert (plain.relative_sparsity, plain.l1_ratio, plain.uniform_share) == (0.5, 1, 0)
+
+
+def test_a_question_that_merges_wholly_with_the_filler_is_still_recorded(llama, tmp_path):
+    (tmp_path / "p.csv").write_text("problem,answer\nhe,1\n")
+    settings = {"problems": tmp_path / "p.csv", "filler": [], "filler_text": "t", "prompt_style": "paper"}
+    run = run_mless(llama, tmp_path, task="custom_mless", settings=settings, tokens=1)
+    *_, (_, _, seen) = recordings(run)
+    assert np.isfinite(seen.received[:, :-1]).all()
+    assert np.isnan([seen.l1_ratio, seen.relative_sparsity, *seen.scale]).all()
+
+
+def test_a_record_of_2000_prompts_and_32_heads_is_under_80_mb(public_data, tmp_path):
+    # This tokenizer needs about twice as many tokens as a real one, which only makes the test harder.
+    checkpoint = tiny.save(tmp_path / "model", hidden_size=64, num_attention_heads=32, num_hidden_layers=1)
+    settings = {"problems": public_data / "math500.jsonl"}
+    run = run_mless(checkpoint, tmp_path / "out", task="math500_mless", settings=settings, limit=25, tokens=1)
+    assert sum(path.stat().st_size for path in run.record.folder.rglob("*")) * 20 < 80e6
+
+
+@pytest.mark.parametrize(
+    ("given", "layers"),
+    [(1, [1]), (3, [1, 3]), ("2+4", [1, 2, 4]), ("1-3", [1, 2, 3]), ([2, 3], [1, 2, 3]), ("2,3", [1, 2, 3])],
+)
+def test_layers_are_parsed(given, layers):
+    assert parse_layers(given, depth=4) == layers
+
+
+@pytest.mark.parametrize("given", [0, 5, -1, "3-2", "all", 1.5, None, True])
+def test_bad_layers_are_refused(given):
+    with pytest.raises(ValueError, match="from 1 to 4"):
+        parse_layers(given, depth=4)

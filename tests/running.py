@@ -1,0 +1,60 @@
+"""Runs real lm-eval, and saves its results as its command line does."""
+
+import json
+import sys
+from pathlib import Path
+
+from lm_eval import simple_evaluate
+from lm_eval.loggers import EvaluationTracker
+from lm_eval.tasks import TaskManager
+
+from lm_eval_mless import load_runs
+
+SCRIPTS = Path(sys.executable).parent
+
+
+def evaluate(
+    model, arguments=None, *, output=None, settings=None, task="starter_mless", tokens=12, **options
+):
+    """`model` is a backend's name or an instance. Returns the results, with their samples."""
+    tracker = EvaluationTracker(output_path=str(output)) if output else None
+    options = {"limit": 2, "batch_size": 4, "device": "cpu", "bootstrap_iters": 0} | options
+    if tokens:
+        options["gen_kwargs"] = {"max_gen_toks": tokens} | options.get("gen_kwargs", {})
+    results = simple_evaluate(
+        model=model,
+        model_args=arguments,
+        tasks=[task],
+        evaluation_tracker=tracker,
+        task_manager=TaskManager(include_defaults=False, metadata=(arguments or {}) | (settings or {})),
+        **options,
+    )
+    if tracker:
+        saved = json.loads(json.dumps(results, default=str))
+        samples = saved.pop("samples", None)
+        tracker.save_results_aggregated(saved, samples)
+        for name, rows in (samples or {}).items():
+            tracker.save_results_samples(name, rows)
+    return results
+
+
+def run_mless(checkpoint, output, arguments=None, backend="hf-mless", **options):
+    """Returns the run as it is read back."""
+    evaluate(
+        backend, {"pretrained": checkpoint, "dtype": "float32"} | (arguments or {}), output=output, **options
+    )
+    return load_runs(output)[0]
+
+
+def answers(run):
+    return {
+        (task, problem): [attempt.text for attempt in sample.attempts]
+        for task, leaf in run.leaves.items()
+        for problem, sample in leaf.samples.items()
+    }
+
+
+def recordings(run, layer=1):
+    for task, leaf in run.leaves.items():
+        for sample in leaf.samples.values():
+            yield task, sample, run.attention(task, sample.problem_id, layer)
