@@ -1,0 +1,161 @@
+"""What all charts share: colours, type, layout and saving."""
+
+import contextlib
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from lm_eval_mless.printing import printable
+
+from ..entries import Entry
+from ..statistics import Estimate
+
+# Okabe and Ito's colour-blind-safe palette, and for the user's own units Paul Tol's.
+BASELINE_COLOUR = "#6b6b6b"
+_COLOURS = {
+    "none": BASELINE_COLOUR,
+    "mless": "#0072b2",
+    "mful": "#e69f00",
+    "random": "#009e73",
+    "newline": "#56b4e9",
+}
+_ARM_COLOUR = "#d55e00"
+_TEXT_COLOURS = ("#cc79a7", "#332288", "#999933", "#882255", "#44aa99", "#aa4499")
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.1,
+    "text.parse_math": False,  # A dollar sign in a name stays a dollar sign.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mless",
+    "pdf.fonttype": 42,
+}
+_UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_LEGEND_COLUMN_INCHES = 1.9
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """For its file; made unique later."""
+    caption: str
+    figure: Figure
+
+    def render(self, kind: str) -> bytes:
+        file = io.BytesIO()
+        self.figure.savefig(file, format=kind, dpi=300 if kind == "png" else 72, metadata=_UNDATED[kind])
+        return file.getvalue()
+
+
+@contextlib.contextmanager
+def chart_style() -> Iterator[None]:
+    """Draw and render inside this. It also shuts out the user's own matplotlib settings."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def colour(entry: Entry) -> str:
+    if entry.arm and entry.condition.is_baseline:
+        return _ARM_COLOUR
+    return _COLOURS.get(entry.condition.kind, _TEXT_COLOURS[entry.text_rank % len(_TEXT_COLOURS)])
+
+
+def wrapped(text: str, width: int, lines: int = 2) -> str:
+    """Too long a text loses its middle: names tend to differ at their ends."""
+    text, room = " ".join(printable(text).split()), width * lines
+    while (
+        len(
+            parts := textwrap.wrap(
+                text if len(text) <= room else f"{text[: room // 2]}…{text[-room // 2 :]}", width
+            )
+        )
+        > lines
+    ):
+        room -= 2
+    return "\n".join(parts)
+
+
+def panels(
+    rows: int,
+    columns: int,
+    width: float,
+    height: float,
+    left: float = 0.85,
+    below: float = 0.55,
+    legend: int = 4,
+) -> tuple[Figure, list[list[Axes]]]:
+    """A grid of axes, with margins in inches and room above for `legend` entries.
+
+    The margins are fixed because matplotlib's automatic layout doubles the time that a report takes.
+    """
+    above, right = 0.45, 0.2
+    total_width = columns * (left + width) + right
+    top = 0.1 + 0.2 * -(-legend // _legend_columns(total_width))
+    total_height = rows * (above + height + below) + top
+    figure = Figure(figsize=(total_width, total_height))
+    grid: list[list[Axes]] = [[] for _ in range(rows)]
+    for row, axes_in_row in enumerate(grid):
+        for column in range(columns):
+            x, y = column * (left + width) + left, (rows - 1 - row) * (above + height + below) + below
+            axes = figure.add_axes(
+                (x / total_width, y / total_height, width / total_width, height / total_height)
+            )
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_label_coords(0.5, -0.3 / height)
+            axes.yaxis.set_label_coords(-0.55 / width, 0.5)
+            axes_in_row.append(axes)
+    return figure, grid
+
+
+def add_legend(figure: Figure) -> None:
+    handles = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    labels = [wrapped(label, 26, lines=1) for label in handles]
+    figure.legend(
+        list(handles.values()),
+        labels,
+        loc="upper center",
+        ncols=_legend_columns(figure.get_figwidth()),
+        borderaxespad=0.2,
+    )
+
+
+def _legend_columns(width: float) -> int:
+    return max(1, int(width / _LEGEND_COLUMN_INCHES))
+
+
+def in_groups(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def error_bars(estimates: Sequence[Estimate], scale: float = 1) -> tuple[list[float], list[list[float]]]:
+    """Values, and the distances to their intervals' ends, as matplotlib takes them."""
+    below = [max(e.value - e.low, 0) * scale for e in estimates]
+    above = [max(e.high - e.value, 0) * scale for e in estimates]
+    return [e.value * scale for e in estimates], [below, above]
+
+
+def dots_side_by_side(axes: Axes, estimates: dict[Entry, list[Estimate]]) -> None:
+    """Each entry's estimates with their intervals, around x = 1, 2, 3, ..."""
+    for rank, (entry, row) in enumerate(estimates.items()):
+        values, errors = error_bars(row)
+        x = np.arange(1, len(row) + 1) + 0.6 * ((rank + 0.5) / len(estimates) - 0.5)
+        axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(entry), label=entry.label)

@@ -1,0 +1,204 @@
+"""Reduces a study's recordings, one at a time, to what the attention and mechanism sections show."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lm_eval_mless.records.folder import UnreadableRecording
+from lm_eval_mless.records.format import Recording
+from lm_eval_mless.records.results import Skipped
+
+from . import statistics
+from .entries import Entry, featured
+from .studies import Study
+
+MEASURES = (
+    *("filler_share", "uniform_share", "scale", "change_explained"),
+    *("relative_sparsity", "l1_ratio", "l2_ratio", "gini", "baseline_gini"),
+)
+_MEAN_CURVE_POSITIONS = 1024
+_NAMED_FAILURES = 20
+
+
+class MeanCurve:
+    """The mean of [heads, positions] curves of different lengths."""
+
+    def __init__(self) -> None:
+        self.sums = np.zeros((3, 0, _MEAN_CURVE_POSITIONS))
+        """Counts, sums and sums of squares."""
+
+    def add(self, curve: np.ndarray) -> None:
+        curve = curve[:, :_MEAN_CURVE_POSITIONS].astype(float)
+        if not self.sums.size:
+            self.sums = np.zeros((3, len(curve), _MEAN_CURVE_POSITIONS))
+        known = np.isfinite(curve)
+        curve[~known] = 0
+        for total, term in zip(self.sums, (known, curve, curve**2), strict=True):
+            total[:, : curve.shape[1]] += term
+
+    def band(self, head: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and half its interval, as far as at least half the prompts reach."""
+        count, total, squares = self.sums[:, head]
+        end = int(np.flatnonzero(count >= count.max() / 2)[-1]) + 1
+        count = np.where(count > 0, count, np.nan)[:end]
+        mean = total[:end] / count
+        with np.errstate(divide="ignore", invalid="ignore"):
+            variance = np.maximum(0, squares[:end] - count * mean**2) / (count - 1)
+            return mean, statistics.t_quantile(count) * np.sqrt(variance / count)
+
+
+def aligned_curve(recording: Recording) -> np.ndarray:
+    """`received` at the baseline's positions, without the filler."""
+    kept = recording.aligned >= 0
+    curve = np.full((len(recording.received), recording.aligned.max() + 1), np.nan, np.float32)
+    curve[:, recording.aligned[kept]] = recording.received[:, kept]
+    return curve
+
+
+@dataclass
+class Summary:
+    """One entry's recordings of one layer."""
+
+    entry: Entry
+    example: Recording | None = None
+    aligned: MeanCurve = field(default_factory=MeanCurve)
+    full: MeanCurve = field(default_factory=MeanCurve)
+    series: defaultdict[str, list[np.ndarray | float]] = field(default_factory=lambda: defaultdict(list))
+    """By name, a value for each problem."""
+
+    def add(self, seen: Recording, baseline: Recording | None, with_curves: bool) -> None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = {
+                name: getattr(seen, name)
+                for name in (*MEASURES[4:], "uniform_share", "histogram", "baseline_histogram")
+            }
+            values |= {
+                "filler_share": seen.filler_share.mean(),
+                "scale": seen.scale.mean(),
+                "change_explained": 1 - seen.residual.sum() / seen.change.sum(),
+                "head_filler_share": seen.filler_share,
+                "head_scale": seen.scale,
+                "head_change_explained": 1 - seen.residual / seen.change,
+                "sparsity_ratio": seen.relative_sparsity / 0.5,
+                "gini_ratio": np.divide(seen.gini, seen.baseline_gini),
+                "filler_tokens": len(seen.filler),
+                "filler_start": seen.filler.start,
+            }
+        if with_curves:
+            curve = aligned_curve(seen)
+            self.aligned.add(curve)
+            self.full.add(seen.received)
+            if baseline is not None:
+                # Without the first token, whose share can dwarf all others.
+                end = min(curve.shape[1], baseline.received.shape[1])
+                values["head_change"] = (
+                    np.nansum(np.abs(curve[:, 1:end] - baseline.received[:, 1:end]), 1) / end
+                )
+        for name, value in values.items():
+            self.series[name].append(value)
+
+    @property
+    def n(self) -> int:
+        return len(self.series["filler_tokens"])
+
+    def mean(self, name: str) -> statistics.Estimate:
+        return statistics.mean_interval(np.array(self.series[name]))
+
+    def means(self, name: str) -> list[statistics.Estimate]:
+        """For a value with one element per head or per bin."""
+        return [statistics.mean_interval(column) for column in np.array(self.series[name]).T]
+
+
+@dataclass(frozen=True)
+class LayerView:
+    study: Study
+    layer: int
+    problem_id: str | None
+    """Of the examples; None if the problem that was asked for is not recorded here."""
+    baseline: Summary | None
+    treated: list[Summary]
+
+    @property
+    def title(self) -> str:
+        return f"{self.study.title} Layer {self.layer}"
+
+    @property
+    def heads(self) -> int:
+        return int(np.size(self.treated[0].series["head_scale"][0]))
+
+    @property
+    def featured(self) -> list[Summary]:
+        chosen = featured([summary.entry for summary in self.treated])
+        return [summary for summary in self.treated if summary.entry in chosen]
+
+    @property
+    def fillers(self) -> list[Summary]:
+        return [summary for summary in self.featured if not summary.entry.arm]
+
+    def of_kind(self, kind: str) -> Summary | None:
+        return next((summary for summary in self.fillers if summary.entry.condition.kind == kind), None)
+
+
+def summarize(study: Study, problem_id: str | None, skipped: list[Skipped]) -> list[LayerView]:
+    layers = sorted({layer for run in study.runs if run.record for layer in run.record.manifest.layers})
+    failures: dict[Skipped, None] = {}
+    views = [_summarize_layer(study, layer, problem_id, failures) for layer in layers]
+    named = list(failures)
+    skipped += named[:_NAMED_FAILURES]
+    if others := named[_NAMED_FAILURES:]:
+        skipped.append(
+            Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt")
+        )
+    return [view for view in views if view.treated]
+
+
+def _summarize_layer(
+    study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]
+) -> LayerView:
+    def is_recorded(entry: Entry) -> bool:
+        return entry.run.record is not None and layer in entry.run.record.manifest.layers
+
+    def load(entry: Entry, problem: str) -> Recording | None:
+        try:
+            return (
+                entry.run.attention(entry.leaf.name, problem, layer)
+                if problem in entry.leaf.samples
+                else None
+            )
+        except UnreadableRecording as error:
+            failures[Skipped(error.path, error.reason)] = None
+            return None
+
+    treated = [Summary(entry) for entry in study.entries if not entry.is_baseline and is_recorded(entry)]
+    with_curves = featured([summary.entry for summary in treated if not summary.entry.arm])
+    # The curves' baseline comes from the filler's own run, which is sure to have been probed alike.
+    plain = [
+        Entry(e.run, leaf)
+        for e in with_curves
+        for leaf in e.run.leaves.values()
+        if leaf.name == _baseline_task(e)
+    ]
+    baseline = Summary(plain[0]) if plain else None
+    problems = dict.fromkeys(problem for summary in treated for problem in summary.entry.leaf.samples)
+    shown = None
+    for problem in problems:
+        reference = load(baseline.entry, problem) if baseline else None
+        loaded = [(summary, load(summary.entry, problem)) for summary in treated]
+        for summary, recording in loaded:
+            if recording:
+                summary.add(recording, reference, summary.entry in with_curves)
+        if baseline and reference:
+            baseline.add(reference, None, with_curves=True)
+            has_example = any(recording for summary, recording in loaded if summary.entry in with_curves)
+            if shown is None and has_example and problem_id in (None, problem):
+                shown, baseline.example = problem, reference
+                for summary, recording in loaded:
+                    summary.example = recording
+    return LayerView(
+        study, layer, shown, baseline if baseline and baseline.n else None, [s for s in treated if s.n]
+    )
+
+
+def _baseline_task(entry: Entry) -> str | None:
+    return next((sample.baseline_task for sample in entry.leaf.samples.values()), None)

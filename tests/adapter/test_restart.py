@@ -1,0 +1,191 @@
+"""No finished answer is lost, and none is reused for another configuration."""
+
+import errno
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+from running import answers, evaluate, recordings, run_mless
+
+from lm_eval_mless import load_runs
+from lm_eval_mless.decoding.scheduler import Scheduler
+
+SAMPLED = {"gen_kwargs": {"temperature": 1.0}, "settings": {"repeats": 2}}
+
+
+@pytest.fixture
+def generated(monkeypatch):
+    """The sequences that reach the scheduler."""
+    sequences, original = [], Scheduler.__init__
+    monkeypatch.setattr(
+        Scheduler, "__init__", lambda self, new, *rest: sequences.extend(new) or original(self, new, *rest)
+    )
+    return sequences
+
+
+def script(checkpoint, output, before="", **options):
+    return f"""
+import sys; sys.path.insert(0, {str(Path(tiny.__file__).parent)!r})
+import torch.utils.collect_env; torch.utils.collect_env.get_pretty_env_info = str
+from running import evaluate
+{before}
+evaluate("hf-mless", {{"pretrained": {checkpoint!r}, "dtype": "float32"}}, output={str(output)!r}, **{options!r})
+"""
+
+
+def test_after_kill_9_only_what_is_missing_is_done(llama, tmp_path, generated):
+    kill_at_the_sixth = """
+import itertools, os
+from lm_eval_mless.records.folder import Record
+append, count = Record.append_response, itertools.count(1)
+Record.append_response = lambda *arguments: os.kill(os.getpid(), 9) if next(count) == 6 else append(*arguments)
+"""
+    killed = subprocess.run(
+        [sys.executable, "-c", script(llama, tmp_path / "a", kill_at_the_sixth, **SAMPLED)],
+        capture_output=True,
+    )
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    (journal,) = tmp_path.rglob("responses-*.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-9])
+    torn, *whole = sorted(tmp_path.rglob("*.safetensors"))
+    torn.write_bytes(torn.read_bytes()[:100])
+    written = [path.stat().st_mtime_ns for path in whole]
+
+    resumed = run_mless(llama, tmp_path / "a", batch_size=7, **SAMPLED)
+    assert len(generated) == 16 - 4
+    assert [path.stat().st_mtime_ns for path in whole] == written
+    assert len(list(recordings(resumed))) == 8
+    assert len(list(resumed.record.responses())) == 16
+    assert answers(resumed) == answers(run_mless(llama, tmp_path / "b", **SAMPLED))
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_after_ctrl_c_or_a_full_disk(failure, llama, tmp_path, generated, monkeypatch):
+    appends, original = [], Path.open
+
+    def failing_open(path, mode="r", *args, **kwargs):
+        appends.extend([path] * (mode == "ab"))
+        if len(appends) == 4 and mode == "ab":
+            raise failure
+        return original(path, mode, *args, **kwargs)
+
+    monkeypatch.setattr(Path, "open", failing_open)
+    with pytest.raises(
+        type(failure), match="Finished work is kept" if isinstance(failure, OSError) else None
+    ):
+        run_mless(llama, tmp_path / "a")
+    generated.clear()
+    resumed = run_mless(llama, tmp_path / "a")
+    assert len(generated) == 5
+    assert answers(resumed) == answers(run_mless(llama, tmp_path / "b"))
+
+
+@pytest.mark.parametrize(
+    ("change", "count"),
+    [
+        ({}, 0),
+        ({"batch_size": 1}, 0),
+        ({"limit": 3}, 4),
+        ({"arguments": {"record_layers": 2}}, 0),
+        ({"arguments": {"resume": False}}, 8),
+        ({"arguments": {"dtype": "bfloat16"}}, 8),
+        ({"arguments": {"arm": True}}, 8),
+        ({"arguments": {"add_bos_token": False}}, 8),
+        ({"arguments": {"rms_norm_eps": 0.1}}, 8),
+        ({"tokens": 13}, 8),
+        ({"gen_kwargs": {"until": ["x"]}}, 8),
+        ({"torch_random_seed": 5}, 8),
+        ({"system_instruction": "Hello."}, 8),
+    ],
+)
+def test_what_is_reused(change, count, llama, tmp_path, generated):
+    run_mless(llama, tmp_path)
+    generated.clear()
+    run_mless(llama, tmp_path, **change)
+    assert len(generated) == count
+    for run in load_runs(tmp_path):
+        assert len(list(recordings(run))) == len(list(run.record.responses())) == len(answers(run))
+
+
+def test_a_checkpoint_overwritten_in_place_is_not_reused(tmp_path):
+    before = run_mless(tiny.save(tmp_path / "model"), tmp_path / "out")
+    after = run_mless(tiny.save(tmp_path / "model", seed=1), tmp_path / "out")
+    assert after.record.folder != before.record.folder
+    assert (
+        answers(after) == answers(run_mless(str(tmp_path / "model"), tmp_path / "fresh")) != answers(before)
+    )
+
+
+def test_use_cache_neither_hides_recordings_nor_mixes_configurations(llama, tmp_path):
+    cache = {"use_cache": str(tmp_path / "cache")}
+    arm = run_mless(llama, tmp_path / "a", {"arm": True}, **cache)
+    stock = run_mless(llama, tmp_path / "b", backend="hf", **cache)
+    again = run_mless(llama, tmp_path / "c", {"arm": True}, **cache)
+    assert answers(again) == answers(arm) != answers(stock)
+    assert len(list(recordings(again))) == 8
+
+
+def test_a_record_elsewhere_is_found_after_both_folders_move(llama, tmp_path):
+    evaluate(
+        "hf-mless",
+        {"pretrained": llama, "record_dir": str(tmp_path / "a" / "rec")},
+        output=tmp_path / "a" / "out" / "x.json",
+    )
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert len(list(recordings(load_runs(tmp_path / "b" / "out")[0]))) == 8
+
+
+def test_two_runs_at_once_into_one_folder(llama, tmp_path):
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    commands = [[sys.executable, "-c", script(llama, tmp_path / "out", limit=6, tokens=n)] for n in (30, 31)]
+    processes = [
+        subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for command in commands
+    ]
+    assert [process.wait() for process in processes] == [0, 0]
+    runs = load_runs(tmp_path / "out")
+    assert sorted(max(response.tokens for response in run.record.responses()) for run in runs) == [30, 31]
+    for run in runs:
+        assert len(list(recordings(run))) == 24
+        assert {(r.task, r.problem_id): [r.text] for r in run.record.responses()} == answers(run)
+
+
+def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    # The launcher that `accelerate launch` itself uses; for CPUs, accelerate would need MPI.
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    command += ["-m", "lm_eval", "--model", "hf-mless", "--model_args", f"pretrained={llama},dtype=float32"]
+    command += ["--tasks", "starter_mless", "--limit", "3", "--metadata", json.dumps(SAMPLED["settings"])]
+    command += [
+        "--gen_kwargs",
+        "max_gen_toks=12,temperature=1.0",
+        "--log_samples",
+        "--output_path",
+        tmp_path / "two",
+    ]
+    environment = os.environ | {
+        "ACCELERATE_USE_CPU": "true",
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+    }
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+    (run,) = load_runs(tmp_path / "two")
+    assert len(list(run.record.folder.glob("responses-*"))) == 2
+    assert len(list(run.record.responses())) == 2 * len(list(recordings(run))) == 24
+    assert answers(run) == answers(run_mless(llama, tmp_path / "one", limit=3, **SAMPLED))

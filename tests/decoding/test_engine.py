@@ -1,0 +1,177 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import transformers
+from running import answers, run_mless
+from scipy import stats
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lm_eval_mless.architectures import Decoder
+from lm_eval_mless.arm.hook import Segment, applying_arm
+from lm_eval_mless.arm.settings import ArmSettings
+from lm_eval_mless.decoding import cache, memory
+from lm_eval_mless.decoding.engine import Engine
+from lm_eval_mless.decoding.runner import Runner
+from lm_eval_mless.decoding.sampling import Sampling
+from lm_eval_mless.decoding.scheduler import Limits
+from lm_eval_mless.decoding.sequence import Sequence
+from lm_eval_mless.decoding.stopping import StopRule
+from lm_eval_mless.numerics import uniform
+
+
+def sequences(count, budget=20):
+    random = np.random.default_rng(0)
+    return [
+        Sequence([5, 6, 7] * 3 + random.integers(4, 9, 3 + 5 * n).tolist(), budget + n, seed=n)
+        for n in range(count)
+    ]
+
+
+def generate(model, batch, limits, **options):
+    Engine(Decoder(model), StopRule(tiny.tokenizer(), [], []), limits, **options).generate(batch)
+    return [sequence.generated for sequence in batch]
+
+
+def test_accepted_drafts_and_a_growing_cache_give_generates_tokens(monkeypatch):
+    monkeypatch.setattr(cache, "_CPU_GROWTH", 3)
+    model, steps = tiny.model(initializer_range=0.05, tie_word_embeddings=True), []
+    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    ours = generate(model, sequences(6, 60), Limits(6), before_step=steps.append)
+    assert len(steps) < 60, "this model loops, so drafts must save steps"
+    for sequence, tokens in zip(sequences(6, 60), ours, strict=True):
+        stock = model.generate(
+            torch.tensor([sequence.prompt]), max_new_tokens=sequence.budget, eos_token_id=None
+        )
+        assert tokens == stock[0, len(sequence.prompt) :].tolist()
+    assert all(torch.equal(tensor, weights[name]) for name, tensor in model.state_dict().items())
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = Counter()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names[str(operation)] += 1
+        return operation(*args, **kwargs or {})
+
+
+class Waits(TorchFunctionMode):
+    """Calls that would wait for a GPU."""
+
+    names = frozenset(
+        "tolist item cpu numpy __bool__ __int__ __float__ __index__ nonzero masked_select unique equal".split()
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.seen += [function.__name__] * (function.__name__ in self.names)
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("family", ["qwen2", "llama", "gemma2", "gemma3", "gpt2"])
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, 20, 0.9)])
+def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, monkeypatch):
+    # Sort as a GPU does, on the device.
+    monkeypatch.setattr("lm_eval_mless.arm.redistribute.ascending", lambda values: values.sort().values)
+    model, counts, original = tiny.model(family), {}, Runner.run
+
+    def counted(runner, step, longest):
+        lengths = [len(feed.tokens) for feed in step.feeds]
+        arm.expect([Segment(0, 0, n) for n in (lengths if step.is_prefill else [1] * sum(lengths))])
+        with Operations() as operations, Waits() as waits:
+            chosen = original(runner, step, longest)
+        if not step.is_prefill:
+            assert waits.seen == ["tolist"]
+            assert not any("_local_scalar_dense" in name or "nonzero" in name for name in operations.names)
+            counts.setdefault(len(step.feeds), operations.names.total())
+        return chosen
+
+    monkeypatch.setattr(Runner, "run", counted)
+    with applying_arm(Decoder(model), ArmSettings(0.13, 99.5)) as arm:
+        for count in (2, 8, 32):
+            generate(
+                model, [Sequence(s.prompt, 2) for s in sequences(count)], Limits(count), sampling=sampling
+            )
+    assert counts[2] == counts[8] == counts[32] > 0
+
+
+def test_running_out_of_memory_shrinks_the_batch(log):
+    model, sizes = tiny.model(), []
+
+    def fail_when_large(step):
+        sizes.append(len(step.feeds))
+        if len(sizes) > 22 and len(step.feeds) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    finished = []
+    shrunk = generate(model, sequences(9), Limits(8), before_step=fail_when_large, on_finish=finished.append)
+    assert shrunk == generate(model, sequences(9), Limits(8))
+    assert len(finished) == 9
+    assert "going on with 2 sequences" in log.text
+
+
+def test_other_errors_and_a_lone_sequence_that_does_not_fit_are_raised():
+    with pytest.raises(RuntimeError, match="allocate"):
+        memory.shrinking_on_out_of_memory(lambda size: torch.empty(2**60, dtype=torch.uint8), 4)
+    with pytest.raises(RuntimeError, match="negative"):
+        memory.shrinking_on_out_of_memory(lambda size: torch.empty(-1) if size == 4 else None, 4)
+
+
+def test_auto_sizes_from_free_memory(monkeypatch):
+    decoder = Decoder(tiny.model())
+    per_sequence = 2 * 3 * 2 * 8 * 1000 * 4 + tiny.VOCABULARY * 64
+    monkeypatch.setattr(memory, "_free_bytes", lambda *_: per_sequence * 101)
+    assert memory.sequences_that_fit(decoder, 1000) == 60
+
+
+def test_nan_is_an_error_and_not_an_answer():
+    model = tiny.model()
+    model.model.layers[1].mlp.up_proj.weight.data[0] = torch.nan
+    with pytest.raises(FloatingPointError, match="NaN"):
+        generate(model, sequences(2), Limits(2))
+
+
+@pytest.mark.parametrize(
+    "sampling", [Sampling(0.7), Sampling(1.3, top_k=4), Sampling(0.8, top_p=0.8), Sampling(2.0, 6, 0.7)]
+)
+@pytest.mark.parametrize("varied", ["seed", "position"])
+def test_draws_follow_transformers_distribution(sampling, varied):
+    logits = torch.randn(1, 12, generator=torch.Generator().manual_seed(0))
+    warped = transformers.TemperatureLogitsWarper(sampling.temperature)(None, logits)
+    warped = transformers.TopKLogitsWarper(sampling.top_k or 12)(None, warped)
+    expected = transformers.TopPLogitsWarper(sampling.top_p)(None, warped).double().softmax(-1)[0].numpy()
+    many, same = torch.arange(20_000), torch.full((20_000,), 12345)
+    drawn = sampling.choose(logits.expand(20_000, -1), *((many, same) if varied == "seed" else (same, many)))
+    counts = np.bincount(drawn, minlength=12)
+    assert not counts[expected == 0].any()
+    assert stats.chisquare(counts[expected > 0], 20_000 * expected[expected > 0]).pvalue > 1e-3
+
+
+def test_uniform_draws_are_uniform_and_unrelated():
+    draws = uniform(torch.arange(3)[:, None], torch.arange(50_000)).numpy()
+    assert 0 < draws.min() < draws.max() < 1
+    assert stats.kstest(draws[0], "uniform").pvalue > 1e-3
+    assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(4)).max() < 0.02
+
+
+@pytest.mark.parametrize("stock_option", [{}, {"min_p": 0.01}])
+def test_sampling_depends_on_seed_problem_and_repeat_alone(stock_option, llama, tmp_path):
+    def sample(name, arguments=None, fillers=("mless", "mful"), **options):
+        generation = {"temperature": 1.0, "top_p": 0.95} | stock_option
+        settings = {"repeats": 2, "filler": fillers}
+        return answers(
+            run_mless(llama, tmp_path / name, arguments, gen_kwargs=generation, settings=settings, **options)
+        )
+
+    first = sample("a", batch_size=16)
+    assert all(texts[0] != texts[1] for texts in first.values())
+    assert sample("b", {"draft_tokens": 0}, fillers=["mful"], batch_size=1, limit=1).items() <= first.items()
+    assert all(texts != first[key] for key, texts in sample("c", torch_random_seed=9).items())

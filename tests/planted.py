@@ -1,0 +1,163 @@
+"""Writes results folders with chosen outcomes, in lm-eval's layout. The report's benchmark uses it too."""
+
+import datetime
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from lm_eval_mless.arm.settings import ArmSettings
+from lm_eval_mless.conditions import Condition
+from lm_eval_mless.digest import digest, text_hash
+from lm_eval_mless.prompts import build_prompt
+from lm_eval_mless.records.folder import Record
+from lm_eval_mless.records.format import HISTOGRAM_EDGES, RECORDS_FOLDER, Manifest, Recording, Response
+
+NONE, MLESS, MFUL, RANDOM = (
+    Condition(),
+    Condition("mless", 55),
+    Condition("mful", 55),
+    Condition("random", 55),
+)
+
+
+def outcomes(both=0, gained=0, lost=0, neither=0):
+    """Scores for the baseline and for Mless."""
+    return {
+        NONE: [1] * both + [0] * gained + [1] * lost + [0] * neither,
+        MLESS: [1] * (both + gained) + [0] * (lost + neither),
+    }
+
+
+def random_outcomes(n, seed=0, conditions=(NONE, MLESS, MFUL, RANDOM)):
+    random = np.random.default_rng(seed)
+    plain = random.random(n) < random.uniform(0.3, 0.7)
+    return {c: (plain ^ (random.random(n) < 0.12 * (c != NONE))).astype(int).tolist() for c in conditions}
+
+
+def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, arm=None, **changes):
+    """`scores` maps each condition to its problems' outcomes: 0 or 1, or a list of those for repeats."""
+    stamp = f"2026-01-{day:02d}T00-00-00.000000"
+    folder = Path(folder) / digest(model, length=6)
+    folder.mkdir(parents=True, exist_ok=True)
+    run_id = digest(model, day)
+    settings = asdict(ArmSettings(*arm)) if arm else None
+    link = {"run_id": run_id, "device": "cpu", "dtype": "float32", "arm": settings} | changes.get("link", {})
+    results = {
+        **{key: {} for key in ("results", "configs", "n-samples", "task_hashes")},
+        "config": {
+            "model": "hf-mless",
+            "model_args": {"pretrained": model} | changes.get("arguments", {}),
+            "mless": link,
+        },
+        "date": datetime.datetime(2026, 1, day, tzinfo=datetime.UTC).timestamp(),
+        "chat_template": changes.get("chat_template"),
+    }
+    record = Record(
+        folder / RECORDS_FOLDER / run_id,
+        Manifest(1, run_id, 0, "hf-mless", [1], "cpu", "float32", {}, 0, settings),
+    )
+    responses = []
+    for condition, outcome in scores.items():
+        task = condition.task_name("math500")
+        rows = [
+            _row(number, np.atleast_1d(right).tolist(), condition, changes)
+            for number, right in enumerate(outcome)
+        ]
+        results["results"][task] = {
+            f"{name},none": np.mean([row[name] for row in rows]) for name in rows[0]["metrics"]
+        }
+        results["n-samples"][task] = {"effective": len(rows)}
+        study = {
+            "format_version": 1,
+            "problem_set": "math500",
+            "problems_id": changes.get("wording", "What is"),
+            "condition": asdict(condition),
+        }
+        results["configs"][task] = {
+            "metadata": {"mless": study},
+            "repeats": np.size(outcome[0]),
+            "generation_kwargs": {"max_gen_toks": 512, "do_sample": False} | changes.get("generation", {}),
+        }
+        if samples:
+            results["task_hashes"][task] = ""
+            (folder / f"samples_{task}_{stamp}.jsonl").write_text(
+                "".join(json.dumps(row) + "\n" for row in rows)
+            )
+        for number, row in enumerate(rows if heads else ()):
+            key = task, row["doc"]["problem_id"], row["prompt_hash"]
+            record.save_recording(
+                *key, {1: _recording(number, condition, heads, changes.get("mechanism", {}))}
+            )
+            responses.append(
+                Response(*key[:2], 0, key[2], 9, "length" if number % 4 == 0 else "eos", row["resps"][0][0])
+            )
+    if heads:
+        record.save_responses(responses)
+        record.save_manifest()
+    path = folder / f"results_{stamp}.json"
+    path.write_text(json.dumps(results))
+    return path
+
+
+def _row(number, rights, condition, changes):
+    problem_id, problem = (
+        f"p{number:03d}",
+        f"{changes.get('wording', 'What is')} $\\frac{{{2 * number}}}{{2}}$?",
+    )
+    spans = asdict(build_prompt(problem, problem_id, condition))
+    prompt = spans.pop("text")
+    given = [str(number + (not right)) for right in rights]
+    working = changes.get("working", lambda number, condition: "Halve it.")(number, condition)
+    scores = {"exact_match": np.mean(rights), "answered": 1.0, "substring_match": np.mean(rights)}
+    return scores | {
+        "doc": {
+            **{"problem_id": problem_id, "problem": problem, "answer": str(number), "prompt": prompt},
+            **{"subject": f"Subject {number % 7}", "level": str(number % 5 + 1)},
+            **{"mless_spans": spans, "mless_baseline": Condition(style=condition.style).task_name("math500")},
+            "grades": [
+                {"answer": answer, "correct": bool(right)}
+                for answer, right in zip(given, rights, strict=True)
+            ],
+        },
+        "arguments": {"gen_args_0": {"arg_0": prompt}},
+        "resps": [[f"{working} So $\\boxed{{{answer}}}$." for answer in given]],
+        "metrics": list(scores),
+        "prompt_hash": text_hash(prompt),
+    }
+
+
+def _recording(number, condition, heads, mechanism):
+    """The filler changes head 2 most, then head 4, then head 1; the first token is a sink."""
+    random = np.random.default_rng(number)
+    plain = random.uniform(0.005, 0.02, (heads, 60 + number * 37 % 120))
+    plain[:, 0], plain[:, -1] = 0.9, np.nan
+    size = condition.length
+    if size:
+        plain[[1, 3, 0], 1:] *= np.array([[0.2], [0.5], [0.7]])
+    received = np.insert(plain, [20] * size, 0.004, axis=1)
+    values = {
+        "uniform_share": 0.4,
+        "relative_sparsity": 0.45,
+        "l1_ratio": 1.1,
+        "l2_ratio": 1.1,
+        "gini": 0.5,
+        "baseline_gini": 0.55,
+    }
+    per_head = {"filler_share": 0.3, "scale": 0.8, "residual": 0.2, "change": 1.0}
+    histogram = np.exp(-((np.arange(len(HISTOGRAM_EDGES) - 1) - 20) ** 2) / 60)
+    return Recording(
+        token_ids=np.arange(received.shape[1]),
+        aligned=np.insert(np.arange(plain.shape[1]), [20] * size, -1),
+        filler=range(20, 20 + size),
+        question=range(20 + size, received.shape[1]),
+        received=received,
+        histogram=np.roll(histogram, 1) / histogram.sum(),
+        baseline_histogram=histogram / histogram.sum(),
+        **{name: mechanism.get(name, value) + random.normal(0, 0.005) for name, value in values.items()},
+        **{
+            name: mechanism.get(name, value) + random.normal(0, 0.005, heads)
+            for name, value in per_head.items()
+        },
+    )

@@ -1,0 +1,173 @@
+import csv
+import io
+import json
+from importlib import resources
+
+import datasets
+import pyarrow
+import pyarrow.parquet
+import pytest
+import sympy
+from hypothesis import given
+from hypothesis import strategies as st
+from lm_eval.tasks._yaml_loader import load_yaml
+
+from lm_eval_mless import grade
+from lm_eval_mless.problems.sets import HUB_SETS, load_problems
+from lm_eval_mless.problems.tables import ProblemsError
+
+EXPECTED = [("Café, then\nwhat?", "007"), ("Half of 1½", "3/4"), ("Price", "1.50")]
+CSV = 'problem,answer\n"Café, then\nwhat?",007\nHalf of 1½,3/4\nPrice,1.50\n'
+ROWS = [{"problem": problem, "answer": answer} for problem, answer in EXPECTED]
+JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+
+def read(folder, name, content, problem_set="custom"):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [(problem["problem"], problem["answer"]) for problem in load_problems(problem_set, folder / name)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CSV),
+        *(
+            ("a.CSV", CSV.replace("\n", "\r\n").encode(code))
+            for code in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be")
+        ),
+        ("a.csv", CSV.replace("\n", "\r")),
+        (
+            "a.csv",
+            "My problems, with answer key\n\n"
+            + CSV.replace("problem,answer", " Question , ANSWER ")
+            + ",\n\n",
+        ),
+        ("a.csv", 'sep=;\nproblem;answer;\n;;\n"Café, then\nwhat?";007;\nHalf of 1½; 3/4;\nPrice;1.50;'),
+        ("a.csv", ',problem,answer\n0,"Café, then\nwhat?",007\n1,Half of 1½,3/4\n2,Price,1.50\n'),
+        ("a.tsv", 'answer\tproblem\n007\t"Café, then\nwhat?"\n3/4\tHalf of 1½\n1.50\tPrice\n'),
+        ("a.jsonl", "\ufeff" + JSONL.replace("\n", "\r\n\r\n").replace('"1.50"', "1.50")),
+        ("a.json", JSONL),
+        ("a.json", json.dumps(ROWS, indent=2).replace('"problem"', '"Question "')),
+        ("a.json", "\n" + json.dumps({"version": 2, "data": ROWS})),
+    ],
+)
+def test_files_as_people_save_them(name, content, tmp_path):
+    assert read(tmp_path, name, content) == EXPECTED
+
+
+def test_parquet(tmp_path):
+    pyarrow.parquet.write_table(
+        pyarrow.table({"Question": ["a", "b"], "Answer": [0, 10**18]}), tmp_path / "a.parquet"
+    )
+    assert [problem["answer"] for problem in load_problems("custom", tmp_path / "a.parquet")] == [
+        "0",
+        str(10**18),
+    ]
+
+
+CELLS = st.text('ab0,;"\t\n |é\\', min_size=1).filter(lambda text: text == text.strip())
+
+
+@given(
+    st.dictionaries(CELLS, CELLS, min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8-sig", "utf-16"]),
+)
+def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delimiter, encoding):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("problem", "answer"), *rows.items()])
+    assert read(tmp_path_factory.mktemp("csv"), "a.csv", text.getvalue().encode(encoding)) == list(
+        rows.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "problem,answer\na,1\nb,\n", "a.csv, line 3: `answer` is missing"),
+        ("a.csv", 'problem,answer\n"a\nb",1\nAdd 1, 2,3\n', "line 4: a cell has no header"),
+        ("a.csv", "problem,answer,\nAdd 1, 2,3\n", "line 2: a cell has no header"),
+        ("a.csv", 'problem,answer\n"a,1\nb,2\n', "line 2: a quoted cell is malformed"),
+        ("a.csv", "problem,question,answer\na,b,1\n", "`problem` and `question`"),
+        ("a.csv", "problem,answer,Answer\na,1,2\n", "`answer` and `answer`"),
+        ("a.csv", "id,problem,answer\n1,a,1\n1,b,2\n", "line 3: repeats the id '1' of .*line 2"),
+        ("a.csv", "problem,answer\na,1\na,2\n", "line 3: repeats the problem"),
+        ("a.csv", "problem,answer\na,#DIV/0!\n", "spreadsheet error"),
+        ("a.csv", "problem,solution\na,1\n", "no header"),
+        ("a.csv", "problem,answer\n", "holds no problems"),
+        ("a.csv", "problem,answer\né,1\n".encode() + b"\xe9,2\n", "line 3: unknown or mixed encoding"),
+        ("a.jsonl", JSONL + '{"problem": "x", "ans', "line 4: not valid JSON"),
+        ("a.jsonl", JSONL + '{"problem": "x", "answer": [1]}', "line 4: `answer` must be text"),
+        ("a.jsonl", r'{"problem": "x", "answer": "\frac12"}', "Double LaTeX's backslashes"),
+        ("a.json", "[1]", "item 1: expected an object"),
+        ("a.parquet", "no", "not a readable Parquet"),
+        ("a.xlsx", "no", "expected a .jsonl"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_place(name, content, message, tmp_path):
+    with pytest.raises(ProblemsError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ProblemsError, match=r"gone\.csv: cannot be read"):
+        load_problems("math500", tmp_path / "gone.csv")
+    with pytest.raises(ProblemsError, match="needs your file"):
+        load_problems("custom", None)
+
+
+SHAPES = {
+    "math500": (
+        {"problem": "P", "solution": "S", "answer": "7", "level": 2, "unique_id": "test/a.json"},
+        "7",
+    ),
+    "aime24": ({"ID": "2024-I-1", "Problem": "P", "Solution": "S", "Answer": 33}, "33"),
+    "aime25": ({"problem": "P", "answer": "070", "id": "0"}, "070"),
+    "gsm8k": ({"question": "P", "answer": "So 600 + 600 = <<600+600=1200>>1200.\n#### 1,200"}, "1,200"),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_the_hubs_copy_and_a_local_one_read_alike(name, tmp_path, monkeypatch):
+    row, gold = SHAPES[name]
+    assert read(tmp_path, "a.jsonl", json.dumps(row), name) == [("P", gold)]
+    monkeypatch.setattr("huggingface_hub.dataset_info", lambda *_, **__: None)
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: datasets.Dataset.from_list([row]))
+    assert load_problems(name, None) == load_problems(name, tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_other_problems_cannot_pass_for_a_named_set(name, tmp_path):
+    with pytest.raises(ProblemsError, match="custom_mless"):
+        read(tmp_path, "a.csv", "problem,answer\na,x+1\n", name)
+
+
+@pytest.mark.parametrize(
+    ("name", "path"), [("aime24", "aime/aime24"), ("aime25", "aime/aime25"), ("gsm8k", "gsm8k/gsm8k")]
+)
+def test_hub_sets_are_those_of_lm_evals_own_tasks(name, path):
+    theirs, ours = (
+        load_yaml(str(resources.files("lm_eval.tasks") / f"{path}.yaml"), resolve_func=False),
+        HUB_SETS[name],
+    )
+    assert (ours.repository, ours.configuration, ours.split) == (
+        theirs["dataset_path"],
+        theirs.get("dataset_name"),
+        theirs["test_split"],
+    )
+
+
+def test_without_the_hub_it_says_how_to_supply_a_copy(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
+    with pytest.raises(ProblemsError, match=r'HuggingFaceH4/MATH-500.*--metadata .\{"problems"'):
+        load_problems("math500", None)
+
+
+def test_starter_answers_are_right_by_computation():
+    lines = (resources.files("lm_eval_mless.tasks") / "starter.jsonl").read_text("utf-8").splitlines()
+    assert len(lines) == len(load_problems("starter", None)) == 40
+    for row in map(json.loads, lines):
+        computed = sympy.sympify(eval(row["check"], vars(sympy) | {"x": sympy.Symbol("x")}))
+        assert sympy.latex(computed).replace(" ", "") == row["answer"], row["problem_id"]
+        assert grade(rf"\boxed{{{row['answer']}}}", row["answer"]).correct

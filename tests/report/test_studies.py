@@ -1,0 +1,218 @@
+"""Input as it really comes: what is paired with what, ranked with what, and skipped."""
+
+import json
+import shutil
+
+import pytest
+from planted import MFUL, MLESS, NONE, outcomes, plant
+
+from lm_eval_mless.conditions import Condition
+from lm_eval_mless.report import exports, tables, wording
+from lm_eval_mless.report.analysis import ReportError, analyse
+
+GAIN, LOSS = (
+    outcomes(both=10, gained=12, lost=1, neither=17),
+    outcomes(both=10, gained=1, lost=12, neither=17),
+)
+
+
+def report(*paths):
+    return json.loads(exports.to_json(analyse(list(paths))))
+
+
+def flips(*paths):
+    return [(row["task"], row["n"], row["gained"], row["lost"]) for row in report(*paths)["comparisons"]]
+
+
+def test_the_documented_fields(tmp_path):
+    plant(tmp_path, GAIN | {MFUL: GAIN[NONE]}, heads=4)
+    content = report(tmp_path)
+    p = 2 * 14 / 2**13
+    expected = {
+        "model": "org/model",
+        "task": "math500_mless55",
+        "n": 40,
+        "accuracy": 0.55,
+        "baseline_accuracy": 0.275,
+    }
+    expected |= {
+        "delta": 0.275,
+        "gained": 12,
+        "lost": 1,
+        "p_value": p,
+        "p_adjusted": 2 * p,
+        "verdict": "helps",
+        "cut_off": 0.25,
+    }
+    assert {name: content["comparisons"][0][name] for name in expected} == pytest.approx(expected)
+    assert 0 < content["comparisons"][0]["ci_low"] < 0.275 < content["comparisons"][0]["ci_high"]
+    expected = {"layer": 1, "filler_share": 0.3, "uniform_share": 0.4, "scale": 0.8, "change_explained": 0.8}
+    expected |= {"relative_sparsity": 0.45, "l1_ratio": 1.1, "l2_ratio": 1.1, "task": "math500_mless55"}
+    assert {name: content["mechanism"][0][name] for name in expected} == pytest.approx(expected, abs=0.005)
+    assert (content["format_version"], content["skipped"]) == (1, [])
+
+
+def test_the_headline(tmp_path):
+    plant(tmp_path, outcomes(both=300, gained=36, lost=25, neither=139))
+    assert wording.headline(analyse([tmp_path]).studies[0]) == (
+        "Mless: +2.2 points (95% interval -0.9 to +5.3), inconclusive; this run could detect about 4.5."
+    )
+
+
+def test_samples_are_paired_by_id_and_not_by_order(tmp_path):
+    plant(tmp_path, LOSS)
+    (path,) = tmp_path.rglob("samples_math500_none*")
+    path.write_text("".join(reversed(path.read_text().splitlines(keepends=True))))
+    assert flips(tmp_path) == [("math500_mless55", 40, 1, 12)]
+    assert report(tmp_path)["comparisons"][0]["verdict"] == "hurts"
+
+
+def test_the_newest_rerun_counts_and_a_copy_is_no_rerun(tmp_path):
+    plant(tmp_path / "z", LOSS, day=1)
+    plant(tmp_path / "a" / "nested", GAIN, day=2)
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    assert flips(tmp_path, tmp_path / "a") == [("math500_mless55", 40, 12, 1)]
+    (note,) = report(tmp_path)["notes"]
+    assert "newest" in note["note"]
+    assert "2026-01-01" in note["note"]
+
+
+def test_conditions_split_over_runs_with_different_limits(tmp_path):
+    plant(tmp_path, GAIN, day=1)
+    plant(tmp_path, {NONE: GAIN[NONE][:15], MFUL: [1] * 15}, day=2)
+    assert flips(tmp_path) == [("math500_mless55", 40, 12, 1), ("math500_mful55", 15, 5, 0)]
+    assert report(tmp_path)["comparisons"][1]["baseline_accuracy"] == pytest.approx(10 / 15)
+    assert (
+        report(tmp_path)["comparisons"][0]["p_adjusted"] == 2 * report(tmp_path)["comparisons"][0]["p_value"]
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"arguments": {"revision": "step9"}},
+        {"arguments": {"peft": "my/lora"}},
+        {"arguments": {"load_in_4bit": True}},
+        {"link": {"weights": "bbbbbbb"}},
+    ],
+)
+def test_checkpoints_that_differ_are_different_models(change, tmp_path):
+    plant(tmp_path, GAIN, day=1, link={"weights": "aaaaaaa"})
+    plant(tmp_path, LOSS, day=2, **change)
+    (ranking,) = analyse([tmp_path]).rankings
+    assert len({study.title for study in ranking.studies}) == 2
+    assert sorted(row[2] for row in flips(tmp_path)) == [1, 12]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"wording": "Simplify"}, "problems"),
+        ({"chat_template": ""}, "chat template"),
+        ({"generation": {"max_gen_toks": 9}}, "token budget"),
+        ({"generation": {"do_sample": True, "temperature": 0.6}}, "sampling"),
+    ],
+)
+def test_runs_that_are_not_comparable_are_neither_paired_nor_ranked(change, reason, tmp_path):
+    plant(tmp_path, GAIN, day=1)
+    plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5), **change)
+    assert len(flips(tmp_path)) == 1
+    assert "No baseline for w/ ARM" in report(tmp_path)["notes"][0]["note"]
+    _, second = tables.leaderboards(analyse([tmp_path]).rankings)
+    assert second.note.endswith(f"differs in: {reason}.")
+
+
+def test_arm_runs_are_conditions_of_one_family(tmp_path):
+    plant(tmp_path, {NONE: GAIN[NONE]}, day=1)
+    for day, c in enumerate((0.1, 0.2), 2):
+        plant(tmp_path, {NONE: GAIN[MLESS][:30]}, day=day, arm=(c, 95))
+    assert flips(tmp_path) == [(f"math500_none_arm_c{c}_p95", 30, 12, 1) for c in (0.1, 0.2)]
+    assert all(row["p_adjusted"] == 2 * row["p_value"] for row in report(tmp_path)["comparisons"])
+
+
+def test_without_samples_intervals_are_unpaired_and_say_so(tmp_path):
+    plant(tmp_path, GAIN, samples=False)
+    plant(tmp_path, LOSS, "org/other")
+    analysis = analyse([tmp_path])
+    assert len(analysis.rankings) == 1
+    row = next(row for row in report(tmp_path)["comparisons"] if row["model"] == "org/model")
+    assert (row["paired"], row["gained"], row["delta"]) == (False, None, pytest.approx(0.275))
+    assert "unpaired 95% interval" in exports.to_markdown(analysis)
+
+
+def test_repeats_are_averaged_within_a_problem(tmp_path):
+    plant(tmp_path, {NONE: [[0, 0], [0, 1], [1, 1]], MLESS: [[1, 0], [1, 1], [1, 1]]})
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["n"], row["gained"], row["delta"]) == (3, 2, pytest.approx(1 / 3))
+
+
+@pytest.mark.parametrize("pattern", ["results_*", "samples_math500_none*", "run-*.json", "*.safetensors"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[: len(data) // 2], lambda data: b"\xff\x00", lambda data: b"[]", lambda data: b""],
+)
+def test_a_damaged_file_is_named_and_the_rest_reported(pattern, damage, tmp_path):
+    plant(tmp_path / "good", outcomes(1, 2, 1, 1), "org/good")
+    plant(tmp_path / "bad", outcomes(1, 2, 1, 1), heads=4)
+    path = min((tmp_path / "bad").rglob(pattern))
+    path.write_bytes(damage(path.read_bytes()))
+    content = report(tmp_path)
+    assert [file["path"] for file in content["skipped"]] == [str(path)]
+    assert len(content["comparisons"]) == (1 if pattern == "results_*" else 2)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    plant(tmp_path, GAIN, heads=4)
+    (path,) = tmp_path.rglob("run-*.json")
+    path.write_text(json.dumps({"format_version": 2}))
+    assert "upgrade lm-eval-mless" in report(tmp_path)["skipped"][0]["reason"]
+    assert flips(tmp_path) == [("math500_mless55", 40, 12, 1)]
+
+
+def test_nothing_usable(tmp_path):
+    (tmp_path / "results_2026-01-01T00-00-00.json").write_text(
+        '{"results": {"arc": {}}, "configs": {"arc": {}}}'
+    )
+    with pytest.raises(ReportError, match=r"(?s)Expected the results_.*no \*_mless task"):
+        analyse([tmp_path])
+
+
+def test_published_figures_stand_beside_ours_and_do_not_rank(tmp_path):
+    plant(tmp_path, outcomes(both=1, neither=9) | {Condition("mless", 70): [0] * 10}, "Qwen/Qwen2.5-Math-7B")
+    plant(tmp_path, outcomes(both=5, neither=5))
+    (table,) = tables.leaderboards(analyse([tmp_path]).rankings)
+    assert [row[-1] for row in table.rows] == [
+        "",
+        "",
+        "72.3% (Table 1); 72.4% (Table 2)",
+        "74.6% (+2.3, Table 1)",
+        "",
+    ]
+
+
+def test_a_sweep_has_tables_by_position_and_token(tmp_path):
+    sweep = {
+        Condition("mless", 10): [1, 1],
+        Condition("mless", 10, "end"): [0, 0],
+        Condition("text", 10, text="?"): [0, 1],
+    }
+    plant(tmp_path, {NONE: [1, 0]} | sweep)
+    by_position, by_token = tables.detail_tables(analyse([tmp_path]).studies[0])
+    assert by_position.headers == ["Filler", "between", "end"]
+    assert list(map(str, by_position.rows[0])) == ["w/ Mless ×10", "100.0% (+50.0)", "0.0% (-50.0)"]
+    assert list(map(str, by_token.rows[0])) == ["between ×10", "100.0% (+50.0)", "50.0% (0.0)"]
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "affine", "activations"),
+    [
+        ({}, "supports it", "supports it"),
+        ({"residual": 0.9, "l2_ratio": 0.9}, "does not support it", "does not support it"),
+    ],
+)
+def test_the_claims_can_be_supported_or_not(mechanism, affine, activations, tmp_path):
+    plant(tmp_path, GAIN, heads=4, mechanism=mechanism)
+    first, second, third = wording.claims(analyse([tmp_path]).views[0])
+    assert (affine in first, activations in second, "not tested" in third) == (True, True, True)
+    plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5))
+    assert "supports it" in wording.claims(analyse([tmp_path]).views[0])[2]

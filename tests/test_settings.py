@@ -1,0 +1,69 @@
+import pytest
+
+from lm_eval_mless.conditions import POSITIONS
+from lm_eval_mless.prompts import build_prompt
+from lm_eval_mless.settings import parse_settings
+
+
+def names(**metadata):
+    return [condition.task_name("set") for condition in parse_settings(metadata).conditions]
+
+
+def test_defaults():
+    assert names() == ["set_none", "set_mless55", "set_mful55", "set_random55"]
+    assert names(filler=[]) == ["set_none"]
+
+
+def test_every_setting_that_changes_a_prompt_is_in_the_name():
+    assert names(filler="mless", filler_length=70, filler_position="end") == ["set_none", "set_mless70_end"]
+    assert names(filler=["mless", "random"], filler_seed=3)[1:] == ["set_mless55", "set_random55_seed3"]
+    assert names(filler="mless", prompt_style="paper") == ["set_none_paper", "set_mless55_paper"]
+
+
+@pytest.mark.parametrize("style", ["lines", "paper"])
+def test_a_sweep_has_one_leaf_per_distinct_prompt(style):
+    sweep = {
+        "filler": ["mless", "mless", "none", "random", "newline"],
+        "filler_text": ["/", "?", "!"],
+        "filler_length": [0, 5, 5, 9],
+        "filler_position": list(POSITIONS),
+        "prompt_style": style,
+    }
+    conditions = parse_settings(sweep).conditions
+    assert len(conditions) == 1 + 4 * 2 * 4 + (4 if style == "lines" else 1)
+    assert (
+        len({build_prompt("What is it?", "id", c).text for c in conditions})
+        == len(set(names(**sweep)))
+        == len(conditions)
+    )
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({"filler_lenght": 5}, "Did you mean `filler_length`"),
+        ({"Filler": []}, "Did you mean `filler`"),
+        ({"repeat": 2}, "Did you mean `repeats`"),
+        ({"position": "end"}, "Did you mean `filler_position`"),
+        ({"filler_token": "?"}, "The settings are: filler, filler_text"),
+        ({"filler": "slash"}, "none, mless, mful, random, newline"),
+        ({"filler_position": ["middle"]}, "between, start, end, inside"),
+        ({"prompt_style": ["paper"]}, "lines, paper"),
+        ({"filler_length": -1}, "from 0 to 4096"),
+        ({"filler_length": 10**9}, "from 0 to 4096"),
+        ({"filler_length": True}, "whole number"),
+        ({"filler_length": []}, "need a value"),
+        ({"filler_length": list(range(100))}, "limit of 200"),
+        ({"filler_text": " "}, "white space"),
+        ({"repeats": 0}, "from 1 to 1024"),
+        ({"problems": ["a.csv"]}, "one file"),
+    ],
+)
+def test_mistakes_are_refused_with_the_choices(metadata, message):
+    with pytest.raises(ValueError, match=message):
+        parse_settings(metadata)
+
+
+def test_model_arguments_are_not_mistaken_for_ours():
+    keys = "pretrained token seed max_length revision resume record_layers prefix_token_id prompt_lookup_num_tokens config_source"
+    assert names(**dict.fromkeys(keys.split(), 1)) == names()
