@@ -8,11 +8,12 @@ Each contender runs in a process of its own, one after another, so that peak mem
 import argparse
 import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+
+from processes import BYTES_PER_RSS_UNIT
 
 CONTENDERS = {
     "fast": {},
@@ -76,7 +77,7 @@ def measure(arguments: argparse.Namespace, name: str, batch_size: int) -> dict[s
         started = time.perf_counter()
         texts = model.generate_until(requests)
         seconds = time.perf_counter() - started
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_PER_RSS_UNIT
     return {
         "texts": texts,
         "tokens": sum(len(model.tok_encode(text)) for text in texts),

@@ -32,7 +32,8 @@ def uniform(seeds: torch.Tensor, counters: torch.Tensor) -> torch.Tensor:
 
     A generator's stream would depend on what else is in the batch. The int64 arguments broadcast.
     """
-    bits = _scramble(_scramble(counters ^ (seeds & _LOW_32_BITS)) ^ (seeds >> 32))
+    low = _scramble(seeds & _LOW_32_BITS)
+    bits = _scramble(_scramble(counters ^ low) ^ _scramble(low ^ (seeds >> 32) ^ 0x9E3779B9))
     return ((bits >> 9).float() + 0.5) / 2**23
 
 

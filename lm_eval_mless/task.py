@@ -66,8 +66,7 @@ class ConditionTask(ConfigurableTask):
                 "process_results": _score_document,
                 "filter_list": [{"name": "none", "filter": [_response_filter(repeats)]}],
                 "metric_list": [
-                    {"metric": name, "aggregation": "mean", "higher_is_better": True}
-                    for name in metric_names(repeats)
+                    {"metric": name, "aggregation": "mean", "higher_is_better": True} for name in metric_names(repeats)
                 ],
                 "metadata": {"version": TASK_VERSION, "mless": study},
             }

@@ -41,16 +41,11 @@ def analyse(paths: list[Path], problem_id: str | None = None, heads: list[int] |
         )
     rankings = build_rankings(runs)
     views = [
-        view
-        for ranking in rankings
-        for study in ranking.studies
-        for view in summarize(study, problem_id, skipped)
+        view for ranking in rankings for study in ranking.studies for view in summarize(study, problem_id, skipped)
     ]
     known = dict.fromkeys(problem for run in runs for leaf in run.leaves.values() for problem in leaf.samples)
     if problem_id is not None and problem_id not in known:
-        raise ReportError(
-            f"No run has the problem {problem_id!r}. Ids look like: {', '.join(list(known)[:3])}."
-        )
+        raise ReportError(f"No run has the problem {problem_id!r}. Ids look like: {', '.join(list(known)[:3])}.")
     most_heads = max((view.heads for view in views), default=None)
     if heads and most_heads and max(heads) > most_heads:
         raise ReportError(f"--heads must be from 1 to {most_heads}, not {max(heads)}.")

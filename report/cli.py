@@ -57,9 +57,7 @@ def main(argv: list[str] | None = None) -> int:
         analysis = analyse(arguments.paths, arguments.problem, arguments.heads)
         targets = [path.resolve() for path, _ in outputs]
         if len(set(targets)) < len(targets) or analysis.inputs.intersection(targets):
-            raise ReportError(
-                "Each output needs a file of its own, and none may be one of the results files."
-            )
+            raise ReportError("Each output needs a file of its own, and none may be one of the results files.")
         if arguments.figures:
             arguments.figures.mkdir(parents=True, exist_ok=True)
         for path, render in outputs:

@@ -38,9 +38,7 @@ def choose_baseline(entry: Entry, baselines: list[Entry]) -> Entry | None:
             return len(entry.problems & baseline.problems), False
         return 0, (entry.leaf.problems_id, entry.leaf.size) == (baseline.leaf.problems_id, baseline.leaf.size)
 
-    return max(
-        (b for b in baselines if any(fitness(b))), key=lambda b: (fitness(b), b.run.date), default=None
-    )
+    return max((b for b in baselines if any(fitness(b))), key=lambda b: (fitness(b), b.run.date), default=None)
 
 
 def compare_all(pairs: list[tuple[Entry, Entry]]) -> list[Comparison]:
@@ -48,9 +46,7 @@ def compare_all(pairs: list[tuple[Entry, Entry]]) -> list[Comparison]:
     tested = [_test(entry, baseline) for entry, baseline in pairs]
     adjusted = statistics.holm([difference.p_value for *_, difference in tested])
     return [
-        Comparison(
-            treated, baseline, ids, difference, p, statistics.detectable(difference, treated.n, len(pairs))
-        )
+        Comparison(treated, baseline, ids, difference, p, statistics.detectable(difference, treated.n, len(pairs)))
         for (treated, baseline, ids, difference), p in zip(tested, adjusted, strict=True)
     ]
 

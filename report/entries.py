@@ -40,9 +40,7 @@ class Entry:
 
     @property
     def arm_strength(self) -> str:
-        return (
-            f"c={self.arm['c']:g}" if self.arm["fraction"] is None else f"fraction={self.arm['fraction']:g}"
-        )
+        return f"c={self.arm['c']:g}" if self.arm["fraction"] is None else f"fraction={self.arm['fraction']:g}"
 
     @property
     def arm_settings(self) -> str:
@@ -89,15 +87,9 @@ class Entry:
     def measure(self, ids: list[str] | None = None) -> "Measured":
         """On these problems, or on all."""
         ids = ids or list(self.leaf.samples)
-        means = (
-            {name: float(self.scores(ids, name).mean()) for name in self.leaf.scores}
-            if ids
-            else self.leaf.scores
-        )
+        means = {name: float(self.scores(ids, name).mean()) for name in self.leaf.scores} if ids else self.leaf.scores
         n = len(ids) or self.leaf.size
-        accuracy = (
-            statistics.accuracy(self.scores(ids)) if ids else statistics.wilson(means["exact_match"], n)
-        )
+        accuracy = statistics.accuracy(self.scores(ids)) if ids else statistics.wilson(means["exact_match"], n)
         endings = [self.cut_offs[problem] for problem in ids or self.cut_offs if problem in self.cut_offs]
         cut_off = float(np.mean([np.mean(ending) for ending in endings])) if len(endings) == n else None
         return Measured(self, n, accuracy, cut_off, means)

@@ -29,11 +29,7 @@ def to_json(analysis: Analysis) -> str:
                 {"model": view.study.model, "task": summary.entry.task, "layer": view.layer, "n": summary.n}
                 | {"table": analysis.table_of(view.study)}
                 | {name: _finite(mean.value) for name, mean in means.items()}
-                | {
-                    "intervals": {
-                        name: [_finite(mean.low), _finite(mean.high)] for name, mean in means.items()
-                    }
-                }
+                | {"intervals": {name: [_finite(mean.low), _finite(mean.high)] for name, mean in means.items()}}
             )
     content = {
         "format_version": FORMAT_VERSION,
@@ -101,9 +97,7 @@ def _inert(value: Any) -> Any:
 
 
 def to_markdown(analysis: Analysis) -> str:
-    blocks = [
-        "\n".join(f"- **{_escaped(study.title)}**: {_escaped(headline(study))}" for study in analysis.studies)
-    ]
+    blocks = ["\n".join(f"- **{_escaped(study.title)}**: {_escaped(headline(study))}" for study in analysis.studies)]
     blocks += map(_markdown_table, leaderboards(analysis.rankings))
     blocks += (_escaped(f"{study.title}: {note}") for study in analysis.studies for note in study.notes)
     blocks += (_markdown_table(table) for study in analysis.studies for table in detail_tables(study))

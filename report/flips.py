@@ -37,10 +37,7 @@ class Flip:
     def answers(self) -> list[Markup]:
         """The gold, the baseline's answer and the condition's."""
         found = [self.before.gold, *(attempt.answer for attempt in self.attempts)]
-        return [
-            Markup("<i>no answer</i>") if answer is None else as_math(_shortened(answer, 200))
-            for answer in found
-        ]
+        return [Markup("<i>no answer</i>") if answer is None else as_math(_shortened(answer, 200)) for answer in found]
 
 
 @dataclass(frozen=True)

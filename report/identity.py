@@ -52,9 +52,7 @@ def model_names(runs: list[Run]) -> list[str]:
         for name, told, facts in zip(plain, telling, details, strict=True):
             if len(values[name, *told]) > 1 and facts.get(key):
                 told.append(facts[key])
-    return [
-        f"{name} ({', '.join(told)})" if told else name for name, told in zip(plain, telling, strict=True)
-    ]
+    return [f"{name} ({', '.join(told)})" if told else name for name, told in zip(plain, telling, strict=True)]
 
 
 def _plain_name(run: Run) -> str:
@@ -62,9 +60,7 @@ def _plain_name(run: Run) -> str:
     name = without_credentials(run.model).rstrip("/")
     if arguments.get("revision") not in (None, "", "main"):
         name += f"@{arguments['revision']}"
-    return " + ".join(
-        [name, *(without_credentials(arguments[key]) for key in _NAMING[1:] if arguments.get(key))]
-    )
+    return " + ".join([name, *(without_credentials(arguments[key]) for key in _NAMING[1:] if arguments.get(key))])
 
 
 def _details(run: Run) -> dict[str, str]:

@@ -92,9 +92,7 @@ class Summary:
             if baseline is not None:
                 # Without the first token, whose share can dwarf all others.
                 end = min(curve.shape[1], baseline.received.shape[1])
-                values["head_change"] = (
-                    np.nansum(np.abs(curve[:, 1:end] - baseline.received[:, 1:end]), 1) / end
-                )
+                values["head_change"] = np.nansum(np.abs(curve[:, 1:end] - baseline.received[:, 1:end]), 1) / end
         for name, value in values.items():
             self.series[name].append(value)
 
@@ -147,25 +145,17 @@ def summarize(study: Study, problem_id: str | None, skipped: list[Skipped]) -> l
     named = list(failures)
     skipped += named[:_NAMED_FAILURES]
     if others := named[_NAMED_FAILURES:]:
-        skipped.append(
-            Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt")
-        )
+        skipped.append(Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt"))
     return [view for view in views if view.treated]
 
 
-def _summarize_layer(
-    study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]
-) -> LayerView:
+def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]) -> LayerView:
     def is_recorded(entry: Entry) -> bool:
         return entry.run.record is not None and layer in entry.run.record.manifest.layers
 
     def load(entry: Entry, problem: str) -> Recording | None:
         try:
-            return (
-                entry.run.attention(entry.leaf.name, problem, layer)
-                if problem in entry.leaf.samples
-                else None
-            )
+            return entry.run.attention(entry.leaf.name, problem, layer) if problem in entry.leaf.samples else None
         except UnreadableRecording as error:
             failures[Skipped(error.path, error.reason)] = None
             return None
@@ -174,10 +164,7 @@ def _summarize_layer(
     with_curves = featured([summary.entry for summary in treated if not summary.entry.arm])
     # The curves' baseline comes from the filler's own run, which is sure to have been probed alike.
     plain = [
-        Entry(e.run, leaf)
-        for e in with_curves
-        for leaf in e.run.leaves.values()
-        if leaf.name == _baseline_task(e)
+        Entry(e.run, leaf) for e in with_curves for leaf in e.run.leaves.values() if leaf.name == _baseline_task(e)
     ]
     baseline = Summary(plain[0]) if plain else None
     problems = dict.fromkeys(problem for summary in treated for problem in summary.entry.leaf.samples)
@@ -195,9 +182,7 @@ def _summarize_layer(
                 shown, baseline.example = problem, reference
                 for summary, recording in loaded:
                     summary.example = recording
-    return LayerView(
-        study, layer, shown, baseline if baseline and baseline.n else None, [s for s in treated if s.n]
-    )
+    return LayerView(study, layer, shown, baseline if baseline and baseline.n else None, [s for s in treated if s.n])
 
 
 def _baseline_task(entry: Entry) -> str | None:

@@ -56,8 +56,6 @@ def _rebuilt(element: Element) -> str:
         return content
     kept = {name: value for name, value in element.attrib.items() if name in _ATTRIBUTES}
     attributes = "".join(
-        f' {name}="{value}"'
-        for name, value in kept.items()
-        if re.fullmatch(r"[a-z-]+|0|[01]?\.?\d*em", value)
+        f' {name}="{value}"' for name, value in kept.items() if re.fullmatch(r"[a-z-]+|0|[01]?\.?\d*em", value)
     )
     return f"<{tag}{attributes}>{content}</{tag}>"

@@ -52,13 +52,9 @@ class Gallery:
                 number = f"_{self.names[name]}" if self.names[name] > 1 else ""
                 (self.folder / f"{name}{number}.{kind}").write_bytes(chart.render(kind))
         # Hundredths of a point are finer than any screen, and halve the size.
-        svg = re.sub(
-            rb'd="[^"]*"', lambda path: re.sub(rb"(\.\d\d)\d+", rb"\1", path[0]), chart.render("svg")
-        )
+        svg = re.sub(rb'd="[^"]*"', lambda path: re.sub(rb"(\.\d\d)\d+", rb"\1", path[0]), chart.render("svg"))
         width, height = (round(inches * _PIXELS_PER_INCH) for inches in chart.figure.get_size_inches())
-        return Image(
-            f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", chart.caption, width, height
-        )
+        return Image(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", chart.caption, width, height)
 
 
 def render_page(analysis: Analysis, heads: list[int] | None = None, figures: Path | None = None) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from lm_eval_mless.records.run import Run
 
 from .analysis import Analysis
-from .identity import shown_arguments
+from .identity import shown_arguments, without_credentials
 from .studies import Study
 
 
@@ -28,7 +28,8 @@ def run_facts(run: Run) -> dict[str, str]:
         "Versions": _listed(run.versions | run.link.get("versions", {})),
     }
     if manifest and manifest.source == "mless-probe":
-        facts["Probed on"] = f"{manifest.device}, {manifest.dtype}; {_listed(manifest.versions)}"
+        facts["Probed"] = f"{without_credentials(manifest.checkpoint)} on {manifest.device}, {manifest.dtype}"
+        facts["Probed with"] = _listed(manifest.versions)
     return {name: str(value) for name, value in facts.items() if value or value == 0}
 
 
@@ -40,12 +41,7 @@ def _listed(versions: dict[str, str]) -> str:
 
 def prompts(analysis: Analysis, study: Study) -> Iterator[tuple[str, str]]:
     """For each condition, a heading with the filler's real size, and the first prompt as the backend got it."""
-    sizes = {
-        s.entry: s.series["filler_tokens"]
-        for view in analysis.views
-        if view.study is study
-        for s in view.treated
-    }
+    sizes = {s.entry: s.series["filler_tokens"] for view in analysis.views if view.study is study for s in view.treated}
     for entry in study.entries:
         heading = f"{entry.label} ({entry.task})"
         if entry in sizes and not entry.condition.is_baseline:

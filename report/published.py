@@ -20,9 +20,7 @@ def published(entry: Entry) -> str:
         return ""
     if any(run.model_args.get(adapter) for adapter in ("peft", "delta", "lora_local_path")):
         return ""
-    rows = [
-        row for row in _rows() if row["model"].lower() == run.model.lower() and entry.leaf.problem_set in row
-    ]
+    rows = [row for row in _rows() if row["model"].lower() == run.model.lower() and entry.leaf.problem_set in row]
     figures = {(row["table"], row["condition"]): float(row[entry.leaf.problem_set]) for row in rows}
     texts = []
     for (table, name), figure in figures.items():

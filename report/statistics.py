@@ -59,13 +59,9 @@ def paired_difference(scores: np.ndarray, baseline: np.ndarray) -> Difference:
     changes = (scores - baseline).round(12)
     n, gained, lost = len(changes), int((changes > 0).sum()), int((changes < 0).sum())
     delta = float(changes.mean())
-    sign_p = (
-        min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0
-    )
+    sign_p = min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0
     if _is_binary(np.abs(changes)):
-        return Difference(
-            delta, *tango(gained, lost, n), sign_p, "exact McNemar test, Tango interval", gained, lost
-        )
+        return Difference(delta, *tango(gained, lost, n), sign_p, "exact McNemar test, Tango interval", gained, lost)
     if np.ptp(changes) == 0:  # With no spread, Student's interval would have no width.
         low, high = (abs(delta) * end for end in tango(gained, lost, n))
         return Difference(delta, low, high, sign_p, "sign test over problems", gained, lost)

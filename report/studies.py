@@ -60,9 +60,7 @@ def build_rankings(runs: list[Run]) -> list[Ranking]:
     for run, model in zip(runs, identity.model_names(runs), strict=True):
         for leaf in run.leaves.values():
             rank = texts.index(leaf.condition.text) if leaf.condition.text else 0
-            groups[model, identity.protocol(run, leaf), leaf.problem_set].append(
-                Entry(run, leaf, text_rank=rank)
-            )
+            groups[model, identity.protocol(run, leaf), leaf.problem_set].append(Entry(run, leaf, text_rank=rank))
     studies = [
         _build_study(model, protocol, same_problems)
         for (model, protocol, _), entries in sorted(groups.items())
@@ -118,14 +116,10 @@ def _build_study(model: str, protocol: identity.Facts, entries: list[Entry]) -> 
                 f"{c.baseline.entry.run.path.name}, which scores {c.baseline.accuracy.value:.1%} on them."
             )
     if unpaired := [c.entry.label for c in comparisons if not c.ids]:
-        notes.append(
-            f"Unpaired intervals for {', '.join(unpaired)}: pairing needs the files of --log_samples."
-        )
+        notes.append(f"Unpaired intervals for {', '.join(unpaired)}: pairing needs the files of --log_samples.")
     if uncompared:
         labels = ", ".join(measured.entry.label for measured in uncompared)
-        notes.append(
-            f"No baseline for {labels}: run the same model, problems and settings without ARM or filler."
-        )
+        notes.append(f"No baseline for {labels}: run the same model, problems and settings without ARM or filler.")
     return Study(model, protocol, main.measure() if main else None, comparisons, uncompared, notes)
 
 

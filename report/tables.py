@@ -39,16 +39,10 @@ class Table:
 
 def leaderboards(rankings: list[Ranking]) -> Iterator[Table]:
     for number, ranking in enumerate(rankings, 1):
-        hidden = (
-            () if "stop strings" in identity.differing([r.facts for r in rankings]) else ("stop strings",)
-        )
+        hidden = () if "stop strings" in identity.differing([r.facts for r in rankings]) else ("stop strings",)
         title = "; ".join(value for name, value in ranking.facts if value and name not in hidden)
         differences = identity.differing([rankings[0].facts, ranking.facts])
-        note = (
-            f"Not ranked with table 1, from which it differs in: {', '.join(differences)}."
-            if differences
-            else ""
-        )
+        note = f"Not ranked with table 1, from which it differs in: {', '.join(differences)}." if differences else ""
         headers = [
             "Model",
             "Condition",
@@ -64,9 +58,7 @@ def leaderboards(rankings: list[Ranking]) -> Iterator[Table]:
         for study in ranking.studies:
             comparisons = {comparison.entry: comparison for comparison in study.comparisons}
             for m in study.measured:
-                rows.append(
-                    [study.title, *_measured(m), *_compared(comparisons.get(m.entry)), published(m.entry)]
-                )
+                rows.append([study.title, *_measured(m), *_compared(comparisons.get(m.entry)), published(m.entry)])
         if not any(row[-1] for row in rows):
             headers, rows = headers[:-1], [row[:-1] for row in rows]
         yield Table(f"Table {number}: {title}", note, headers, rows)
@@ -104,9 +96,7 @@ def _compared(comparison: Comparison | None) -> list[str | Number]:
     return [
         _points(d.value),
         Number(interval(d), d.low),
-        "unpaired"
-        if d.gained is None or d.lost is None
-        else Number(f"{d.gained}/{d.lost}", d.gained - d.lost),
+        "unpaired" if d.gained is None or d.lost is None else Number(f"{d.gained}/{d.lost}", d.gained - d.lost),
         Number("<0.001" if p < 0.001 else f"{p:.3f}", p),
         comparison.verdict,
     ]
@@ -114,9 +104,7 @@ def _compared(comparison: Comparison | None) -> list[str | Number]:
 
 def detail_tables(study: Study) -> Iterator[Table]:
     fillers = [c for c in study.comparisons if not c.entry.arm]
-    positions, lengths = (
-        {getattr(c.entry.condition, key) for c in fillers} - {0} for key in ("position", "length")
-    )
+    positions, lengths = ({getattr(c.entry.condition, key) for c in fillers} - {0} for key in ("position", "length"))
     if len(positions) > 1:
         yield _pivot(
             study,
@@ -157,9 +145,7 @@ def _pivot(
         text = f"{c.treated.accuracy.value:.1%} ({points(c.difference.value)}{verdict})"
         cells.setdefault(row(c.entry), {})[column(c.entry)] = Number(text, c.difference.value)
     columns = list(dict.fromkeys(column(c.entry) for c in comparisons))
-    rows: list[list[str | Number]] = [
-        [name, *(found.get(c, "") for c in columns)] for name, found in cells.items()
-    ]
+    rows: list[list[str | Number]] = [[name, *(found.get(c, "") for c in columns)] for name, found in cells.items()]
     note = f"Accuracy and its difference in points. All {len(study.comparisons)} comparisons share one Holm correction."
     return Table(f"{study.title}: by {by}", note, ["Filler", *columns], rows)
 
@@ -172,7 +158,9 @@ def grader_table(studies: list[Study]) -> Table:
             if ours is not None and plain is not None:
                 exact = [_percent(c.treated.accuracy.value), _points(c.difference.value)]
                 rows.append([study.title, c.entry.label, *exact, _percent(ours), _points(ours - plain)])
-    note = "The paper's released script accepts a box that is any part of the gold. Use it only beside published figures."
+    note = (
+        "The paper's released script accepts a box that is any part of the gold. Use it only beside published figures."
+    )
     headers = ["Model", "Condition", "Accuracy", "Difference", "Substring accuracy", "Substring difference"]
     return Table("The same responses under the paper's grader", note, headers, rows)
 

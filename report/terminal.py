@@ -35,14 +35,10 @@ def show(analysis: Analysis) -> None:
 
 def _rich_table(table: Table, width: int) -> rich.table.Table:
     """Each model heads its own rows, which leaves the width to the numbers."""
-    shown = [
-        n for n, header in enumerate(table.headers) if n and (width >= _NARROW or header not in _WIDE_ONLY)
-    ]
+    shown = [n for n, header in enumerate(table.headers) if n and (width >= _NARROW or header not in _WIDE_ONLY)]
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, padding=(0, 1, 0, 0) if width >= _NARROW else 0)
     for n in shown:
-        drawn.add_column(
-            table.headers[n], justify="right" if table.is_numeric(n) else "left", overflow="fold"
-        )
+        drawn.add_column(table.headers[n], justify="right" if table.is_numeric(n) else "left", overflow="fold")
     model = None
     for row in table.rows:
         if row[0] != model:

@@ -30,7 +30,9 @@ def with_interval(estimate: Estimate, digits: int = 3) -> str:
 def finding(comparison: Comparison) -> str:
     difference = comparison.difference
     kind = "95% interval" if comparison.ids else "unpaired 95% interval"
-    text = f"{_name(comparison)}: {points(difference.value)} points ({kind} {interval(difference)}), {comparison.verdict}"
+    text = (
+        f"{_name(comparison)}: {points(difference.value)} points ({kind} {interval(difference)}), {comparison.verdict}"
+    )
     if comparison.verdict != "inconclusive":
         return text
     if comparison.detectable > 1:
@@ -45,9 +47,7 @@ def headline(study: Study) -> str:
     first = next(iter(featured([c.entry for c in study.comparisons])), study.comparisons[0].entry)
     text = finding(next(c for c in study.comparisons if c.entry is first))
     decided = [
-        f"{_name(c)} {c.verdict}"
-        for c in study.comparisons
-        if c.entry is not first and c.verdict != "inconclusive"
+        f"{_name(c)} {c.verdict}" for c in study.comparisons if c.entry is not first and c.verdict != "inconclusive"
     ]
     more = f" and {len(decided) - 3} more have a verdict" if len(decided) > 3 else ""
     return f"{text}; {', '.join(decided[:3])}{more}." if decided else f"{text}."

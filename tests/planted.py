@@ -61,13 +61,8 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
     responses = []
     for condition, outcome in scores.items():
         task = condition.task_name("math500")
-        rows = [
-            _row(number, np.atleast_1d(right).tolist(), condition, changes)
-            for number, right in enumerate(outcome)
-        ]
-        results["results"][task] = {
-            f"{name},none": np.mean([row[name] for row in rows]) for name in rows[0]["metrics"]
-        }
+        rows = [_row(number, np.atleast_1d(right).tolist(), condition, changes) for number, right in enumerate(outcome)]
+        results["results"][task] = {f"{name},none": np.mean([row[name] for row in rows]) for name in rows[0]["metrics"]}
         results["n-samples"][task] = {"effective": len(rows)}
         study = {
             "format_version": 1,
@@ -82,14 +77,10 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
         }
         if samples:
             results["task_hashes"][task] = ""
-            (folder / f"samples_{task}_{stamp}.jsonl").write_text(
-                "".join(json.dumps(row) + "\n" for row in rows)
-            )
+            (folder / f"samples_{task}_{stamp}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         for number, row in enumerate(rows if heads else ()):
             key = task, row["doc"]["problem_id"], row["prompt_hash"]
-            record.save_recording(
-                *key, {1: _recording(number, condition, heads, changes.get("mechanism", {}))}
-            )
+            record.save_recording(*key, {1: _recording(number, condition, heads, changes.get("mechanism", {}))})
             responses.append(
                 Response(*key[:2], 0, key[2], 9, "length" if number % 4 == 0 else "eos", row["resps"][0][0])
             )
@@ -116,10 +107,7 @@ def _row(number, rights, condition, changes):
             **{"problem_id": problem_id, "problem": problem, "answer": str(number), "prompt": prompt},
             **{"subject": f"Subject {number % 7}", "level": str(number % 5 + 1)},
             **{"mless_spans": spans, "mless_baseline": Condition(style=condition.style).task_name("math500")},
-            "grades": [
-                {"answer": answer, "correct": bool(right)}
-                for answer, right in zip(given, rights, strict=True)
-            ],
+            "grades": [{"answer": answer, "correct": bool(right)} for answer, right in zip(given, rights, strict=True)],
         },
         "arguments": {"gen_args_0": {"arg_0": prompt}},
         "resps": [[f"{working} So $\\boxed{{{answer}}}$." for answer in given]],
@@ -156,8 +144,5 @@ def _recording(number, condition, heads, mechanism):
         histogram=np.roll(histogram, 1) / histogram.sum(),
         baseline_histogram=histogram / histogram.sum(),
         **{name: mechanism.get(name, value) + random.normal(0, 0.005) for name, value in values.items()},
-        **{
-            name: mechanism.get(name, value) + random.normal(0, 0.005, heads)
-            for name, value in per_head.items()
-        },
+        **{name: mechanism.get(name, value) + random.normal(0, 0.005, heads) for name, value in per_head.items()},
     )

@@ -13,9 +13,7 @@ from lm_eval_mless import load_runs
 SCRIPTS = Path(sys.executable).parent
 
 
-def evaluate(
-    model, arguments=None, *, output=None, settings=None, task="starter_mless", tokens=12, **options
-):
+def evaluate(model, arguments=None, *, output=None, settings=None, task="starter_mless", tokens=12, **options):
     """`model` is a backend's name or an instance. Returns the results, with their samples."""
     tracker = EvaluationTracker(output_path=str(output)) if output else None
     options = {"limit": 2, "batch_size": 4, "device": "cpu", "bootstrap_iters": 0} | options
@@ -40,9 +38,7 @@ def evaluate(
 
 def run_mless(checkpoint, output, arguments=None, backend="hf-mless", **options):
     """Returns the run as it is read back."""
-    evaluate(
-        backend, {"pretrained": checkpoint, "dtype": "float32"} | (arguments or {}), output=output, **options
-    )
+    evaluate(backend, {"pretrained": checkpoint, "dtype": "float32"} | (arguments or {}), output=output, **options)
     return load_runs(output)[0]
 
 

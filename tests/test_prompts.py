@@ -58,9 +58,7 @@ def test_random_filler_is_fixed_by_seed_and_problem():
 
 def test_the_sentence_pool_holds_no_numbers():
     words = set(re.findall(r"\w+", " ".join(sentence_pool()).lower()))
-    numbers = (
-        "zero one two three four five six seven eight nine ten eleven twelve twenty hundred thousand million"
-    )
+    numbers = "zero one two three four five six seven eight nine ten eleven twelve twenty hundred thousand million"
     numbers += " first second third half quarter once twice single double pair couple dozen both"
     assert all(word.isalpha() for word in words)
     assert words.isdisjoint(numbers.split())

@@ -65,5 +65,8 @@ def test_mistakes_are_refused_with_the_choices(metadata, message):
 
 
 def test_model_arguments_are_not_mistaken_for_ours():
-    keys = "pretrained token seed max_length revision resume record_layers prefix_token_id prompt_lookup_num_tokens config_source"
+    keys = (
+        "pretrained token seed max_length revision resume record_layers prefix_token_id "
+        "prompt_lookup_num_tokens config_source"
+    )
     assert names(**dict.fromkeys(keys.split(), 1)) == names()

@@ -72,9 +72,7 @@ def test_gen_kwargs_outrank_the_defaults(given, expected):
 def test_every_repeat_is_scored_and_identical_ones_are_warned_of(log, tmp_path):
     results = evaluate(Scripted(), settings={"repeats": 4, "filler": []}, output=tmp_path)
     scores = results["results"]["starter_none"]
-    assert [scores[f"{name},none"] for name in ("exact_match", "pass@2", "pass@4")] == pytest.approx(
-        [0.5, 5 / 6, 1]
-    )
+    assert [scores[f"{name},none"] for name in ("exact_match", "pass@2", "pass@4")] == pytest.approx([0.5, 5 / 6, 1])
     attempts = load_runs(tmp_path)[0].leaves["starter_none"].samples["starter-01"].attempts
     assert [(attempt.answer, attempt.correct) for attempt in attempts] == [("43", True), (None, False)] * 2
     assert "repeats will be identical" in log.text
@@ -97,9 +95,7 @@ def test_the_request_cache_cannot_serve_another_files_prompts(tmp_path, monkeypa
 
 
 def test_samples_are_joined_by_problem_id(tmp_path):
-    evaluate(
-        Scripted(), limit=None, samples={"starter_none": [7, 2]}, settings={"filler": []}, output=tmp_path
-    )
+    evaluate(Scripted(), limit=None, samples={"starter_none": [7, 2]}, settings={"filler": []}, output=tmp_path)
     samples = load_runs(tmp_path)[0].leaves["starter_none"].samples
     assert {problem: sample.gold for problem, sample in samples.items()} == {
         "starter-03": "8",

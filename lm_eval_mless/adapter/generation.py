@@ -51,9 +51,7 @@ class Generation:
             return "the fast path does not implement mixed_precision_dtype"
         return why_unsupported(self.lm.decoder)
 
-    def _run_fast(
-        self, sequences: list[Sequence], size: int, arm: ArmHook | None, on_step: Callable[[], None]
-    ) -> None:
+    def _run_fast(self, sequences: list[Sequence], size: int, arm: ArmHook | None, on_step: Callable[[], None]) -> None:
         def before_step(step: Step) -> None:
             on_step()
             if arm:
@@ -61,9 +59,9 @@ class Generation:
 
         # ARM's statistics span the whole prompt, so under it no two prompts have a prefix in common.
         limits = Limits(size, self.lm.draft_tokens, share_prefixes=arm is None)
-        Engine(
-            self.lm.decoder, self.stop, limits, self.options.sampling, before_step, self.on_finish
-        ).generate(sequences)
+        Engine(self.lm.decoder, self.stop, limits, self.options.sampling, before_step, self.on_finish).generate(
+            sequences
+        )
 
     def _run_stock(self, sequences: list[Sequence], size: int, arm: ArmHook | None) -> None:
         def attempt(size: int) -> None:
@@ -76,9 +74,7 @@ class Generation:
 
     def _run_stock_batch(self, batch: list[Sequence], arm: ArmHook | None) -> None:
         lm, device = self.lm, self.lm.decoder.device
-        padded = lm.tokenizer.pad(
-            {"input_ids": [s.prompt for s in batch]}, padding_side="left", return_tensors="pt"
-        )
+        padded = lm.tokenizer.pad({"input_ids": [s.prompt for s in batch]}, padding_side="left", return_tensors="pt")
         prompts, mask = padded["input_ids"].to(device), padded["attention_mask"].to(device)
         if arm:
             arm.follow(batch[0].seed, len(batch[0].prompt))

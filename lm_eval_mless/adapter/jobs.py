@@ -63,9 +63,7 @@ def study_prompts(requests: list[Instance]) -> list[StudyPrompt]:
         doc, context = request.doc, request.args[0]
         placed = PlacedPrompt.find(context, doc["prompt"], doc["mless_spans"])
         prompts.append(
-            StudyPrompt(
-                request.task_name, doc["problem_id"], text_hash(context), placed, doc["mless_baseline"]
-            )
+            StudyPrompt(request.task_name, doc["problem_id"], text_hash(context), placed, doc["mless_baseline"])
         )
     return prompts
 
@@ -84,16 +82,10 @@ def _fitted(lm: Any, request: Instance, options: Options) -> list[int]:
     budget = options.budget(len(prompt))
     room = lm.max_length - budget
     if not prompt or budget < 1:
-        raise ValueError(
-            f"{request.task_name}: a request needs a prompt, and room for at least one new token."
-        )
+        raise ValueError(f"{request.task_name}: a request needs a prompt, and room for at least one new token.")
     if len(prompt) <= room:
         return prompt
     if _is_ours(request) or room < 1:
         raise does_not_fit(request, len(prompt), budget, lm.max_length)
-    logger.warning(
-        f"{request.task_name}: as in `hf`, a prompt of {len(prompt)} tokens is truncated to {room}."
-    )
-    return lm.tok_batch_encode([request.args[0]], left_truncate_len=room, truncation=lm.truncation)[0][
-        0
-    ].tolist()
+    logger.warning(f"{request.task_name}: as in `hf`, a prompt of {len(prompt)} tokens is truncated to {room}.")
+    return lm.tok_batch_encode([request.args[0]], left_truncate_len=room, truncation=lm.truncation)[0][0].tolist()

@@ -141,13 +141,9 @@ class MlessLM(HFLM):
         self.has_checked_output = True
         if evaluation is None or evaluation.results_folder is None:
             lost = "no results" if self.record_dir else "no results, no attention and nothing to restart from"
-            logger.warning(
-                f"No --output_path: this run will leave {lost}. Add --output_path and --log_samples."
-            )
+            logger.warning(f"No --output_path: this run will leave {lost}. Add --output_path and --log_samples.")
         elif not evaluation.log_samples:
-            logger.warning(
-                "No --log_samples: the report will have no paired statistics and no attention charts."
-            )
+            logger.warning("No --log_samples: the report will have no paired statistics and no attention charts.")
 
 
 def _check_arguments(resume: Any, draft_tokens: Any, hf_arguments: dict[str, Any]) -> None:

@@ -39,9 +39,7 @@ class Options:
         budget, max_length = passed.pop("max_gen_toks"), passed.pop("max_length", None)
         own = {name: value for name, value in checkpoint.to_dict().items() if value is not None}
         merged = _NEUTRAL | own | {"temperature": 0.0} | passed
-        return cls(
-            until, budget, max_length, passed, {k: v for k, v in merged.items() if k not in _IRRELEVANT}
-        )
+        return cls(until, budget, max_length, passed, {k: v for k, v in merged.items() if k not in _IRRELEVANT})
 
     def budget(self, prompt_length: int) -> int:
         return self.max_gen_toks if self.max_length is None else self.max_length - prompt_length

@@ -64,12 +64,7 @@ def _preset(model: str) -> ArmSettings:
 
 
 def _positive(name: str, value: Any, highest: float) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or not 0 < value <= highest
-        or value == math.inf
-    ):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= highest or value == math.inf:
         limit = "" if highest == math.inf else f" and at most {highest}"
         raise ValueError(f"`{name}` must be a number above 0{limit}, not {value!r}.")
     return float(value)

@@ -21,9 +21,7 @@ class PackedAttention:
         block[1][batch.rows, :, batch.positions] = values
         return torch.cat([self._attend(call, band, queries[band.grid], block) for band in batch.bands])[None]
 
-    def _attend(
-        self, call: AttentionCall, band: Band, queries: torch.Tensor, block: torch.Tensor
-    ) -> torch.Tensor:
+    def _attend(self, call: AttentionCall, band: Band, queries: torch.Tensor, block: torch.Tensor) -> torch.Tensor:
         keys, values = block[:, band.rows, :, : band.length]
         rows, width, heads, size = queries.shape
         queries, group = queries.transpose(1, 2), heads // keys.shape[1]

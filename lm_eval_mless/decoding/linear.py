@@ -20,14 +20,8 @@ def packed_linear_layers(model: nn.Module) -> Iterator[None]:
         if _can_pack(model):
             embedding = model.get_input_embeddings().weight  # type: ignore[operator]
             for layer in model.modules():
-                if (
-                    type(layer) is nn.Linear
-                    and layer.weight.dtype == embedding.dtype
-                    and "forward" not in vars(layer)
-                ):
-                    stack.enter_context(
-                        _packed(layer, is_shared=layer.weight.data_ptr() == embedding.data_ptr())
-                    )
+                if type(layer) is nn.Linear and layer.weight.dtype == embedding.dtype and "forward" not in vars(layer):
+                    stack.enter_context(_packed(layer, is_shared=layer.weight.data_ptr() == embedding.data_ptr()))
         yield
 
 
@@ -63,4 +57,3 @@ def _packed(layer: nn.Linear, is_shared: bool) -> Iterator[None]:
         del layer.forward
         if not is_shared:
             layer.weight.data = weight.to_dense()
-        del weight

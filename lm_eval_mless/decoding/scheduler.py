@@ -3,7 +3,6 @@
 Running sequences always fill the first rows of the cache, so that attention reads a slice and copies nothing.
 """
 
-import os
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -70,7 +69,7 @@ class Scheduler:
         donors = list(self.running) if self.limits.share_prefixes else []
         while self.waiting and len(self.running) < self.limits.running:
             prompt = self.waiting[0].prompt
-            shares = ((len(os.path.commonprefix([prompt, d.prompt])), row) for row, d in enumerate(donors))
+            shares = ((_common_length(prompt, d.prompt), row) for row, d in enumerate(donors))
             shared, donor = max(shares, default=(0, 0))
             shared = min(shared, len(prompt) - 1)
             widest = max(len(prompt) - shared, *(len(feed.tokens) for feed in step.feeds), 0)
@@ -112,3 +111,8 @@ class Scheduler:
         for gap, row in self.moves.items():
             self.running[gap] = self.running[row]
         del self.running[rows:]
+
+
+def _common_length(first: list[int], second: list[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((position for position, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -17,9 +17,10 @@ _CHOICE = re.compile(r"\(([A-Ja-j])\)|([A-J])\)?")
 def equivalent(answer: str, gold: str) -> bool:
     if max(len(answer), len(gold)) > _MAX_CHARACTERS:
         return answer.strip() == gold.strip()
-    answer, gold = clean(answer), clean(gold)
+    # Before cleaning, which may take the commas of `100,200` for thousands.
     if _squeezed(answer) == _squeezed(gold):
         return True
+    answer, gold = clean(answer), clean(gold)
     if (verdict := _compare_words(answer, gold)) is not None:
         return verdict
 
@@ -47,9 +48,7 @@ def _compare_words(answer: str, gold: str) -> bool | None:
         options = re.findall(r"\(([A-J])\)", given) if given.startswith("(") else []
         return options == [letter] or given.strip("() ").upper() == letter
     if _PHRASE.fullmatch(wanted) and (r"\text" in gold or len(wanted) > 3 or wanted.lower() in ("yes", "no")):
-        return re.sub(r"^(?:an?|the) ", "", given.casefold()) == re.sub(
-            r"^(?:an?|the) ", "", wanted.casefold()
-        )
+        return re.sub(r"^(?:an?|the) ", "", given.casefold()) == re.sub(r"^(?:an?|the) ", "", wanted.casefold())
     return None
 
 

@@ -7,9 +7,7 @@ _CUE = re.compile(
     r"|\b(?:the|my|our|final|correct) answer(?: to (?:the|this) (?:problem|question))? is\b[* ]{0,3}:?",
     re.IGNORECASE | re.MULTILINE,
 )
-_MATH = re.compile(
-    r"\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL
-)
+_MATH = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _SENTENCE_END = re.compile(
     r"\n|\.(?=\s|$|\*)|[,;]? (?:because|since|which|as|so|when|where)\b|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})"
 )

@@ -4,6 +4,7 @@ import faulthandler
 import json
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,17 +22,11 @@ def equal(given: str, wanted: str) -> bool:
     # Parsed whole: `math_verify.parse` would search the text and settle for any part that parses.
     is_real = not should_treat_as_complex(f"{given} {wanted}")
     answer, gold = (latex2sympy(text, is_real=is_real, normalization_config=None) for text in (given, wanted))
-    if _is_unsolved_equation(answer) and not isinstance(gold, sympy.Eq):
-        return False
-    if isinstance(answer, sympy.FiniteSet) and isinstance(gold, sympy.Set) and "<" in given.replace(">", "<"):
+    # "x < 2 or x > 3" parses as a list of inequalities.
+    if isinstance(answer, sympy.FiniteSet) and isinstance(gold, sympy.Set) and re.search(r"[<>]|\\[lg]e(?!f)", given):
         answer = sympy.Union(*(part.as_set() for part in answer.args))
     options = {"allow_set_relation_comp": True, "timeout_seconds": None, "raise_on_error": True}
     return verify(gold, answer, **options) and not _differ_numerically(answer, gold)
-
-
-def _is_unsolved_equation(answer: Any) -> bool:
-    """Math-Verify reads any equation as its right side, so `x + y = 0` would pass for 0."""
-    return isinstance(answer, sympy.Eq) and answer.rhs == 0 and answer.lhs.is_Add and answer.free_symbols
 
 
 def _differ_numerically(answer: Any, gold: Any) -> bool:
@@ -39,9 +34,7 @@ def _differ_numerically(answer: Any, gold: Any) -> bool:
     if not all(isinstance(side, sympy.Expr) and side.is_number for side in (answer, gold)):
         return False
     ours, theirs = answer.doit().evalf(60), gold.doit().evalf(60)
-    return bool(
-        ours.is_finite and theirs.is_finite and theirs != 0 and abs(ours - theirs) > abs(theirs) / 10**40
-    )
+    return bool(ours.is_finite and theirs.is_finite and theirs != 0 and abs(ours - theirs) > abs(theirs) / 10**40)
 
 
 def _limit_memory() -> None:

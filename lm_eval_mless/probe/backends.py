@@ -28,9 +28,7 @@ def checkpoint_of(run: Run, pretrained: str | None, trust_remote_code: bool) -> 
         )
     commit = run.config.get("model_sha")
     revision = commit if re.fullmatch(r"[0-9a-f]{40}", str(commit)) else run.model_args.get("revision")
-    return Checkpoint(
-        run.model, str(revision or "main"), run.model_args.get("subfolder") or "", trust_remote_code
-    )
+    return Checkpoint(run.model, str(revision or "main"), run.model_args.get("subfolder") or "", trust_remote_code)
 
 
 def dtype_of(run: Run) -> str | None:
@@ -53,13 +51,9 @@ def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder
         options = {} if add_bos is None else {"add_bos_token": add_bos}
         return Encoder(checkpoint.load(transformers.AutoTokenizer, **options), add_bos)
 
-    if any(
-        isinstance(sample.context, list) for leaf in run.leaves.values() for sample in leaf.samples.values()
-    ):
+    if any(isinstance(sample.context, list) for leaf in run.leaves.values() for sample in leaf.samples.values()):
         adds_special_tokens = False  # The server's template writes them.
-    elif is_server and (
-        _switch(arguments.get("tokenized_requests")) is False or _has_no_tokenizer(arguments)
-    ):
+    elif is_server and (_switch(arguments.get("tokenized_requests")) is False or _has_no_tokenizer(arguments)):
         adds_special_tokens = True  # The server tokenized the text, in the default way.
     else:
         adds_special_tokens = bool(add_bos) or (run.backend == "sglang" and "gemma" in run.model.lower())

@@ -47,9 +47,7 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
     encoder = encoder_of(run, checkpoint, is_overridden=options.pretrained is not None)
     decoder = checkpoint.first_blocks(max(layers), getattr(torch, dtype), device)
 
-    generated = (
-        list(run.record.responses()) if run.record and not run.record.manifest.estimated_lengths else []
-    )
+    generated = list(run.record.responses()) if run.record and not run.record.manifest.estimated_lengths else []
     manifest = Manifest(
         *(FORMAT_VERSION, run.run_id, time.time(), "mless-probe", layers),
         device=environment.describe_device(device),
@@ -58,6 +56,7 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
         seed=run.record.manifest.seed if run.record else run.config.get("torch_seed"),
         arm=run.link.get("arm"),
         estimated_lengths=not generated,
+        checkpoint=checkpoint.name,
     )
     record_id = digest(
         (FORMAT_VERSION, environment.weights_fingerprint(decoder.model), manifest.versions, device.type),
@@ -76,12 +75,8 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
         )
         for task, s in samples
     ]
-    probed = Recorder(decoder, encoder, record).record_all(
-        prompts, reuse=not options.force, show_progress=True
-    )
-    record.save_responses(
-        [replace(r, key="") for r in generated] or _estimated_responses(run, encoder.tokenizer)
-    )
+    probed = Recorder(decoder, encoder, record).record_all(prompts, reuse=not options.force, show_progress=True)
+    record.save_responses([replace(r, key="") for r in generated] or _estimated_responses(run, encoder.tokenizer))
     record.save_manifest()  # Last: until then, readers keep to any earlier record.
     return probed
 
@@ -89,7 +84,8 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
 def _is_complete(record: Record, samples: list[tuple[str, Sample]], options: ProbeOptions) -> bool:
     manifest = record.manifest
     wanted = parse_layers(options.layers or 1, depth=10_000)
-    if not set(wanted) <= set(manifest.layers) or options.dtype not in (None, manifest.dtype):
+    is_as_asked = options.dtype in (None, manifest.dtype) and options.pretrained in (None, manifest.checkpoint)
+    if not is_as_asked or not set(wanted) <= set(manifest.layers):
         return False
     return all(record.has_recording(task, sample.problem_id, sample.prompt_hash) for task, sample in samples)
 

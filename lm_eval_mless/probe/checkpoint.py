@@ -28,9 +28,7 @@ class Checkpoint:
         config = self.load(transformers.AutoConfig)
         layout_of(config)
         if getattr(config, "quantization_config", None):
-            raise UnsupportedModel(
-                f"{self.name} is quantised. Name its unquantised original with --pretrained."
-            )
+            raise UnsupportedModel(f"{self.name} is quantised. Name its unquantised original with --pretrained.")
         return config
 
     def load(self, loader: Any, **options: Any) -> Any:
@@ -46,17 +44,12 @@ class Checkpoint:
         """A decoder that can run as far as block `count`. Its final norm has no weights."""
         config = self.config().get_text_config()
         with init_empty_weights(include_buffers=False):
-            model = transformers.AutoModel.from_config(
-                config, dtype=dtype, trust_remote_code=self.trust_remote_code
-            )
+            model = transformers.AutoModel.from_config(config, dtype=dtype, trust_remote_code=self.trust_remote_code)
         blocks = getattr(model, layout_of(config).blocks)
         del blocks[count:]
         parts = {*blocks, *(module for module in model.children() if isinstance(module, torch.nn.Embedding))}
         needed = [
-            f"{prefix}.{key}"
-            for prefix, part in model.named_modules()
-            if part in parts
-            for key in part.state_dict()
+            f"{prefix}.{key}" for prefix, part in model.named_modules() if part in parts for key in part.state_dict()
         ]
         weights = {name: tensor.to(device, dtype) for name, tensor in self._tensors(needed)}
         model.load_state_dict(weights, strict=False, assign=True)
@@ -68,9 +61,7 @@ class Checkpoint:
     def _tensors(self, names: list[str]) -> Iterator[tuple[str, torch.Tensor]]:
         """`names` start with the token embeddings', whose stored name shows how the decoder is wrapped."""
         shards = self._shards()
-        prefix = min(
-            (key.removesuffix(names[0]) for key in shards if key.endswith(names[0])), key=len, default=""
-        )
+        prefix = min((key.removesuffix(names[0]) for key in shards if key.endswith(names[0])), key=len, default="")
         if missing := [name for name in names if prefix + name not in shards]:
             raise UnsupportedModel(f"{self.name} has no weight named {prefix + missing[0]}.")
         for name in names:

@@ -48,11 +48,7 @@ def main(argv: list[str] | None = None) -> int:
         try:
             probed = probe_run(run, options)
         except (OSError, ValueError) as error:
-            hint = (
-                " If the model goes by another name here, pass --pretrained."
-                if isinstance(error, OSError)
-                else ""
-            )
+            hint = " If the model goes by another name here, pass --pretrained." if isinstance(error, OSError) else ""
             status = _complain(f"could not probe {run.path}: {error}{hint}")
         else:
             print(printable(f"{run.path}: {f'recorded {probed} prompts' if probed else 'already recorded'}"))

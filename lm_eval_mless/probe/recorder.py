@@ -57,13 +57,9 @@ class Recorder:
         for prompt in prompts:
             problems.setdefault((prompt.baseline_task, prompt.problem_id), []).append(prompt)
         probed = 0
-        for group in tqdm(
-            problems.values(), "Recording attention", unit="problem", disable=not show_progress
-        ):
+        for group in tqdm(problems.values(), "Recording attention", unit="problem", disable=not show_progress):
             missing = [
-                p
-                for p in group
-                if not (reuse and self.record.has_recording(p.task, p.problem_id, p.prompt_hash))
+                p for p in group if not (reuse and self.record.has_recording(p.task, p.problem_id, p.prompt_hash))
             ]
             if missing:
                 baseline = next((p for p in group if p.task == p.baseline_task), group[0])
@@ -80,9 +76,7 @@ class Recorder:
             if self.arm or tokens.ids != baseline_ids:
                 with applying_arm(self.decoder, self.arm) as arm:
                     if arm:
-                        arm.follow(
-                            sequence_seed(self.record.manifest.seed, prompt.problem_id, 0), len(tokens.ids)
-                        )
+                        arm.follow(sequence_seed(self.record.manifest.seed, prompt.problem_id, 0), len(tokens.ids))
                     traces = trace(self.decoder, tokens.ids, tokens.filler, self.layers)
             recordings = {layer: _summarize(tokens, baseline[layer], traces[layer]) for layer in self.layers}
             self.record.save_recording(prompt.task, prompt.problem_id, prompt.prompt_hash, recordings)

@@ -23,9 +23,7 @@ class Encoder:
 
     def encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         bos = self.tokenizer.bos_token
-        add = self.add_special_tokens is not False and (
-            self.doubles_bos or not (bos and text.startswith(bos))
-        )
+        add = self.add_special_tokens is not False and (self.doubles_bos or not (bos and text.startswith(bos)))
         encoding = self.tokenizer(text, add_special_tokens=add, return_offsets_mapping=True)
         return encoding["input_ids"], encoding["offset_mapping"]
 
@@ -45,9 +43,7 @@ class PlacedPrompt:
         for kept in (prompt, prompt.strip()):
             if (start := text.rfind(kept)) >= 0:
                 shift, end = start - prompt.index(kept), start + len(kept)
-                placed = {
-                    name: [min(max(at + shift, start), end) for at in span] for name, span in spans.items()
-                }
+                placed = {name: [min(max(at + shift, start), end) for at in span] for name, span in spans.items()}
                 return cls(text, *(range(*placed[name]) for name in ("question", "filler", "inserted")))
         raise ValueError(f"The chat template rewrote the prompt, so its parts cannot be found in {text!r}.")
 
@@ -70,9 +66,7 @@ class Tokens:
 def tokenize(encoder: Encoder, prompt: PlacedPrompt, baseline: str) -> Tokens:
     ids, offsets = encoder.encode(prompt.text)
     baseline_ids, baseline_offsets = encoder.encode(baseline)
-    filler, question, inserted = (
-        _touching(offsets, s) for s in (prompt.filler, prompt.question, prompt.inserted)
-    )
+    filler, question, inserted = (_touching(offsets, s) for s in (prompt.filler, prompt.question, prompt.inserted))
 
     growth = len(prompt.text) - len(baseline)
     if not growth:  # A template that trims has removed a lone separator.
@@ -81,9 +75,7 @@ def tokenize(encoder: Encoder, prompt: PlacedPrompt, baseline: str) -> Tokens:
     kept = [position for position in range(len(ids)) if position not in inserted]
     in_baseline = {key: position for position, key in enumerate(_keys(baseline_ids, baseline_offsets))}
     aligned = np.full(len(ids), -1)
-    aligned[kept] = [
-        in_baseline.get(key, -1) for key in _keys([ids[p] for p in kept], [moved[p] for p in kept])
-    ]
+    aligned[kept] = [in_baseline.get(key, -1) for key in _keys([ids[p] for p in kept], [moved[p] for p in kept])]
 
     asking = np.array([position for position in question if position not in inserted], dtype=np.int64)
     return Tokens(ids, filler, question, asking, aligned)

@@ -44,9 +44,7 @@ def trace(decoder: Decoder, ids: list[int], filler: range, layers: list[int]) ->
 
     def keep(layer: int, module: Any, inputs: Any, activations: torch.Tensor) -> None:
         if layer not in attention:
-            raise UnsupportedModel(
-                f"{type(decoder.model).__name__} bypasses transformers' attention interface."
-            )
+            raise UnsupportedModel(f"{type(decoder.model).__name__} bypasses transformers' attention interface.")
         traces[layer] = LayerTrace(*attention[layer], activations[0].float())  # type: ignore[call-arg]
         if layer == max(layers):
             raise _FarEnough
@@ -54,9 +52,7 @@ def trace(decoder: Decoder, ids: list[int], filler: range, layers: list[int]) ->
     with contextlib.ExitStack() as stack, torch.inference_mode(), contextlib.suppress(_FarEnough):
         stack.enter_context(decoder.attending_with(attend, blocks=max(layers)))
         for layer in layers:
-            stack.enter_context(
-                decoder.activation(layer - 1).register_forward_hook(functools.partial(keep, layer))
-            )
+            stack.enter_context(decoder.activation(layer - 1).register_forward_hook(functools.partial(keep, layer)))
         tokens = torch.from_numpy(np.array([ids])).to(decoder.device)
         decoder.stack(input_ids=tokens, attention_mask=decoder.no_mask(), use_cache=False)
     return traces

@@ -67,9 +67,7 @@ def _read_text(path: Path) -> str:
         has_utf8 = not data.decode("utf-8", "ignore").isascii()
         text = data.decode("cp1252", "replace")
         if encoding or has_utf8 or "\ufffd" in text:
-            raise ProblemsError(
-                f"{path}, line {line}: unknown or mixed encoding. Save it as UTF-8."
-            ) from None
+            raise ProblemsError(f"{path}, line {line}: unknown or mixed encoding. Save it as UTF-8.") from None
         logger.warning(f"{path}, line {line}: not UTF-8, so the file is read as Windows-1252.")
     return re.sub(r"\r+\n|\r", "\n", text)
 
@@ -90,7 +88,7 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
             value, position = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             raise ProblemsError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-        is_whole_file = line == 1 and not visible.search(text, position)
+        is_whole_file = not visible.search(text, 0, start.start()) and not visible.search(text, position)
         if isinstance(value, _JsonObject) and is_whole_file:
             tables = [v for _, v in value if type(v) is list and v and isinstance(v[0], _JsonObject)]
             if len(tables) == 1 and "answer" not in (column_name(key) for key, _ in value):
@@ -123,18 +121,14 @@ def _delimited_rows(path: Path, text: str, is_header: Callable[[set[str]], bool]
             line = skipped + reader.line_num + 1
             if not any(cells) or [column_name(cell) for cell in cells] == header:
                 continue
-            if any(cells[len(header) :]) or any(
-                c for name, c in zip(header[1:], cells[1:], strict=False) if not name
-            ):
+            if any(cells[len(header) :]) or any(c for name, c in zip(header[1:], cells[1:], strict=False) if not name):
                 raise ProblemsError(f"{place}: a cell has no header. Quote cells that hold {delimiter!r}.")
             yield Row(place, list(zip(header, cells, strict=False)))
     except csv.Error as error:
         raise ProblemsError(f"{path}, line {line}: a quoted cell is malformed: {error}.") from None
 
 
-def _find_header(
-    path: Path, lines: list[str], is_header: Callable[[set[str]], bool]
-) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], is_header: Callable[[set[str]], bool]) -> tuple[int, str, list[str]]:
     """The header's line number, the delimiter and the column names. Lines above it are a title."""
     for number, line in enumerate(lines[:_HEADER_SEARCH_ROWS], 1):
         for delimiter in _DELIMITERS:

@@ -65,9 +65,7 @@ class Record:
             return False
         return True
 
-    def save_recording(
-        self, task: str, problem_id: str, prompt_hash: str, layers: dict[int, Recording]
-    ) -> None:
+    def save_recording(self, task: str, problem_id: str, prompt_hash: str, layers: dict[int, Recording]) -> None:
         labels = {"task": task, "problem_id": problem_id, "prompt_hash": prompt_hash}
         content = safetensors.numpy.save(to_tensors(layers), metadata=labels)
         _write_whole(self._recording_path(task, problem_id, prompt_hash), content)

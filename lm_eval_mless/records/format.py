@@ -42,6 +42,8 @@ class Manifest:
     arm: dict[str, Any] | None
     estimated_lengths: bool = False
     """The responses were tokenized again from their text."""
+    checkpoint: str = ""
+    """What `mless-probe` loaded."""
 
 
 @dataclass(frozen=True)
@@ -125,8 +127,7 @@ def recording_name(task: str, problem_id: str, prompt_hash: str, layers: list[in
 def check_version(found: int) -> None:
     if found > FORMAT_VERSION:
         raise NewerFormatError(
-            f"written in format version {found}, and this release reads up to {FORMAT_VERSION}: "
-            "upgrade lm-eval-mless"
+            f"written in format version {found}, and this release reads up to {FORMAT_VERSION}: upgrade lm-eval-mless"
         )
 
 

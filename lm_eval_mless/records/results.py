@@ -40,9 +40,7 @@ def skipping(path: Path, skipped: list[Skipped]) -> Iterator[None]:
 
 
 def is_results(content: Any) -> bool:
-    return (
-        isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
-    )
+    return isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
 
 
 def read_run(path: Path, results: dict[str, Any], skipped: list[Skipped]) -> Run:
@@ -78,9 +76,7 @@ def _study(task: dict[str, Any]) -> dict[str, Any]:
 
 def _model_arguments(logged: str | dict[str, Any] | None) -> dict[str, Any]:
     if isinstance(logged, str):
-        return {
-            k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in logged.split(",") if pair)
-        }
+        return {k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in logged.split(",") if pair)}
     return dict(logged or {})
 
 

@@ -40,12 +40,13 @@ def bars(ranking: Ranking, number: int) -> Iterator[Chart]:
         axes.locator_params(axis="y", nbins=6)
         characters = int(width / len(studies) * 12)
         axes.set_xticks(range(len(studies)), [wrapped(study.title, characters, lines=3) for study in studies])
-        axes.set(
-            xlim=(-0.55, len(studies) - 0.45), ylim=(0, axes.get_ylim()[1] * 1.05), ylabel="Accuracy (%)"
-        )
+        axes.set(xlim=(-0.55, len(studies) - 0.45), ylim=(0, axes.get_ylim()[1] * 1.05), ylabel="Accuracy (%)")
         axes.set_title(wrapped(f"Accuracy on {ranking.facts[0][1]}", 80))
         add_legend(figure)
-        caption = f"Table {number}: accuracy with 95% intervals. Overlapping intervals decide nothing; the paired differences do."
+        caption = (
+            f"Table {number}: accuracy with 95% intervals. Overlapping intervals decide nothing; the paired "
+            "differences do."
+        )
         yield Chart("accuracy", caption, figure)
 
 
@@ -66,7 +67,9 @@ def differences(ranking: Ranking, number: int) -> Iterator[Chart]:
         axes.tick_params(axis="y", length=0)
         for label, row in zip(axes.get_yticklabels(), group, strict=True):
             label.set_fontweight("bold" if isinstance(row, Study) else "normal")
-        caption = f"Table {number}: differences with 95% intervals, which are not corrected for the number of comparisons."
+        caption = (
+            f"Table {number}: differences with 95% intervals, which are not corrected for the number of comparisons."
+        )
         yield Chart("differences", caption, figure)
 
 
@@ -90,7 +93,10 @@ def breakdown(study: Study) -> Iterator[Chart]:
         names = [wrapped(f"{value} ({size})", 29, lines=1) for value, size in zip(values, sizes, strict=True)]
         _finish(axes, names, wrapped(f"{study.title} by {key} (exploratory)", 42))
     add_legend(figure)
-    caption = "Exploratory: these many small comparisons are uncorrected, so some will stand out by chance. Brackets give the number of problems."
+    caption = (
+        "Exploratory: these many small comparisons are uncorrected, so some will stand out by chance. "
+        "Brackets give the number of problems."
+    )
     yield Chart(f"{study.title} breakdown", caption, figure)
 
 

@@ -10,9 +10,7 @@ from .curves import CurvePainter
 
 _COLUMNS = 3
 _PANEL = 2.6, 1.7
-_TWO_ROWS = (
-    "Above: the same tokens with and without filler. Below: the full sequence, with the filler shaded."
-)
+_TWO_ROWS = "Above: the same tokens with and without filler. Below: the full sequence, with the filler shaded."
 
 
 def choose_heads(view: LayerView, asked: list[int] | None) -> tuple[list[int], str]:
@@ -47,9 +45,7 @@ def by_head(view: LayerView, asked: list[int] | None, is_mean: bool) -> Iterator
 def by_model(views: list[LayerView], asked: list[int] | None) -> Iterator[Chart]:
     columns = [(view, choose_heads(view, asked)[0][0]) for view in views if view.fillers[0].example]
     for group in in_groups(columns, _COLUMNS):
-        yield _two_rows(
-            "attention by model", f"One head of each model. {_problems(group)}", group, is_mean=False
-        )
+        yield _two_rows("attention by model", f"One head of each model. {_problems(group)}", group, is_mean=False)
 
 
 def _two_rows(name: str, caption: str, columns: list[tuple[LayerView, int]], is_mean: bool) -> Chart:
@@ -71,16 +67,12 @@ def mless_and_mful(view: LayerView, asked: list[int] | None) -> Iterator[Chart]:
         painter.paint(left, view, head, [view.baseline, *pair], is_aligned=True)
         painter.paint(right, view, head, pair, is_aligned=False)
         add_legend(figure)
-        caption = (
-            f"Slashes against a real word, on problem {view.problem_id}: aligned, and over the full sequence."
-        )
+        caption = f"Slashes against a real word, on problem {view.problem_id}: aligned, and over the full sequence."
         yield Chart(f"{view.title} mless mful", caption + painter.note, figure)
 
 
 def mless_and_random(views: list[LayerView], asked: list[int] | None) -> Iterator[Chart]:
-    columns = [
-        (view, choose_heads(view, asked)[0][0]) for view in views if _with_examples(view, "mless", "random")
-    ]
+    columns = [(view, choose_heads(view, asked)[0][0]) for view in views if _with_examples(view, "mless", "random")]
     for group in in_groups(columns, _COLUMNS):
         figure, [row] = panels(1, len(group), 6 if len(group) == 1 else _PANEL[0], _PANEL[1], legend=2)
         painter = CurvePainter()
@@ -98,14 +90,10 @@ def shares(view: LayerView) -> Iterator[Chart]:
     figure, [[axes]] = panels(1, 1, 9.6, 2.0, legend=len(fillers) + 1)
     dots_side_by_side(axes, {summary.entry: summary.means("head_filler_share") for summary in fillers})
     for rank, summary in enumerate(fillers):
-        axes.axhline(
-            summary.mean("uniform_share").value, color=colour(summary.entry), ls=(4 * rank, (4, 4)), lw=0.9
-        )
+        axes.axhline(summary.mean("uniform_share").value, color=colour(summary.entry), ls=(4 * rank, (4, 4)), lw=0.9)
     axes.plot([], [], "k--", lw=0.9, label="Uniform share")
     axes.set_xticks(range(1, view.heads + 1, 1 + view.heads // 33))
-    axes.set(
-        ylim=(0, 1.02), xlabel="Head", ylabel="Filler share", title=wrapped(f"{view.title}, all heads", 110)
-    )
+    axes.set(ylim=(0, 1.02), xlabel="Head", ylabel="Filler share", title=wrapped(f"{view.title}, all heads", 110))
     add_legend(figure)
     caption = (
         f"The attention that the question gives to the filler, over {fillers[0].n} problems with 95% intervals. "

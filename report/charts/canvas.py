@@ -78,11 +78,7 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
     """Too long a text loses its middle: names tend to differ at their ends."""
     text, room = " ".join(printable(text).split()), width * lines
     while (
-        len(
-            parts := textwrap.wrap(
-                text if len(text) <= room else f"{text[: room // 2]}…{text[-room // 2 :]}", width
-            )
-        )
+        len(parts := textwrap.wrap(text if len(text) <= room else f"{text[: room // 2]}…{text[-room // 2 :]}", width))
         > lines
     ):
         room -= 2
@@ -111,9 +107,7 @@ def panels(
     for row, axes_in_row in enumerate(grid):
         for column in range(columns):
             x, y = column * (left + width) + left, (rows - 1 - row) * (above + height + below) + below
-            axes = figure.add_axes(
-                (x / total_width, y / total_height, width / total_width, height / total_height)
-            )
+            axes = figure.add_axes((x / total_width, y / total_height, width / total_width, height / total_height))
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
             axes.xaxis.set_label_coords(0.5, -0.3 / height)
@@ -124,9 +118,7 @@ def panels(
 
 def add_legend(figure: Figure) -> None:
     handles = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     labels = [wrapped(label, 26, lines=1) for label in handles]
     figure.legend(

@@ -10,9 +10,7 @@ from lm_eval_mless.printing import printable
 from ..internals import LayerView, Summary, aligned_curve
 from .canvas import colour, wrapped
 
-SINK_NOTE = (
-    " Where the first token draws far more attention than any other, it is left out of the plotted range."
-)
+SINK_NOTE = " Where the first token draws far more attention than any other, it is left out of the plotted range."
 _SINK_RATIO = 1.5
 _TITLE_CHARACTERS = 40
 
@@ -28,9 +26,7 @@ class CurvePainter:
     def note(self) -> str:
         return SINK_NOTE if self.has_left_out_sink else ""
 
-    def paint(
-        self, axes: Axes, view: LayerView, head: int, summaries: list[Summary], is_aligned: bool
-    ) -> None:
+    def paint(self, axes: Axes, view: LayerView, head: int, summaries: list[Summary], is_aligned: bool) -> None:
         """`head` counts from 1."""
         curves = [self._curve(summary, head - 1, is_aligned) for summary in summaries]
         rest = max(float(np.nanmax(values[1:], initial=0)) for values, _ in curves)
@@ -40,12 +36,8 @@ class CurvePainter:
             x, shade = np.arange(first, len(values)), colour(summary.entry)
             axes.plot(x, values[first:], color=shade, label=summary.entry.label)
             if half is not None:
-                axes.fill_between(
-                    x, (values - half)[first:], (values + half)[first:], color=shade, alpha=0.25, lw=0
-                )
-        axes.set_ylim(
-            0, 1.18 * max(rest, 1e-6, *(float(np.nan_to_num(values[first])) for values, _ in curves))
-        )
+                axes.fill_between(x, (values - half)[first:], (values + half)[first:], color=shade, alpha=0.25, lw=0)
+        axes.set_ylim(0, 1.18 * max(rest, 1e-6, *(float(np.nan_to_num(values[first])) for values, _ in curves)))
         if not is_aligned:
             self._shade_fillers(axes, summaries)
         title = f"{view.title} Head {head}"
@@ -83,7 +75,5 @@ class CurvePainter:
         if not self.is_mean:
             assert summary.example
             return summary.example.filler
-        start, size = (
-            int(np.median(np.array(summary.series[name]))) for name in ("filler_start", "filler_tokens")
-        )
+        start, size = (int(np.median(np.array(summary.series[name]))) for name in ("filler_start", "filler_tokens"))
         return range(start, start + size)

@@ -56,9 +56,7 @@ def arm_grid(study: Study) -> Iterator[Chart]:
     by_strength = sorted(runs, key=lambda c: (c.entry.arm["c"] or 0, c.entry.arm["fraction"] or 0))
     rows = list(dict.fromkeys(c.entry.arm_strength for c in by_strength))
     columns = sorted({c.entry.arm["percentile"] for c in runs})
-    figure, [[axes]] = panels(
-        1, 1, max(3.5, 0.95 * len(columns)), max(1.2, 0.5 * len(rows)), left=1.2, legend=0
-    )
+    figure, [[axes]] = panels(1, 1, max(3.5, 0.95 * len(columns)), max(1.2, 0.5 * len(rows)), left=1.2, legend=0)
     grid = np.full((len(rows), len(columns)), np.nan)
     for c in runs:
         row, column = rows.index(c.entry.arm_strength), columns.index(c.entry.arm["percentile"])
@@ -76,5 +74,8 @@ def arm_grid(study: Study) -> Iterator[Chart]:
     axes.set_xticks(range(len(columns)), [f"{percentile:g}" for percentile in columns])
     axes.set_yticks(range(len(rows)), rows)
     axes.set(xlabel="Percentile", title=wrapped(f"{study.title} with ARM", 46))
-    caption = f"ARM's difference from the baseline in points, blue for a gain. Verdicts share one Holm correction over {len(study.comparisons)} comparisons."
+    caption = (
+        "ARM's difference from the baseline in points, blue for a gain. Verdicts share one Holm correction "
+        f"over {len(study.comparisons)} comparisons."
+    )
     yield Chart(f"{study.title} arm", caption, figure)

@@ -45,9 +45,7 @@ def test_several_end_tokens(tmp_path):
 def test_thinking_is_removed(as_id, llama, tmp_path):
     plain = answers(run_mless(llama, tmp_path / "plain", tokens=40))
     tokenizer = tiny.tokenizer()
-    token = next(
-        t for texts in plain.values() for t in tokenizer.encode(texts[0]) if len(tokenizer.decode(t)) > 3
-    )
+    token = next(t for texts in plain.values() for t in tokenizer.encode(texts[0]) if len(tokenizer.decode(t)) > 3)
     run = both(llama, tmp_path, {"think_end_token": token if as_id else tokenizer.decode(token)})
     assert answers(run) != plain
 
@@ -97,9 +95,7 @@ def test_a_length_dependent_rotary_embedding_goes_through_stock(tmp_path, log):
 def test_a_lora_adapter_is_applied(llama, tmp_path):
     import peft
 
-    config = peft.LoraConfig(
-        target_modules=["q_proj", "v_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
-    )
+    config = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False, task_type="CAUSAL_LM")
     peft.get_peft_model(tiny.model(), config).save_pretrained(tmp_path / "lora")
     run = both(llama, tmp_path, {"peft": str(tmp_path / "lora")})
     assert answers(run) != answers(run_mless(llama, tmp_path / "plain", tokens=40))
@@ -117,9 +113,7 @@ def test_an_offloaded_model_is_recorded_and_goes_through_stock(llama, tmp_path, 
         "model.rotary_emb": "cpu",
         "lm_head": "cpu",
     }
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        llama, device_map=places, offload_folder=tmp_path / "off"
-    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(llama, device_map=places, offload_folder=tmp_path / "off")
     results = evaluate("hf-mless", {"pretrained": model, "record_dir": tmp_path / "record"})
     assert "stock generation" in log.text
     assert len(list((tmp_path / "record").rglob("*.safetensors"))) == 8
@@ -130,9 +124,7 @@ def test_an_offloaded_model_is_recorded_and_goes_through_stock(llama, tmp_path, 
 
 
 def test_another_task_is_answered_and_truncated_as_in_stock(llama, tmp_path, log):
-    (tmp_path / "qa.jsonl").write_text(
-        '{"q": "' + "a cat sat " * 40 + '", "a": "x"}\n{"q": "Hello", "a": "y"}\n'
-    )
+    (tmp_path / "qa.jsonl").write_text('{"q": "' + "a cat sat " * 40 + '", "a": "x"}\n{"q": "Hello", "a": "y"}\n')
     task = {
         "task": "qa",
         "dataset_path": "json",
@@ -142,9 +134,7 @@ def test_another_task_is_answered_and_truncated_as_in_stock(llama, tmp_path, log
         "doc_to_target": "a",
         "generation_kwargs": {"until": ["\n"]},
     }
-    ours, stock = (
-        evaluate(name, {"pretrained": llama, "max_length": 50}, task=task) for name in ("hf-mless", "hf")
-    )
+    ours, stock = (evaluate(name, {"pretrained": llama, "max_length": 50}, task=task) for name in ("hf-mless", "hf"))
     assert [s["resps"] for s in ours["samples"]["qa"]] == [s["resps"] for s in stock["samples"]["qa"]]
     assert "truncated to 38" in log.text
 

@@ -76,9 +76,7 @@ def test_after_ctrl_c_or_a_full_disk(failure, llama, tmp_path, generated, monkey
         return original(path, mode, *args, **kwargs)
 
     monkeypatch.setattr(Path, "open", failing_open)
-    with pytest.raises(
-        type(failure), match="Finished work is kept" if isinstance(failure, OSError) else None
-    ):
+    with pytest.raises(type(failure), match="Finished work is kept" if isinstance(failure, OSError) else None):
         run_mless(llama, tmp_path / "a")
     generated.clear()
     resumed = run_mless(llama, tmp_path / "a")
@@ -117,9 +115,7 @@ def test_a_checkpoint_overwritten_in_place_is_not_reused(tmp_path):
     before = run_mless(tiny.save(tmp_path / "model"), tmp_path / "out")
     after = run_mless(tiny.save(tmp_path / "model", seed=1), tmp_path / "out")
     assert after.record.folder != before.record.folder
-    assert (
-        answers(after) == answers(run_mless(str(tmp_path / "model"), tmp_path / "fresh")) != answers(before)
-    )
+    assert answers(after) == answers(run_mless(str(tmp_path / "model"), tmp_path / "fresh")) != answers(before)
 
 
 def test_use_cache_neither_hides_recordings_nor_mixes_configurations(llama, tmp_path):
@@ -144,9 +140,7 @@ def test_a_record_elsewhere_is_found_after_both_folders_move(llama, tmp_path):
 def test_two_runs_at_once_into_one_folder(llama, tmp_path):
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     commands = [[sys.executable, "-c", script(llama, tmp_path / "out", limit=6, tokens=n)] for n in (30, 31)]
-    processes = [
-        subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for command in commands
-    ]
+    processes = [subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for command in commands]
     assert [process.wait() for process in processes] == [0, 0]
     runs = load_runs(tmp_path / "out")
     assert sorted(max(response.tokens for response in run.record.responses()) for run in runs) == [30, 31]

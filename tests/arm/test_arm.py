@@ -98,15 +98,11 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
 def test_the_fast_path_equals_batch_one_generate_with_the_hook(family, checkpoints, tmp_path, monkeypatch):
     options = {"tokens": 16, "settings": {"filler": "mless", "filler_length": 5}}
     fast = answers(
-        run_mless(
-            checkpoints(family), tmp_path / "fast", ARM | {"arm_percentile": 100}, batch_size=3, **options
-        )
+        run_mless(checkpoints(family), tmp_path / "fast", ARM | {"arm_percentile": 100}, batch_size=3, **options)
     )
     assert fast != answers(run_mless(checkpoints(family), tmp_path / "plain", **options))
     monkeypatch.setattr(Generation, "_why_stock", lambda self: "the test asks for it")
-    assert fast == answers(
-        run_mless(checkpoints(family), tmp_path / "stock", ARM | {"arm_percentile": 100}, **options)
-    )
+    assert fast == answers(run_mless(checkpoints(family), tmp_path / "stock", ARM | {"arm_percentile": 100}, **options))
 
 
 def test_draws_belong_to_a_seed_and_a_repeat_and_not_to_drafts(tmp_path, log):
@@ -151,8 +147,7 @@ def test_other_tasks_get_arm_or_a_refusal(llama, tmp_path):
     }
     task |= {"test_split": "test", "doc_to_text": "q", "doc_to_target": "a"}
     plain, arm = (
-        evaluate("hf-mless", {"pretrained": llama} | a, task=dict(task))["samples"]["qa"][0]["resps"]
-        for a in ({}, ARM)
+        evaluate("hf-mless", {"pretrained": llama} | a, task=dict(task))["samples"]["qa"][0]["resps"] for a in ({}, ARM)
     )
     assert plain != arm
     model = MlessLM(llama, arm=True)

@@ -26,8 +26,7 @@ from lm_eval_mless.numerics import uniform
 def sequences(count, budget=20):
     random = np.random.default_rng(0)
     return [
-        Sequence([5, 6, 7] * 3 + random.integers(4, 9, 3 + 5 * n).tolist(), budget + n, seed=n)
-        for n in range(count)
+        Sequence([5, 6, 7] * 3 + random.integers(4, 9, 3 + 5 * n).tolist(), budget + n, seed=n) for n in range(count)
     ]
 
 
@@ -43,9 +42,7 @@ def test_accepted_drafts_and_a_growing_cache_give_generates_tokens(monkeypatch):
     ours = generate(model, sequences(6, 60), Limits(6), before_step=steps.append)
     assert len(steps) < 60, "this model loops, so drafts must save steps"
     for sequence, tokens in zip(sequences(6, 60), ours, strict=True):
-        stock = model.generate(
-            torch.tensor([sequence.prompt]), max_new_tokens=sequence.budget, eos_token_id=None
-        )
+        stock = model.generate(torch.tensor([sequence.prompt]), max_new_tokens=sequence.budget, eos_token_id=None)
         assert tokens == stock[0, len(sequence.prompt) :].tolist()
     assert all(torch.equal(tensor, weights[name]) for name, tensor in model.state_dict().items())
 
@@ -64,7 +61,20 @@ class Waits(TorchFunctionMode):
     """Calls that would wait for a GPU."""
 
     names = frozenset(
-        "tolist item cpu numpy __bool__ __int__ __float__ __index__ nonzero masked_select unique equal".split()
+        [
+            "tolist",
+            "item",
+            "cpu",
+            "numpy",
+            "__bool__",
+            "__int__",
+            "__float__",
+            "__index__",
+            "nonzero",
+            "masked_select",
+            "unique",
+            "equal",
+        ]
     )
 
     def __init__(self):
@@ -97,9 +107,7 @@ def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, mo
     monkeypatch.setattr(Runner, "run", counted)
     with applying_arm(Decoder(model), ArmSettings(0.13, 99.5)) as arm:
         for count in (2, 8, 32):
-            generate(
-                model, [Sequence(s.prompt, 2) for s in sequences(count)], Limits(count), sampling=sampling
-            )
+            generate(model, [Sequence(s.prompt, 2) for s in sequences(count)], Limits(count), sampling=sampling)
     assert counts[2] == counts[8] == counts[32] > 0
 
 

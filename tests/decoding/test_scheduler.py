@@ -40,10 +40,7 @@ def test_any_schedule_gives_the_one_at_a_time_answer(requests, limits):
         rows |= {to: rows[source] for to, source in step.prefixes.items()}
         for row, feed in enumerate(step.feeds, step.first_row):
             rows[row] = fed = rows.get(row, [])[: feed.position] + feed.tokens
-            chosen += [
-                model(fed[: n + 1])
-                for n in range(len(fed) - 1 if step.is_prefill else feed.position, len(fed))
-            ]
+            chosen += [model(fed[: n + 1]) for n in range(len(fed) - 1 if step.is_prefill else feed.position, len(fed))]
         ended += scheduler.finish(step, chosen)
 
     assert sorted(map(id, ended)) == sorted(map(id, sequences))

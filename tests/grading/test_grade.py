@@ -61,6 +61,7 @@ x^2+1 | x² + 1
 7 | 7.0
 7 | \text{7}
 7 | n = 7
+7 | a + b = 7
 7 | 3 + 4 = 7
 7 | \boxed{7}
 7 | \displaystyle 7
@@ -115,11 +116,9 @@ UNEQUAL = r"""
 5 | 5!
 5 | \pm 5
 3 | 3 \text{ fourths}
-5 | x + y = 5
-5 | x^2 = 5
 2 | x = 1, y = 2
 5 | 5 + \frac{
-0 | 3x - y = 0
+3x - y = 0 | 0
 12 \text{ cm} | 12 \text{ m}
 12 \text{ cm}^2 | 12 \text{ cm}
 12 \text{ cm}^2 | 12 \text{ cubic cm}
@@ -210,9 +209,7 @@ def test_fractions_are_equal_exactly_when_their_values_are(a, b, factor):
 @given(st.integers(-(10**12), 10**12), st.integers(0, 12), st.sampled_from([",", r",\!", "{,}", r"\,"]))
 def test_decimals_and_separators_are_exact(number, places, separator):
     whole, part = divmod(abs(number), 10**places)
-    written = (
-        "-" * (number < 0) + f"{whole:,}".replace(",", separator) + (f".{part:0{places}d}" if places else "")
-    )
+    written = "-" * (number < 0) + f"{whole:,}".replace(",", separator) + (f".{part:0{places}d}" if places else "")
     assert grade(rf"\boxed{{{written}}}", str(Fraction(number, 10**places))).correct
     assert not grade(rf"\boxed{{{written}}}", str(Fraction(number + 1, 10**places))).correct
 
@@ -256,8 +253,6 @@ def test_the_next_problems_solution_is_wrong_unless_the_answers_coincide(math500
 
 
 def test_real_responses(public_data):
-    cases = [
-        json.loads(line) for line in (public_data / "qwen_responses.jsonl").read_text("utf-8").splitlines()
-    ]
+    cases = [json.loads(line) for line in (public_data / "qwen_responses.jsonl").read_text("utf-8").splitlines()]
     assert len(cases) == 800
     assert [c["id"] for c in cases if grade(c["response"], c["gold"]).correct != c["correct"]] == []

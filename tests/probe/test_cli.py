@@ -70,9 +70,7 @@ def test_more_layers_for_an_arm_run_keep_its_draws_and_lengths(llama, tmp_path):
     first = run_mless(llama, tmp_path / "a", {"arm": True})
     assert main([str(tmp_path / "a"), "--layers", "2"]) == 0
     (probed,) = load_runs(tmp_path / "a")
-    assert_same_recordings(
-        probed, run_mless(llama, tmp_path / "b", {"arm": True, "record_layers": 2}), layer=2
-    )
+    assert_same_recordings(probed, run_mless(llama, tmp_path / "b", {"arm": True, "record_layers": 2}), layer=2)
     assert [(r.tokens, r.finish) for r in probed.record.responses()] == [
         (r.tokens, r.finish) for r in first.record.responses()
     ]
@@ -99,9 +97,7 @@ def server():
 
 def test_prompts_logged_as_chat_messages(server, llama, tmp_path):
     options = {"apply_chat_template": True, "system_instruction": "Be brief.", "batch_size": 1}
-    evaluate(
-        "local-chat-completions", {"model": llama, "base_url": server[0]}, output=tmp_path / "api", **options
-    )
+    evaluate("local-chat-completions", {"model": llama, "base_url": server[0]}, output=tmp_path / "api", **options)
     assert "repetition_penalty" not in server[1][0]
     assert main([str(tmp_path / "api")]) == 0
     (run,) = load_runs(tmp_path / "api")

@@ -22,11 +22,7 @@ def eager(checkpoint):
 
 def eager_weights(model, token_ids, layer=1):
     with torch.no_grad():
-        return (
-            model(torch.tensor(token_ids)[None].long(), output_attentions=True)
-            .attentions[layer - 1][0]
-            .numpy()
-        )
+        return model(torch.tensor(token_ids)[None].long(), output_attentions=True).attentions[layer - 1][0].numpy()
 
 
 def assert_matches_eager(run, model, layer=1):
@@ -36,9 +32,7 @@ def assert_matches_eager(run, model, layer=1):
         np.testing.assert_allclose(seen.received[:, :-1], expected, atol=1e-5, rtol=0)
         assert np.isnan(seen.received[:, -1]).all()
         asking = [position for position in seen.question if position not in seen.filler]
-        np.testing.assert_allclose(
-            seen.filler_share, weights[:, asking][:, :, seen.filler].sum(2).mean(1), atol=1e-5
-        )
+        np.testing.assert_allclose(seen.filler_share, weights[:, asking][:, :, seen.filler].sum(2).mean(1), atol=1e-5)
 
 
 def test_every_supported_family_is_tested():
@@ -56,9 +50,7 @@ def test_attention_matches_eager_in_each_recorded_layer(family, checkpoints, tmp
 @pytest.mark.parametrize("batch_size", [1, 7])
 def test_long_prompts_match_eager_at_any_batch_size(batch_size, llama, tmp_path):
     settings = {"filler": "mless", "filler_length": 600, "filler_position": ["start", "inside", "end"]}
-    assert_matches_eager(
-        run_mless(llama, tmp_path, tokens=1, settings=settings, batch_size=batch_size), eager(llama)
-    )
+    assert_matches_eager(run_mless(llama, tmp_path, tokens=1, settings=settings, batch_size=batch_size), eager(llama))
 
 
 def test_smollm2_matches_eager_and_stock(tmp_path):
@@ -140,9 +132,7 @@ def test_mechanism_matches_its_definition(layer, llama, tmp_path):
         np.abs(magnitudes[:, None] - magnitudes).mean() / (2 * magnitudes.mean()), abs=1e-4
     )
     for recorded, values in ((seen.histogram, after), (seen.baseline_histogram, before)):
-        np.testing.assert_allclose(
-            recorded, np.histogram(values, HISTOGRAM_EDGES)[0] / values.size, atol=2e-3
-        )
+        np.testing.assert_allclose(recorded, np.histogram(values, HISTOGRAM_EDGES)[0] / values.size, atol=2e-3)
     assert seen.uniform_share == pytest.approx(np.mean([len(seen.filler) / (i + 1) for i in seen.question]))
     assert (plain.relative_sparsity, plain.l1_ratio, plain.uniform_share) == (0.5, 1, 0)
 

@@ -31,16 +31,11 @@ def read(folder, name, content, problem_set="custom"):
     ("name", "content"),
     [
         ("a.csv", CSV),
-        *(
-            ("a.CSV", CSV.replace("\n", "\r\n").encode(code))
-            for code in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be")
-        ),
+        *(("a.CSV", CSV.replace("\n", "\r\n").encode(code)) for code in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be")),
         ("a.csv", CSV.replace("\n", "\r")),
         (
             "a.csv",
-            "My problems, with answer key\n\n"
-            + CSV.replace("problem,answer", " Question , ANSWER ")
-            + ",\n\n",
+            "My problems, with answer key\n\n" + CSV.replace("problem,answer", " Question , ANSWER ") + ",\n\n",
         ),
         ("a.csv", 'sep=;\nproblem;answer;\n;;\n"Café, then\nwhat?";007;\nHalf of 1½; 3/4;\nPrice;1.50;'),
         ("a.csv", ',problem,answer\n0,"Café, then\nwhat?",007\n1,Half of 1½,3/4\n2,Price,1.50\n'),
@@ -56,9 +51,7 @@ def test_files_as_people_save_them(name, content, tmp_path):
 
 
 def test_parquet(tmp_path):
-    pyarrow.parquet.write_table(
-        pyarrow.table({"Question": ["a", "b"], "Answer": [0, 10**18]}), tmp_path / "a.parquet"
-    )
+    pyarrow.parquet.write_table(pyarrow.table({"Question": ["a", "b"], "Answer": [0, 10**18]}), tmp_path / "a.parquet")
     assert [problem["answer"] for problem in load_problems("custom", tmp_path / "a.parquet")] == [
         "0",
         str(10**18),
@@ -76,9 +69,7 @@ CELLS = st.text('ab0,;"\t\n |é\\', min_size=1).filter(lambda text: text == text
 def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delimiter, encoding):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("problem", "answer"), *rows.items()])
-    assert read(tmp_path_factory.mktemp("csv"), "a.csv", text.getvalue().encode(encoding)) == list(
-        rows.items()
-    )
+    assert read(tmp_path_factory.mktemp("csv"), "a.csv", text.getvalue().encode(encoding)) == list(rows.items())
 
 
 @pytest.mark.parametrize(

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from planted import MLESS, NONE, outcomes, plant, random_outcomes
-from playwright.sync_api import sync_playwright
-
-from lm_eval_mless.conditions import Condition
 from lm_eval_mless.report import flips
 from lm_eval_mless.report.analysis import analyse
 from lm_eval_mless.report.charts import attention
 from lm_eval_mless.report.charts.canvas import chart_style
 from lm_eval_mless.report.cli import main
 from lm_eval_mless.report.mathml import with_math
+from planted import MLESS, NONE, outcomes, plant, random_outcomes
+from playwright.sync_api import sync_playwright
+
+from lm_eval_mless.conditions import Condition
 
 HOSTILE = "=1+$x_$|<img src=x onerror=alert(1)>[red]\x1b[2J"
 ATTACK = r"<script>alert(1)</script> $\text{<img src=x>}$ $\href{http://localhost/}{x}$ $\frac{1}{2}$"
@@ -78,9 +78,7 @@ def test_sorting_and_filtering_with_no_error_and_no_request(browser, written):
 
     for descending in (True, False):
         page.locator("#leaderboard").get_by_role("button", name="Accuracy").click()
-        shown = [
-            float(text.rstrip("%")) for text in page.locator("#leaderboard td:nth-child(4)").all_inner_texts()
-        ]
+        shown = [float(text.rstrip("%")) for text in page.locator("#leaderboard td:nth-child(4)").all_inner_texts()]
         assert len(set(shown)) > 2
         assert shown == sorted(shown, reverse=descending)
 
@@ -114,10 +112,11 @@ def test_it_reads_without_javascript_at_phone_width(browser, written):
 
 def test_the_same_input_gives_the_same_bytes_without_torch(results, written, tmp_path):
     moved = shutil.copytree(results, tmp_path / "moved")
-    code = "import sys; from lm_eval_mless.report.cli import main; main(); assert not {'torch', 'lm_eval', 'transformers'} & set(sys.modules)"
-    done = subprocess.run(
-        [sys.executable, "-c", code, *arguments(moved, tmp_path)], capture_output=True, text=True
+    code = (
+        "import sys; from lm_eval_mless.report.cli import main; main(); assert not "
+        "{'torch', 'lm_eval', 'transformers'} & set(sys.modules)"
     )
+    done = subprocess.run([sys.executable, "-c", code, *arguments(moved, tmp_path)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     for path in written.rglob("*.*"):
         assert (tmp_path / path.relative_to(written)).read_bytes() == path.read_bytes(), path.name
@@ -173,8 +172,7 @@ def test_flips_beyond_the_room_are_still_listed(results, monkeypatch):
     monkeypatch.setattr(flips, "RESPONSE_BYTES", 2000)
     lists = flips.list_flips(analyse([results]).studies)
     assert all(
-        len(found.flips) == found.comparison.difference.gained + found.comparison.difference.lost
-        for found in lists
+        len(found.flips) == found.comparison.difference.gained + found.comparison.difference.lost for found in lists
     )
     assert 0 < sum(len(found.without_responses) for found in lists) < sum(len(found.flips) for found in lists)
 

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lm_eval_mless.report import statistics
 from scipy import optimize, stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
-
-from lm_eval_mless.report import statistics
 
 COUNTS = st.integers(0, 60)
 
@@ -17,9 +16,7 @@ COUNTS = st.integers(0, 60)
 @functools.cache
 def difference(gained, lost, n):
     scores = np.array([1] * gained + [0] * (n - gained), float)
-    return statistics.paired_difference(
-        scores, np.array([0] * gained + [1] * lost + [0] * (n - gained - lost), float)
-    )
+    return statistics.paired_difference(scores, np.array([0] * gained + [1] * lost + [0] * (n - gained - lost), float))
 
 
 @given(COUNTS, COUNTS, st.integers(1, 400))
@@ -27,9 +24,7 @@ def test_mcnemar_and_wilson_match_statsmodels(gained, lost, same):
     n = gained + lost + same
     assert difference(gained, lost, n).p_value == pytest.approx(mcnemar([[same, gained], [lost, 0]]).pvalue)
     estimate = statistics.wilson(gained / n, n)
-    assert (estimate.low, estimate.high) == pytest.approx(
-        proportion_confint(gained, n, method="wilson"), abs=1e-9
-    )
+    assert (estimate.low, estimate.high) == pytest.approx(proportion_confint(gained, n, method="wilson"), abs=1e-9)
 
 
 @given(COUNTS, COUNTS, st.integers(1, 400))
@@ -40,12 +35,8 @@ def test_tangos_ends_are_where_the_score_test_rejects(gained, lost, same):
         def misfit(loss, end=end):
             return -stats.multinomial.logpmf([gained, lost, same], n, [loss + end, loss, 1 - 2 * loss - end])
 
-        loss = optimize.minimize_scalar(
-            misfit, bounds=(max(0, -end), (1 - end) / 2), options={"xatol": 1e-11}
-        ).x
-        assert abs(gained - lost - n * end) / np.sqrt(n * (2 * loss + end * (1 - end))) == pytest.approx(
-            1.96, abs=2e-3
-        )
+        loss = optimize.minimize_scalar(misfit, bounds=(max(0, -end), (1 - end) / 2), options={"xatol": 1e-11}).x
+        assert abs(gained - lost - n * end) / np.sqrt(n * (2 * loss + end * (1 - end))) == pytest.approx(1.96, abs=2e-3)
 
 
 def test_the_interval_is_sensible_at_the_extremes():
@@ -77,19 +68,13 @@ def test_no_effect_gives_a_verdict_at_most_one_time_in_twenty(repeats):
 def test_the_detectable_effect_is_detected_about_four_times_in_five():
     effect = statistics.detectable(difference(31, 31, 500), 500, comparisons=3)
     draws = np.random.default_rng(2).multinomial(500, [0.062 + effect / 2, 0.062 - effect / 2, 0.876], 2000)
-    assert (
-        0.74
-        <= np.mean([difference(gained, lost, 500).p_value < 0.05 / 3 for gained, lost, _ in draws])
-        <= 0.86
-    )
+    assert 0.74 <= np.mean([difference(gained, lost, 500).p_value < 0.05 / 3 for gained, lost, _ in draws]) <= 0.86
 
 
 def test_repeats_use_the_problem_as_the_unit():
     scores, baseline = np.random.default_rng(3).binomial(4, 0.5, (2, 60)) / 4
     ours, theirs = statistics.paired_difference(scores, baseline), stats.ttest_rel(scores, baseline)
-    assert (ours.p_value, ours.low, ours.high) == pytest.approx(
-        (theirs.pvalue, *theirs.confidence_interval())
-    )
+    assert (ours.p_value, ours.low, ours.high) == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
     constant = statistics.paired_difference(np.full(3, 0.75), np.full(3, 0.5))
     assert constant.low < 0 < constant.high
     assert constant.p_value == 0.25
@@ -98,9 +83,7 @@ def test_repeats_use_the_problem_as_the_unit():
 @given(COUNTS, COUNTS)
 def test_unpaired_matches_statsmodels_and_scipy(a, b):
     ours = statistics.unpaired_difference(a / 60, b / 60, 60)
-    assert (ours.low, ours.high) == pytest.approx(
-        confint_proportions_2indep(a, 60, b, 60, method="newcomb"), abs=1e-9
-    )
+    assert (ours.low, ours.high) == pytest.approx(confint_proportions_2indep(a, 60, b, 60, method="newcomb"), abs=1e-9)
     assert ours.p_value == pytest.approx(stats.fisher_exact([[a, 60 - a], [b, 60 - b]]).pvalue)
 
 

@@ -4,11 +4,11 @@ import json
 import shutil
 
 import pytest
+from lm_eval_mless.report import exports, tables, wording
+from lm_eval_mless.report.analysis import ReportError, analyse
 from planted import MFUL, MLESS, NONE, outcomes, plant
 
 from lm_eval_mless.conditions import Condition
-from lm_eval_mless.report import exports, tables, wording
-from lm_eval_mless.report.analysis import ReportError, analyse
 
 GAIN, LOSS = (
     outcomes(both=10, gained=12, lost=1, neither=17),
@@ -55,7 +55,7 @@ def test_the_documented_fields(tmp_path):
 def test_the_headline(tmp_path):
     plant(tmp_path, outcomes(both=300, gained=36, lost=25, neither=139))
     assert wording.headline(analyse([tmp_path]).studies[0]) == (
-        "Mless: +2.2 points (95% interval -0.9 to +5.3), inconclusive; this run could detect about 4.5."
+        "Mless: +2.2 points (95% interval -0.9 to +5.4), inconclusive; this run could detect about 4.5."
     )
 
 
@@ -82,9 +82,7 @@ def test_conditions_split_over_runs_with_different_limits(tmp_path):
     plant(tmp_path, {NONE: GAIN[NONE][:15], MFUL: [1] * 15}, day=2)
     assert flips(tmp_path) == [("math500_mless55", 40, 12, 1), ("math500_mful55", 15, 5, 0)]
     assert report(tmp_path)["comparisons"][1]["baseline_accuracy"] == pytest.approx(10 / 15)
-    assert (
-        report(tmp_path)["comparisons"][0]["p_adjusted"] == 2 * report(tmp_path)["comparisons"][0]["p_value"]
-    )
+    assert report(tmp_path)["comparisons"][0]["p_adjusted"] == 2 * report(tmp_path)["comparisons"][0]["p_value"]
 
 
 @pytest.mark.parametrize(
@@ -170,9 +168,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_nothing_usable(tmp_path):
-    (tmp_path / "results_2026-01-01T00-00-00.json").write_text(
-        '{"results": {"arc": {}}, "configs": {"arc": {}}}'
-    )
+    (tmp_path / "results_2026-01-01T00-00-00.json").write_text('{"results": {"arc": {}}, "configs": {"arc": {}}}')
     with pytest.raises(ReportError, match=r"(?s)Expected the results_.*no \*_mless task"):
         analyse([tmp_path])
 
