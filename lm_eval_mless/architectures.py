@@ -80,7 +80,7 @@ class Decoder:
     @contextlib.contextmanager
     def attending_with(self, attend: "Attend", blocks: int | None = None) -> Iterator[None]:
         """Have the first `blocks` blocks call `attend`, each through a private copy of its config."""
-        modules = [block.get_submodule(self.layout.attention) for block in self.blocks[:blocks]]
+        modules: list[Any] = [block.get_submodule(self.layout.attention) for block in self.blocks[:blocks]]
         originals = [module.config for module in modules]
         try:
             for index, module in enumerate(modules):

@@ -44,7 +44,9 @@ def completed(overrides: dict[str, Any]) -> dict[str, Any]:
 def refuse_truncation(requests: list[Any], model: Any) -> None:
     """Backends cut a long prompt from the left, which would remove more of a prompt with filler."""
     limit = harness.context_limit(model)
-    for request in requests if limit else ():
+    if limit is None:
+        return
+    for request in requests:
         context, generation = request.args
         length = len(model.tok_encode(context)) if isinstance(context, str) else 0
         if length + int(generation["max_gen_toks"]) > limit:

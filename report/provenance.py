@@ -45,7 +45,7 @@ def prompts(analysis: Analysis, study: Study) -> Iterator[tuple[str, str]]:
     for entry in study.entries:
         heading = f"{entry.label} ({entry.task})"
         if entry in sizes and not entry.condition.is_baseline:
-            low, high = int(min(sizes[entry])), int(max(sizes[entry]))  # type: ignore[type-var]
+            low, high = int(min(sizes[entry])), int(max(sizes[entry]))
             heading += f": {low if low == high else f'{low} to {high}'} filler tokens"
         sample = next(iter(entry.leaf.samples.values()), None)
         context = sample.context if sample else "Not logged: the run had no --log_samples."

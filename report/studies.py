@@ -118,8 +118,8 @@ def _build_study(model: str, protocol: identity.Facts, entries: list[Entry]) -> 
     if unpaired := [c.entry.label for c in comparisons if not c.ids]:
         notes.append(f"Unpaired intervals for {', '.join(unpaired)}: pairing needs the files of --log_samples.")
     if uncompared:
-        labels = ", ".join(measured.entry.label for measured in uncompared)
-        notes.append(f"No baseline for {labels}: run the same model, problems and settings without ARM or filler.")
+        alone = ", ".join(measured.entry.label for measured in uncompared)
+        notes.append(f"No baseline for {alone}: run the same model, problems and settings without ARM or filler.")
     return Study(model, protocol, main.measure() if main else None, comparisons, uncompared, notes)
 
 
@@ -130,7 +130,7 @@ def _rank(studies: list[Study]) -> list[Ranking]:
     tables = defaultdict[identity.Facts, list[Study]](list)
     for study, entry in zip(studies, firsts, strict=True):
         source = entry.leaf.problems_id, entry.leaf.size
-        problems = digest(sorted(entry.problems or known.get(source, ())) or source, length=8)
+        problems = digest(sorted(entry.problems or known.get(source, frozenset())) or source, length=8)
         described = f"{study.problem_set}, {entry.leaf.size} problems (set {problems})"
         tables[("problems", described), *study.protocol].append(study)
     for table in tables.values():

@@ -66,8 +66,9 @@ def claims(view: LayerView) -> list[str]:
 def _affine_claim(view: LayerView) -> str:
     filler = view.fillers[0]
     explained = filler.mean("change_explained")
+    support = _support(explained.low > _MOST, explained.high < _MOST)
     text = (
-        f"Filler acts on the attention output as an affine map: {_support(explained.low > _MOST, explained.high < _MOST)}. "
+        f"Filler acts on the attention output as an affine map: {support}. "
         f"The map explains {with_interval(explained, 2)} of the change {_under(filler.entry.label)}"
     )
     if (random := view.of_kind("random")) and random is not filler:

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lm_eval_mless.log import logger
 from lm_eval_mless.records.folder import Record
@@ -47,7 +48,7 @@ def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Skipped]]:
     return [replace(run, record=_find_record(run, manifests, skipped)) for run in runs], skipped
 
 
-def _read_json(path: Path, is_named: bool) -> object:
+def _read_json(path: Path, is_named: bool) -> Any:
     with path.open("rb") as file:
         head = file.read(200)
         # Leave the user's other JSON files unread: a data set or a tokenizer can be huge.
@@ -57,11 +58,7 @@ def _read_json(path: Path, is_named: bool) -> object:
 
 
 def _json_files(path: Path, seen: set[Path]) -> Iterator[Path]:
-    if not path.is_dir():
-        candidates: Iterable[Path] = [path]
-    else:
-        candidates = _walk(path, seen)
-    for candidate in candidates:
+    for candidate in _walk(path, seen) if path.is_dir() else [path]:
         if candidate.resolve() not in seen:
             seen.add(candidate.resolve())
             yield candidate
