@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lm_eval_mless.records.discovery import find_runs
 from lm_eval_mless.records.results import Skipped
+from lm_eval_mless.records.run import Run
 
 from .internals import LayerView, summarize
 from .studies import Ranking, Study, build_rankings
@@ -39,6 +40,7 @@ def analyse(paths: list[Path], problem_id: str | None = None, heads: list[int] |
             f"Found no usable results in {', '.join(map(str, paths))}. Expected the results_*.json files that "
             f"lm_eval writes under --output_path for a *_mless task.{reasons}"
         )
+    skipped += filter(None, map(_incomplete_responses, runs))
     rankings = build_rankings(runs)
     views = [
         view for ranking in rankings for study in ranking.studies for view in summarize(study, problem_id, skipped)
@@ -50,3 +52,15 @@ def analyse(paths: list[Path], problem_id: str | None = None, heads: list[int] |
     if heads and most_heads and max(heads) > most_heads:
         raise ReportError(f"--heads must be from 1 to {most_heads}, not {max(heads)}.")
     return Analysis(paths, rankings, views, skipped, {run.path.resolve() for run in runs})
+
+
+def _incomplete_responses(run: Run) -> Skipped | None:
+    if run.record is None:
+        return None
+    found = sum(response.task in run.leaves for response in run.record.responses())
+    expected = sum(leaf.size * leaf.repeats for leaf in run.leaves.values())
+    if found >= expected:
+        return None
+    files = run.record.responses_files()
+    reason = f"cut off or corrupt: {found} of {expected} responses, so some cut-off rates are unknown"
+    return Skipped(files[0] if len(files) == 1 else run.record.folder, reason)

@@ -104,6 +104,7 @@ def protocol(run: Run, leaf: Leaf) -> Facts:
         ("token budget", f"{budget} new tokens"),
         ("sampling", ", ".join(["sampled" if is_sampled else "greedy", *options, *repeats])),
         ("stop strings", f"stops at {until!r}"),
+        ("task version", f"task version {leaf.version}"),
     )
 
 

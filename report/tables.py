@@ -39,7 +39,7 @@ class Table:
 
 def leaderboards(rankings: list[Ranking]) -> Iterator[Table]:
     for number, ranking in enumerate(rankings, 1):
-        hidden = () if "stop strings" in identity.differing([r.facts for r in rankings]) else ("stop strings",)
+        hidden = {"stop strings", "task version"}.difference(identity.differing([r.facts for r in rankings]))
         title = "; ".join(value for name, value in ranking.facts if value and name not in hidden)
         differences = identity.differing([rankings[0].facts, ranking.facts])
         note = f"Not ranked with table 1, from which it differs in: {', '.join(differences)}." if differences else ""

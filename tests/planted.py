@@ -71,7 +71,7 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
             "condition": asdict(condition),
         }
         results["configs"][task] = {
-            "metadata": {"mless": study},
+            "metadata": {"version": changes.get("version", 1), "mless": study},
             "repeats": np.size(outcome[0]),
             "generation_kwargs": {"max_gen_toks": 512, "do_sample": False} | changes.get("generation", {}),
         }

@@ -79,7 +79,7 @@ class Generation:
         if arm:
             arm.follow(batch[0].seed, len(batch[0].prompt))
         budget = max(sequence.budget for sequence in batch)
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if device.type == "cuda" else []):
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             torch.manual_seed(batch[0].seed)
             output = harness.generate_as_stock(
                 lm, prompts, self.options.until, budget, attention_mask=mask, **self.options.passed

@@ -75,8 +75,11 @@ class Record:
 
     def responses(self) -> Iterator[Response]:
         """This run's, from all of its processes."""
-        for path in sorted(self.folder.glob(f"responses-{self.manifest.run_id}-*.jsonl")):
+        for path in self.responses_files():
             yield from _read_responses(path)
+
+    def responses_files(self) -> list[Path]:
+        return sorted(self.folder.glob(f"responses-{self.manifest.run_id}-*.jsonl"))
 
     def responses_of_all_runs(self) -> Iterator[Response]:
         """Oldest first."""

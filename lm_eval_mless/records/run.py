@@ -47,6 +47,8 @@ class Leaf:
     problems_id: str
     """A hash of the problems that were loaded, before any `--limit`."""
     condition: Condition
+    version: int
+    """Of the task: it rises when a prompt or the grader changes."""
     generation: dict[str, Any]
     repeats: int
     size: int

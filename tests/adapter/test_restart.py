@@ -153,14 +153,15 @@ def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    # The launcher that `accelerate launch` itself uses; for CPUs, accelerate would need MPI.
+    # This is `accelerate launch`. Its --cpu flag needs MPI; --multi_gpu starts plain processes.
     command = [
         sys.executable,
         "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes=2",
+        "--main_process_ip=127.0.0.1",
+        f"--main_process_port={port}",
     ]
     command += ["-m", "lm_eval", "--model", "hf-mless", "--model_args", f"pretrained={llama},dtype=float32"]
     command += ["--tasks", "starter_mless", "--limit", "3", "--metadata", json.dumps(SAMPLED["settings"])]

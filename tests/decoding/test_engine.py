@@ -10,8 +10,9 @@ from scipy import stats
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lm_eval_mless.adapter.generation import _segments
 from lm_eval_mless.architectures import Decoder
-from lm_eval_mless.arm.hook import Segment, applying_arm
+from lm_eval_mless.arm.hook import applying_arm
 from lm_eval_mless.arm.settings import ArmSettings
 from lm_eval_mless.decoding import cache, memory
 from lm_eval_mless.decoding.engine import Engine
@@ -94,8 +95,7 @@ def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, mo
     model, counts, original = tiny.model(family), {}, Runner.run
 
     def counted(runner, step, longest):
-        lengths = [len(feed.tokens) for feed in step.feeds]
-        arm.expect([Segment(0, 0, n) for n in (lengths if step.is_prefill else [1] * sum(lengths))])
+        arm.expect(_segments(step))
         with Operations() as operations, Waits() as waits:
             chosen = original(runner, step, longest)
         if not step.is_prefill:
@@ -109,6 +109,24 @@ def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, mo
         for count in (2, 8, 32):
             generate(model, [Sequence(s.prompt, 2) for s in sequences(count)], Limits(count), sampling=sampling)
     assert counts[2] == counts[8] == counts[32] > 0
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_off_the_cpu_nothing_is_read_back_before_the_chosen_tokens(family, monkeypatch):
+    """The meta device takes a GPU's branches, refuses tensors left on the CPU, and has no values to read."""
+    model, reads = tiny.model(family).to("meta"), []
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor.device.type) or [5] * len(tensor))
+    steps = []
+
+    def before_step(step):
+        steps.append(step)
+        arm.expect(_segments(step))
+
+    with applying_arm(Decoder(model), ArmSettings(0.13, 99.5)) as arm:
+        limits = Limits(2, share_prefixes=False)
+        generate(model, sequences(3, budget=6), limits, sampling=Sampling(0.8, 20, 0.9), before_step=before_step)
+    assert reads == ["meta"] * len(steps)
+    assert any(step.moves for step in steps)
 
 
 def test_running_out_of_memory_shrinks_the_batch(log):

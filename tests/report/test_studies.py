@@ -107,6 +107,7 @@ def test_checkpoints_that_differ_are_different_models(change, tmp_path):
     [
         ({"wording": "Simplify"}, "problems"),
         ({"chat_template": ""}, "chat template"),
+        ({"version": 2}, "task version"),
         ({"generation": {"max_gen_toks": 9}}, "token budget"),
         ({"generation": {"do_sample": True, "temperature": 0.6}}, "sampling"),
     ],
@@ -144,7 +145,9 @@ def test_repeats_are_averaged_within_a_problem(tmp_path):
     assert (row["n"], row["gained"], row["delta"]) == (3, 2, pytest.approx(1 / 3))
 
 
-@pytest.mark.parametrize("pattern", ["results_*", "samples_math500_none*", "run-*.json", "*.safetensors"])
+@pytest.mark.parametrize(
+    "pattern", ["results_*", "samples_math500_none*", "run-*.json", "responses-*", "*.safetensors"]
+)
 @pytest.mark.parametrize(
     "damage",
     [lambda data: data[: len(data) // 2], lambda data: b"\xff\x00", lambda data: b"[]", lambda data: b""],
