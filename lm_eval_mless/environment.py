@@ -11,11 +11,11 @@ from accelerate.utils import align_module_device
 from lm_eval_mless.digest import digest
 from lm_eval_mless.log import logger
 
-_LIBRARIES = ("lm-eval-mless", "lm-eval", "torch", "transformers", "math-verify")
+_LIBRARIES = ("lm-eval-mless", "lm-eval", "transformers", "math-verify")
 
 
 def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES}
+    return {name: version(name) for name in _LIBRARIES} | {"torch": str(torch.__version__)}
 
 
 def default_device() -> str:

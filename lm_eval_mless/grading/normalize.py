@@ -36,6 +36,8 @@ _REWRITES = [
     (r"(?<!\\)\\[()\[\]]", ""),
     (r"\^\s*\{\s*\\circ\s*\}|\^\s*\\circ|\\(?:text)?degree", "°"),
     (r"\\%", "%"),
+    (r"(?i)^\\text\{\s*(?:the )?(?:final )?answer(?: is)?:?\s*\}", ""),
+    (r"(?<=\d)\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}{0,2}$", ""),
     (r"\\(?:le|ge)qslant", lambda match: match[0][:3]),
     (r"\\(begin|end)\{bmatrix\}", r"\\\1{pmatrix}"),
     (r"\\varnothing|^\\\{\s*\\\}$", r"\\emptyset"),

@@ -3,13 +3,16 @@
 import re
 
 _CUE = re.compile(
-    r"(?:\bfinal answer|(?:^|(?<=[.!] ))[#* ]{0,6}answer)[* ]{0,3}(?P<label>[:：=]|$)"
-    r"|\b(?:the|my|our|final|correct) answer(?: to (?:the|this) (?:problem|question))? is\b[* ]{0,3}:?",
+    r"(?P<label>(?:\bfinal answer|(?:^|(?<=[.!] ))[#* ]{0,6}answer)[* ]{0,3}[:：=]"
+    # A heading that is only "Final answer". "Step 5: Find the final answer" announces more working.
+    r"|^[#* ]{0,6}(?:step \d{1,3}[:.* ]{1,4})?(?:final )?answer[* ]{0,3}$)"
+    r"|\b(?:the|my|our|final|correct) answer(?: to (?:the|this) (?:problem|question))? is\b"
+    r"(?: (?:therefore|thus|then|indeed|simply|just|equal to)\b,?)?[* ]{0,3}:?",
     re.IGNORECASE | re.MULTILINE,
 )
 _MATH = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _SENTENCE_END = re.compile(
-    r"\n|\.(?=\s|$|\*)|[,;]? (?:because|since|which|as|so|when|where)\b|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})"
+    r"\n|\.(?=\s|$|\*)|[,;]? (?:because|since|which|as|so|when|where)\b|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})|; (?=[a-z]{2})"
 )
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|pi\b|and\b|or\b)[A-Za-z]{2,}")
 _NUMBER = re.compile(r"(?<![\w.])-?\$?\d+(?:[,./]\d+)*%?")
@@ -31,7 +34,7 @@ def stated_answer(text: str) -> str | None:
 
 
 def _first_sentence(text: str) -> str:
-    text = text.lstrip(" \t\r\n*:")
+    text = re.sub(r"^[\s*]*\n\s*[-•] ", "", text).lstrip(" \t\r\n*:")  # A bullet is no minus sign.
     end = _SENTENCE_END.search(_masked(text))
     return text[: end.start() if end else None].strip(" \r*,")
 

@@ -9,6 +9,8 @@ from lm_eval_mless.problems.tables import ProblemsError, Row
 
 _PROBLEM_COLUMNS = ("problem", "question")
 _ID_COLUMNS = ("problem_id", "unique_id", "id")
+# In JSON, "\frac" or "\times" with one backslash is valid, and begins with a control character.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\r(?=ight|ho\b)|\t(?=imes\b|ext\{|heta\b|frac\b)")
 
 
 def is_header(names: set[str]) -> bool:
@@ -51,4 +53,8 @@ def _cell(row: Row, *names: str) -> str:
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise ProblemsError(f"{row.place}: `{name}` must be text or a number, not {value!r}.")
+    if control := _CONTROL.search(str(value)):
+        raise ProblemsError(
+            f"{row.place}: `{name}` has the control character {control[0]!r}. Double LaTeX's backslashes in JSON."
+        )
     return str(value)

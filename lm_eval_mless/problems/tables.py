@@ -103,10 +103,6 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
 def _object_row(place: str, value: Any) -> Row:
     if not isinstance(value, _JsonObject):
         raise ProblemsError(f"{place}: expected an object with a problem and an answer.")
-    for key, cell in value:
-        # In JSON, "\frac" and "\boxed" with one backslash are valid, and mean control characters.
-        if isinstance(cell, str) and re.search(r"[\b\f]|\r(?=ight|ho\b)|\t(?=imes|ext|heta|frac)", cell):
-            raise ProblemsError(f"{place}: `{key}` has a control character. Double LaTeX's backslashes.")
     return Row(place, [(column_name(key), cell) for key, cell in value])
 
 

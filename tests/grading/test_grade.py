@@ -61,6 +61,8 @@ x^2+1 | x² + 1
 7 | 7.0
 7 | \text{7}
 7 | n = 7
+7 | 7^{\text{th}}
+7 | \text{The answer is } 7
 7 | a + b = 7
 7 | 3 + 4 = 7
 7 | \boxed{7}
@@ -190,6 +192,11 @@ def test_unequal(gold, answer):
         ("The answer is Evelyn.", "Evelyn"),
         ("The answer is 4. Checking shows that the answer is correct.", "4"),
         ("The answer is found by adding 3 and 4.", None),
+        ("Step 5: Determine the final answer\nThe base is 4.", None),
+        ("Step 5: Final answer\n- The base is 4.", "4"),
+        ("**Final answer:**\n- 4", "4"),
+        ("Final answer:\n-4", "-4"),
+        ("The answer is therefore 4; check it.", "4"),
         ("The answer is not 4.", None),
         ("The final answer is", None),
         ("", None),

@@ -86,6 +86,7 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delim
         ("a.csv", "problem,answer\na,#DIV/0!\n", "spreadsheet error"),
         ("a.csv", "problem,solution\na,1\n", "no header"),
         ("a.csv", "problem,answer\n", "holds no problems"),
+        ("a.csv", "problem,answer\na,1\0\n", "line 2: `answer` has the control character"),
         ("a.csv", "problem,answer\né,1\n".encode() + b"\xe9,2\n", "line 3: unknown or mixed encoding"),
         ("a.jsonl", JSONL + '{"problem": "x", "ans', "line 4: not valid JSON"),
         ("a.jsonl", JSONL + '{"problem": "x", "answer": [1]}', "line 4: `answer` must be text"),
