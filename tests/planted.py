@@ -14,12 +14,7 @@ from lm_eval_mless.prompts import build_prompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import HISTOGRAM_EDGES, RECORDS_FOLDER, Manifest, Recording, Response
 
-NONE, MLESS, MFUL, RANDOM = (
-    Condition(),
-    Condition("mless", 55),
-    Condition("mful", 55),
-    Condition("random", 55),
-)
+NONE, MLESS, MFUL, RANDOM = (Condition(), Condition("mless", 55), Condition("mful", 55), Condition("random", 55))
 
 
 def outcomes(both=0, gained=0, lost=0, neither=0):
@@ -55,8 +50,7 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
         "chat_template": changes.get("chat_template"),
     }
     record = Record(
-        folder / RECORDS_FOLDER / run_id,
-        Manifest(1, run_id, 0, "hf-mless", [1], "cpu", "float32", {}, 0, settings),
+        folder / RECORDS_FOLDER / run_id, Manifest(1, run_id, 0, "hf-mless", [1], "cpu", "float32", {}, 0, settings)
     )
     responses = []
     for condition, outcome in scores.items():
@@ -93,10 +87,7 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
 
 
 def _row(number, rights, condition, changes):
-    problem_id, problem = (
-        f"p{number:03d}",
-        f"{changes.get('wording', 'What is')} $\\frac{{{2 * number}}}{{2}}$?",
-    )
+    problem_id, problem = (f"p{number:03d}", f"{changes.get('wording', 'What is')} $\\frac{{{2 * number}}}{{2}}$?")
     spans = asdict(build_prompt(problem, problem_id, condition))
     prompt = spans.pop("text")
     given = [str(number + (not right)) for right in rights]

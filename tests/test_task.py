@@ -42,10 +42,7 @@ def test_a_group_of_four_leaves_with_no_aggregate():
 def test_math500_from_a_local_copy(public_data, math500):
     model = Scripted()
     evaluate(
-        model,
-        task="math500_mless",
-        settings={"problems": str(public_data / "math500.jsonl"), "filler": []},
-        limit=None,
+        model, task="math500_mless", settings={"problems": str(public_data / "math500.jsonl"), "filler": []}, limit=None
     )
     seen = [(r.doc["problem_id"], r.args[0].split("\n", 1)[1], r.doc["answer"]) for r in model.requests]
     assert seen == [(p["unique_id"], p["problem"], p["answer"]) for p in math500]
@@ -86,10 +83,7 @@ def test_the_request_cache_cannot_serve_another_files_prompts(tmp_path, monkeypa
     for problem in ("first", "second"):
         (tmp_path / "p.csv").write_text(f"problem,answer\n{problem},1\n")
         evaluate(
-            model := Scripted(),
-            task="custom_mless",
-            settings={"problems": tmp_path / "p.csv"},
-            cache_requests=True,
+            model := Scripted(), task="custom_mless", settings={"problems": tmp_path / "p.csv"}, cache_requests=True
         )
         assert model.requests[0].args[0].endswith(problem)
 
@@ -97,10 +91,7 @@ def test_the_request_cache_cannot_serve_another_files_prompts(tmp_path, monkeypa
 def test_samples_are_joined_by_problem_id(tmp_path):
     evaluate(Scripted(), limit=None, samples={"starter_none": [7, 2]}, settings={"filler": []}, output=tmp_path)
     samples = load_runs(tmp_path)[0].leaves["starter_none"].samples
-    assert {problem: sample.gold for problem, sample in samples.items()} == {
-        "starter-03": "8",
-        "starter-08": "7",
-    }
+    assert {problem: sample.gold for problem, sample in samples.items()} == {"starter-03": "8", "starter-08": "7"}
 
 
 def test_secrets_in_the_metadata_stay_out_of_the_task_configs():

@@ -59,9 +59,8 @@ class Generation:
 
         # ARM's statistics span the whole prompt, so under it no two prompts have a prefix in common.
         limits = Limits(size, self.lm.draft_tokens, share_prefixes=arm is None)
-        Engine(self.lm.decoder, self.stop, limits, self.options.sampling, before_step, self.on_finish).generate(
-            sequences
-        )
+        engine = Engine(self.lm.decoder, self.stop, limits, self.options.sampling, before_step, self.on_finish)
+        engine.generate(sequences)
 
     def _run_stock(self, sequences: list[Sequence], size: int, arm: ArmHook | None) -> None:
         def attempt(size: int) -> None:

@@ -28,7 +28,7 @@ class Job:
     sequence: Sequence
 
 
-def plan_jobs(lm: Any, requests: list[Instance], seed: int) -> list[Job]:
+def plan_jobs(lm: Any, requests: list[Instance], seed: int | None) -> list[Job]:
     """A job for each request. Padding, which asks a request once more than its repeats, repeats a key."""
     eos = lm.tok_decode(lm.eot_token_id, skip_special_tokens=False)
     resolved: dict[str, Options] = {}

@@ -51,7 +51,6 @@ class MlessLM(HFLM):
         self.resume, self.draft_tokens = resume, draft_tokens
         self.max_sequences = hf_arguments.get("max_batch_size")
         self.link: dict[str, Any] = {}
-        self.initial_seed = torch.initial_seed()
         self.has_checked_output = False
         if evaluation := harness.current_evaluation():
             self._warn_of_missing_output(evaluation)
@@ -70,13 +69,20 @@ class MlessLM(HFLM):
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         evaluation = harness.current_evaluation()
         self._warn_of_missing_output(evaluation)
-        seed = self.initial_seed if evaluation is None or evaluation.seed is None else evaluation.seed
+        seed = self._run_seed(evaluation, requests)
         show_progress = not disable_tqdm and self.rank == 0
         jobs = plan_jobs(self, requests, seed)
         record = self._open_record(evaluation.results_folder if evaluation else None, seed)
         if record and (prompts := study_prompts(requests)):
             Recorder(self.decoder, self.encoder, record).record_all(prompts, self.resume, show_progress)
         return answer_all(self, jobs, record, show_progress)
+
+    def _run_seed(self, evaluation: harness.Evaluation | None, requests: list[Instance]) -> int | None:
+        if evaluation and evaluation.seed is not None:
+            return evaluation.seed
+        # Unless someone set it, torch's seed differs at every start, which must not keep greedy runs from resuming.
+        draws = self.arm or any(r.args[1].get("do_sample") or r.args[1].get("temperature") for r in requests)
+        return torch.initial_seed() if draws else None
 
     def loglikelihood(self, *args: Any, **kwargs: Any) -> Any:
         self._refuse_under_arm()
@@ -108,7 +114,7 @@ class MlessLM(HFLM):
             "arm": asdict(self.arm) if self.arm else None,
         }
 
-    def _open_record(self, results_folder: Path | None, seed: int) -> Record | None:
+    def _open_record(self, results_folder: Path | None, seed: int | None) -> Record | None:
         """Also sets the link to it that goes into the results."""
         self.link = {}
         root = self.record_dir or (results_folder / RECORDS_FOLDER if results_folder else None)

@@ -12,7 +12,8 @@ _CUE = re.compile(
 )
 _MATH = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\\n])+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _SENTENCE_END = re.compile(
-    r"\n|\.(?=\s|$|\*)|[,;]? (?:because|since|which|as|so|when|where)\b|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})|; (?=[a-z]{2})"
+    r"\n|\.(?=\s|$|\*)|[,;]? (?:because|since|which|as|so|when|where)\b"
+    r"|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})|; (?=[a-z]{2})"
 )
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|pi\b|and\b|or\b)[A-Za-z]{2,}")
 _NUMBER = re.compile(r"(?<![\w.])-?\$?\d+(?:[,./]\d+)*%?")

@@ -10,9 +10,9 @@ from lm_eval_mless import environment
 from lm_eval_mless.digest import digest
 from lm_eval_mless.probe.backends import checkpoint_of, dtype_of, encoder_of, text_of
 from lm_eval_mless.probe.recorder import Recorder, StudyPrompt, parse_layers
-from lm_eval_mless.probe.tokens import PlacedPrompt
+from lm_eval_mless.probe.tokens import Encoder, PlacedPrompt
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, Manifest, Response
+from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, Finish, Manifest, Response
 from lm_eval_mless.records.run import Run, Sample
 
 _RETOKENIZING_SLACK = 0.01  # Text tokenized again can come out a little shorter than it was generated.
@@ -65,20 +65,16 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
         manifest.arm and (manifest.arm, manifest.seed),
     )
     record = Record(run.path.parent / RECORDS_FOLDER / record_id, manifest)
-    prompts = [
-        StudyPrompt(
-            task,
-            s.problem_id,
-            s.prompt_hash,
-            PlacedPrompt.find(text_of(s, encoder), s.prompt, s.spans),
-            s.baseline_task,
-        )
-        for task, s in samples
-    ]
+    prompts = [_study_prompt(task, sample, encoder) for task, sample in samples]
     probed = Recorder(decoder, encoder, record).record_all(prompts, reuse=not options.force, show_progress=True)
     record.save_responses([replace(r, key="") for r in generated] or _estimated_responses(run, encoder.tokenizer))
     record.save_manifest()  # Last: until then, readers keep to any earlier record.
     return probed
+
+
+def _study_prompt(task: str, sample: Sample, encoder: Encoder) -> StudyPrompt:
+    placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans)
+    return StudyPrompt(task, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task)
 
 
 def _is_complete(record: Record, samples: list[tuple[str, Sample]], options: ProbeOptions) -> bool:
@@ -98,15 +94,6 @@ def _estimated_responses(run: Run, tokenizer: Any) -> list[Response]:
         for sample in leaf.samples.values():
             for repeat, attempt in enumerate(sample.attempts):
                 tokens = len(tokenizer.encode(attempt.text, add_special_tokens=False))
-                is_cut_off = tokens >= budget * (1 - _RETOKENIZING_SLACK)
-                responses.append(
-                    Response(
-                        task,
-                        sample.problem_id,
-                        repeat,
-                        sample.prompt_hash,
-                        tokens,
-                        "length" if is_cut_off else "unknown",
-                    )
-                )
+                finish: Finish = "length" if tokens >= budget * (1 - _RETOKENIZING_SLACK) else "unknown"
+                responses.append(Response(task, sample.problem_id, repeat, sample.prompt_hash, tokens, finish))
     return responses

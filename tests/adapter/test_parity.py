@@ -166,8 +166,7 @@ def test_missing_output_is_warned_of_before_the_model_loads(tmp_path, log):
 
 
 @pytest.mark.parametrize(
-    "argument",
-    [{"resume": "no"}, {"draft_tokens": -1}, {"arm_percent": 5}, {"record_layers": 4}, {"tp_plan": "auto"}],
+    "argument", [{"resume": "no"}, {"draft_tokens": -1}, {"arm_percent": 5}, {"record_layers": 4}, {"tp_plan": "auto"}]
 )
 def test_bad_arguments_are_refused_at_load(argument, llama):
     with pytest.raises(ValueError, match=r"resume|draft_tokens|arm_percent|Layers|tp_plan"):

@@ -47,8 +47,7 @@ append, count = Record.append_response, itertools.count(1)
 Record.append_response = lambda *arguments: os.kill(os.getpid(), 9) if next(count) == 6 else append(*arguments)
 """
     killed = subprocess.run(
-        [sys.executable, "-c", script(llama, tmp_path / "a", kill_at_the_sixth, **SAMPLED)],
-        capture_output=True,
+        [sys.executable, "-c", script(llama, tmp_path / "a", kill_at_the_sixth, **SAMPLED)], capture_output=True
     )
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     (journal,) = tmp_path.rglob("responses-*.jsonl")
@@ -165,18 +164,8 @@ def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
     ]
     command += ["-m", "lm_eval", "--model", "hf-mless", "--model_args", f"pretrained={llama},dtype=float32"]
     command += ["--tasks", "starter_mless", "--limit", "3", "--metadata", json.dumps(SAMPLED["settings"])]
-    command += [
-        "--gen_kwargs",
-        "max_gen_toks=12,temperature=1.0",
-        "--log_samples",
-        "--output_path",
-        tmp_path / "two",
-    ]
-    environment = os.environ | {
-        "ACCELERATE_USE_CPU": "true",
-        "CUDA_VISIBLE_DEVICES": "",
-        "OMP_NUM_THREADS": "1",
-    }
+    command += ["--gen_kwargs", "max_gen_toks=12,temperature=1.0", "--log_samples", "--output_path", tmp_path / "two"]
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
 

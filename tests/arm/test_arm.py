@@ -53,11 +53,7 @@ def test_matches_the_numpy_definition(seed, width, settings, with_ties):
     np.testing.assert_allclose(redistribute(a, seeds, settings), expected, rtol=1e-4, atol=1e-7)
 
 
-@given(
-    st.integers(0, 2**62),
-    st.sampled_from([1.0, 50.0, 99.5]),
-    st.sampled_from([torch.float32, torch.bfloat16]),
-)
+@given(st.integers(0, 2**62), st.sampled_from([1.0, 50.0, 99.5]), st.sampled_from([torch.float32, torch.bfloat16]))
 def test_signs_bounds_and_the_fraction(seed, percentile, dtype):
     a = activations(seed, 400).to(dtype)
     a[:, 0] = 0
@@ -76,10 +72,7 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
     model, seen = tiny.model(), {}
     decoder, prompt = Decoder(model), torch.arange(4, 24)[None]
     plain = model(prompt).logits
-    with (
-        pytest.raises(RuntimeError, match="ARM needs"),
-        applying_arm(decoder, ArmSettings(0.13, 99.5)) as arm,
-    ):
+    with pytest.raises(RuntimeError, match="ARM needs"), applying_arm(decoder, ArmSettings(0.13, 99.5)) as arm:
         for index in range(3):
             decoder.activation(index).register_forward_hook(
                 lambda _, inputs, output, index=index: seen.update(
@@ -110,14 +103,7 @@ def test_draws_belong_to_a_seed_and_a_repeat_and_not_to_drafts(tmp_path, log):
 
     def run(name, arguments=ARM, **options):
         return answers(
-            run_mless(
-                looping,
-                tmp_path / name,
-                arguments,
-                tokens=80,
-                settings={"repeats": 2, "filler": []},
-                **options,
-            )
+            run_mless(looping, tmp_path / name, arguments, tokens=80, settings={"repeats": 2, "filler": []}, **options)
         )
 
     first = run("a")

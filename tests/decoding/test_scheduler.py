@@ -24,9 +24,7 @@ def model(tokens):
 
 @given(
     st.lists(
-        st.tuples(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.integers(1, 25)),
-        min_size=1,
-        max_size=20,
+        st.tuples(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.integers(1, 25)), min_size=1, max_size=20
     ),
     st.builds(Limits, st.integers(1, 12), st.integers(0, 5), st.integers(1, 30), st.booleans()),
 )

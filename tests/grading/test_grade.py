@@ -223,8 +223,7 @@ def test_decimals_and_separators_are_exact(number, places, separator):
 
 @given(
     st.lists(
-        st.sampled_from([*"{}$\\ ._^,%1x\n√²", r"\boxed{", r"\text{", r"\frac", "the answer is ", "cm"]),
-        max_size=25,
+        st.sampled_from([*"{}$\\ ._^,%1x\n√²", r"\boxed{", r"\text{", r"\frac", "the answer is ", "cm"]), max_size=25
     )
 )
 def test_any_text_gets_a_verdict(pieces):

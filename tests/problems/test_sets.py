@@ -33,10 +33,7 @@ def read(folder, name, content, problem_set="custom"):
         ("a.csv", CSV),
         *(("a.CSV", CSV.replace("\n", "\r\n").encode(code)) for code in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be")),
         ("a.csv", CSV.replace("\n", "\r")),
-        (
-            "a.csv",
-            "My problems, with answer key\n\n" + CSV.replace("problem,answer", " Question , ANSWER ") + ",\n\n",
-        ),
+        ("a.csv", "My problems, with answer key\n\n" + CSV.replace("problem,answer", " Question , ANSWER ") + ",\n\n"),
         ("a.csv", 'sep=;\nproblem;answer;\n;;\n"Café, then\nwhat?";007;\nHalf of 1½; 3/4;\nPrice;1.50;'),
         ("a.csv", ',problem,answer\n0,"Café, then\nwhat?",007\n1,Half of 1½,3/4\n2,Price,1.50\n'),
         ("a.tsv", 'answer\tproblem\n007\t"Café, then\nwhat?"\n3/4\tHalf of 1½\n1.50\tPrice\n'),
@@ -52,10 +49,7 @@ def test_files_as_people_save_them(name, content, tmp_path):
 
 def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"Question": ["a", "b"], "Answer": [0, 10**18]}), tmp_path / "a.parquet")
-    assert [problem["answer"] for problem in load_problems("custom", tmp_path / "a.parquet")] == [
-        "0",
-        str(10**18),
-    ]
+    assert [problem["answer"] for problem in load_problems("custom", tmp_path / "a.parquet")] == ["0", str(10**18)]
 
 
 CELLS = st.text('ab0,;"\t\n |é\\', min_size=1).filter(lambda text: text == text.strip())
@@ -109,10 +103,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 SHAPES = {
-    "math500": (
-        {"problem": "P", "solution": "S", "answer": "7", "level": 2, "unique_id": "test/a.json"},
-        "7",
-    ),
+    "math500": ({"problem": "P", "solution": "S", "answer": "7", "level": 2, "unique_id": "test/a.json"}, "7"),
     "aime24": ({"ID": "2024-I-1", "Problem": "P", "Solution": "S", "Answer": 33}, "33"),
     "aime25": ({"problem": "P", "answer": "070", "id": "0"}, "070"),
     "gsm8k": ({"question": "P", "answer": "So 600 + 600 = <<600+600=1200>>1200.\n#### 1,200"}, "1,200"),

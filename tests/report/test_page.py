@@ -70,10 +70,7 @@ def test_sorting_and_filtering_with_no_error_and_no_request(browser, written):
     page, events = browser.new_page(), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda message: events.append(message))
-    page.on(
-        "request",
-        lambda request: events.extend([request.url] * (not request.url.startswith(("file:", "data:")))),
-    )
+    page.on("request", lambda request: events.extend([request.url] * (not request.url.startswith(("file:", "data:")))))
     page.goto((written / "r.html").as_uri())
 
     for descending in (True, False):
@@ -201,11 +198,7 @@ def test_one_problem_and_no_recordings(tmp_path):
 
 @pytest.mark.parametrize(
     ("extra", "message"),
-    [
-        (["--heads", "5"], "from 1 to 4"),
-        (["--problem", "x"], "p000"),
-        (["--json", "{results}"], "of its own"),
-    ],
+    [(["--heads", "5"], "from 1 to 4"), (["--problem", "x"], "p000"), (["--json", "{results}"], "of its own")],
 )
 def test_bad_flags_are_explained(extra, message, results, tmp_path, capsys):
     extra = [word.format(results=next(results.rglob("results_*"))) for word in extra]

@@ -10,10 +10,7 @@ from planted import MFUL, MLESS, NONE, outcomes, plant
 
 from lm_eval_mless.conditions import Condition
 
-GAIN, LOSS = (
-    outcomes(both=10, gained=12, lost=1, neither=17),
-    outcomes(both=10, gained=1, lost=12, neither=17),
-)
+GAIN, LOSS = (outcomes(both=10, gained=12, lost=1, neither=17), outcomes(both=10, gained=1, lost=12, neither=17))
 
 
 def report(*paths):
@@ -28,13 +25,7 @@ def test_the_documented_fields(tmp_path):
     plant(tmp_path, GAIN | {MFUL: GAIN[NONE]}, heads=4)
     content = report(tmp_path)
     p = 2 * 14 / 2**13
-    expected = {
-        "model": "org/model",
-        "task": "math500_mless55",
-        "n": 40,
-        "accuracy": 0.55,
-        "baseline_accuracy": 0.275,
-    }
+    expected = {"model": "org/model", "task": "math500_mless55", "n": 40, "accuracy": 0.55, "baseline_accuracy": 0.275}
     expected |= {
         "delta": 0.275,
         "gained": 12,
@@ -149,8 +140,7 @@ def test_repeats_are_averaged_within_a_problem(tmp_path):
     "pattern", ["results_*", "samples_math500_none*", "run-*.json", "responses-*", "*.safetensors"]
 )
 @pytest.mark.parametrize(
-    "damage",
-    [lambda data: data[: len(data) // 2], lambda data: b"\xff\x00", lambda data: b"[]", lambda data: b""],
+    "damage", [lambda data: data[: len(data) // 2], lambda data: b"\xff\x00", lambda data: b"[]", lambda data: b""]
 )
 def test_a_damaged_file_is_named_and_the_rest_reported(pattern, damage, tmp_path):
     plant(tmp_path / "good", outcomes(1, 2, 1, 1), "org/good")
@@ -180,13 +170,7 @@ def test_published_figures_stand_beside_ours_and_do_not_rank(tmp_path):
     plant(tmp_path, outcomes(both=1, neither=9) | {Condition("mless", 70): [0] * 10}, "Qwen/Qwen2.5-Math-7B")
     plant(tmp_path, outcomes(both=5, neither=5))
     (table,) = tables.leaderboards(analyse([tmp_path]).rankings)
-    assert [row[-1] for row in table.rows] == [
-        "",
-        "",
-        "72.3% (Table 1); 72.4% (Table 2)",
-        "74.6% (+2.3, Table 1)",
-        "",
-    ]
+    assert [row[-1] for row in table.rows] == ["", "", "72.3% (Table 1); 72.4% (Table 2)", "74.6% (+2.3, Table 1)", ""]
 
 
 def test_a_sweep_has_tables_by_position_and_token(tmp_path):
