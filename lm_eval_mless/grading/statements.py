@@ -17,7 +17,11 @@ _SENTENCE_END = re.compile(
 )
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|pi\b|and\b|or\b)[A-Za-z]{2,}")
 _NUMBER = re.compile(r"(?<![\w.])-?\$?\d+(?:[,./]\d+)*%?")
-_DENIAL = re.compile(r"\b(?:not|no|never|cannot|than|least|most|either|between|if)\b|n't", re.IGNORECASE)
+_NEGATION = re.compile(r"\b(?:not|no|never|cannot)\b|n't", re.IGNORECASE)
+_BOUND = re.compile(r"\b(?:than|least|most|either|between|if)\b", re.IGNORECASE)
+_VERB = re.compile(r" (?:is|are|equals|be)(?: equal to)?:? ")
+# As in "24 ways| to seat 4 people".
+_AFTER_A_COUNT = re.compile(r"[\d,.]+(?: (?!or\b|and\b)[a-z]{3,}){1,2}(?= (?:to|that|for|in|on|with|from) )")
 _NOT_AN_ANSWER = re.compile(
     r"(?:in)?correct|right|wrong|unknown|unclear|obvious|simple|as follows|(?:an?|the|in|given) .*|below",
     re.IGNORECASE,
@@ -50,22 +54,27 @@ def _answer_of(sentence: str, is_labelled: bool) -> str | None:
     words = list(_PROSE_WORD.finditer(masked))
     opens_with_prose = bool(words) and not re.search(r"[\d\\]", masked[: words[0].start()])
     if not opens_with_prose:
-        return _without_delimiters(sentence)
+        count = _AFTER_A_COUNT.match(masked) if " or " not in masked else None
+        return _without_delimiters(sentence[: count.end() if count else None])
     if _NOT_AN_ANSWER.fullmatch(sentence) and not is_labelled:
         return None
     if len(sentence.split()) == 1:
         return _without_delimiters(sentence)
-    if not is_labelled:
-        return None
-    # A sentence under a label: "Final answer: The area is 12." It counts only if it offers one value.
-    if _DENIAL.search(masked):
+    return _value_in(sentence, masked) if is_labelled else None
+
+
+def _value_in(sentence: str, masked: str) -> str | None:
+    """Of a sentence under a label, as in "Final answer: The area is 12". The whole, unless it offers one value."""
+    if _NEGATION.search(masked):
         return sentence
-    if verbs := list(re.finditer(r" (?:is|are|equals|be)(?: equal to)?:? ", masked)):
-        value = _answer_of(sentence[verbs[-1].end() :].strip("* "), is_labelled=False)
-        if value:
-            return value
-    values = list(_NUMBER.finditer(masked))
-    return _without_delimiters(sentence[slice(*values[0].span())]) if len(values) == 1 else sentence
+    tails = (sentence[verb.end() :].strip("* ") for verb in reversed(list(_VERB.finditer(masked))))
+    values = list(filter(None, (_answer_of(tail, is_labelled=False) for tail in tails)))
+    if values:
+        return next((value for value in values if not value.isalpha()), values[0])
+    numbers = list(_NUMBER.finditer(masked))
+    if len(numbers) != 1 or _BOUND.search(masked):
+        return sentence
+    return _without_delimiters(sentence[slice(*numbers[0].span())])
 
 
 def _without_delimiters(text: str) -> str | None:
