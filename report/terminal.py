@@ -1,5 +1,8 @@
 """The findings and the leaderboard in the terminal."""
 
+import itertools
+from collections.abc import Iterable
+
 import rich.box
 import rich.console
 import rich.table
@@ -8,12 +11,13 @@ from rich.text import Text
 from lm_eval_mless.printing import printable
 
 from .analysis import Analysis
-from .tables import Table, leaderboards
+from .tables import PUBLISHED, Number, Table, leaderboards
 from .wording import headline
 
 _STYLES = {"helps": "bold green", "hurts": "bold red"}
 _NARROW = 120
-_WIDE_ONLY = ("n", "Holm p")
+_WIDE_ONLY = ("n", "Holm p", PUBLISHED)
+_SHORT = {"Cut off": "Cut\noff", "No answer": "No\nanswer", "Difference": "Diff.", "Gained / lost": "Gained\n/ lost"}
 
 
 def show(analysis: Analysis) -> None:
@@ -24,7 +28,9 @@ def show(analysis: Analysis) -> None:
         console.print(_plain(table.title, "bold"))
         if table.note:
             console.print(_plain(table.note))
-        console.print(_rich_table(table, console.width))
+        for model, rows in itertools.groupby(table.rows, key=lambda row: str(row[0])):
+            console.print(_plain(f"\n{model}", "bold"), _rich_table(table, rows, console.width < _NARROW))
+        console.print()
     for study in analysis.studies:
         console.print(_plain(study.title, "bold"), _plain(headline(study)), sep=": ", soft_wrap=True)
         for note in study.notes:
@@ -33,17 +39,15 @@ def show(analysis: Analysis) -> None:
         console.print(_plain(f"Skipped {file.path}: {file.reason}", "yellow"), soft_wrap=True)
 
 
-def _rich_table(table: Table, width: int) -> rich.table.Table:
-    """Each model heads its own rows, which leaves the width to the numbers."""
-    shown = [n for n, header in enumerate(table.headers) if n and (width >= _NARROW or header not in _WIDE_ONLY)]
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, padding=(0, 1, 0, 0) if width >= _NARROW else 0)
+def _rich_table(table: Table, rows: Iterable[list[str | Number]], is_narrow: bool) -> rich.table.Table:
+    """One model's rows. Its name stands above them, which leaves the width to the numbers."""
+    shown = [n for n, header in enumerate(table.headers) if n and not (is_narrow and header in _WIDE_ONLY)]
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=0 if is_narrow else (0, 1, 0, 0))
     for n in shown:
-        drawn.add_column(table.headers[n], justify="right" if table.is_numeric(n) else "left", overflow="fold")
-    model = None
-    for row in table.rows:
-        if row[0] != model:
-            model = row[0]
-            drawn.add_row(_plain(str(model), "bold"))
+        header = _SHORT.get(table.headers[n], table.headers[n]) if is_narrow else table.headers[n]
+        is_fixed = table.is_numeric(n) or header == "Verdict"
+        drawn.add_column(header, justify="right" if table.is_numeric(n) else "left", no_wrap=is_fixed, overflow="fold")
+    for row in rows:
         drawn.add_row(*(_plain(str(row[n]), _STYLES.get(str(row[n]), "")) for n in shown))
     return drawn
 

@@ -1,0 +1,34 @@
+"""examples/starter was written in format version 1 and must open, whole, in every release."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from lm_eval_mless.report.cli import main
+from running import recordings
+
+from lm_eval_mless import load_runs
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "starter"
+
+
+def test_every_recording_and_response_opens():
+    runs = load_runs(EXAMPLE)
+    assert [run.record.manifest.format_version for run in runs] == [1, 1]
+    for run in runs:
+        assert len(list(run.record.responses())) == len(list(recordings(run))) == 48
+        for task, _, seen in recordings(run):
+            assert np.isfinite(seen.received[:, :-1]).all()
+            assert (len(seen.filler) >= 55) == (task != "starter_none")
+
+
+def test_its_report_agrees_with_lm_evals_own_scores(tmp_path):
+    assert main([str(EXAMPLE), "-o", str(tmp_path / "r.html"), "--json", str(tmp_path / "r.json")]) == 0
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (len(report["comparisons"]), len(report["mechanism"]), report["skipped"]) == (6, 6, [])
+    results = {r["model_name"]: r["results"] for r in (json.loads(p.read_bytes()) for p in EXAMPLE.glob("*/results_*"))}
+    for row in report["comparisons"]:
+        assert row["accuracy"] == pytest.approx(results[row["model"]][row["task"]]["exact_match,none"])
+        assert row["baseline_accuracy"] == pytest.approx(results[row["model"]]["starter_none"]["exact_match,none"])
+    assert sum(path.stat().st_size for path in EXAMPLE.glob("*/**/*")) < 2e6
