@@ -72,15 +72,6 @@ class Entry:
     def problems(self) -> frozenset[Problem]:
         return frozenset((s.problem_id, s.problem, s.gold) for s in self.leaf.samples.values())
 
-    @cached_property
-    def cut_offs(self) -> dict[str, list[bool]]:
-        """By problem, whether each response ran into the token budget. Empty without a record."""
-        found: dict[str, list[bool]] = {}
-        for response in self.run.record.responses() if self.run.record else ():
-            if response.task == self.leaf.name:
-                found.setdefault(response.problem_id, []).append(response.finish == "length")
-        return found
-
     def scores(self, ids: list[str], metric: str = "exact_match") -> np.ndarray:
         return np.array([self.leaf.samples[problem].scores.get(metric, np.nan) for problem in ids])
 
@@ -90,8 +81,9 @@ class Entry:
         means = {name: float(self.scores(ids, name).mean()) for name in self.leaf.scores} if ids else self.leaf.scores
         n = len(ids) or self.leaf.size
         accuracy = statistics.accuracy(self.scores(ids)) if ids else statistics.wilson(means["exact_match"], n)
-        endings = [self.cut_offs[problem] for problem in ids or self.cut_offs if problem in self.cut_offs]
-        cut_off = float(np.mean([np.mean(ending) for ending in endings])) if len(endings) == n else None
+        finishes = self.run.finishes.get(self.leaf.name, {})
+        endings = [finishes[problem] for problem in ids or finishes if problem in finishes]
+        cut_off = float(np.mean([e.count("length") / len(e) for e in endings])) if len(endings) == n else None
         return Measured(self, n, accuracy, cut_off, means)
 
 

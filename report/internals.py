@@ -151,7 +151,8 @@ def summarize(study: Study, problem_id: str | None, skipped: list[Skipped]) -> l
 
 def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]) -> LayerView:
     def is_recorded(entry: Entry) -> bool:
-        return entry.run.record is not None and layer in entry.run.record.manifest.layers
+        record = entry.run.record
+        return bool(record and layer in record.manifest.layers and any(load(entry, p) for p in entry.leaf.samples))
 
     def load(entry: Entry, problem: str) -> Recording | None:
         try:
@@ -161,7 +162,8 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
             return None
 
     treated = [Summary(entry) for entry in study.entries if not entry.is_baseline and is_recorded(entry)]
-    with_curves = featured([summary.entry for summary in treated if not summary.entry.arm])
+    # Only the first filler's mean curves are drawn.
+    with_curves = featured([summary.entry for summary in treated if not summary.entry.arm])[:1]
     # The curves' baseline comes from the filler's own run, which is sure to have been probed alike.
     plain = [
         Entry(e.run, leaf) for e in with_curves for leaf in e.run.leaves.values() if leaf.name == _baseline_task(e)
@@ -182,7 +184,7 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
                 shown, baseline.example = problem, reference
                 for summary, recording in loaded:
                     summary.example = recording
-    return LayerView(study, layer, shown, baseline if baseline and baseline.n else None, [s for s in treated if s.n])
+    return LayerView(study, layer, shown, baseline if baseline and baseline.n else None, treated)
 
 
 def _baseline_task(entry: Entry) -> str | None:

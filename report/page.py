@@ -1,11 +1,13 @@
 """Assembles the page: one file, with every chart inside it."""
 
 import base64
+import contextlib
+import gc
 import hashlib
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +60,7 @@ class Gallery:
 
 
 def render_page(analysis: Analysis, heads: list[int] | None = None, figures: Path | None = None) -> str:
-    with chart_style():
+    with chart_style(), _old_objects_set_aside():
         charts = _charts(analysis, heads, Gallery(figures))
     script, style = ((_TEMPLATES / name).read_text("utf-8") for name in ("page.js", "page.css"))
     environment = jinja2.Environment(
@@ -82,6 +84,16 @@ def render_page(analysis: Analysis, heads: list[int] | None = None, figures: Pat
         **charts,
     )
     return printable(page)
+
+
+@contextlib.contextmanager
+def _old_objects_set_aside() -> Iterator[None]:
+    """Figures set off the garbage collector often, and each time it would walk every model's samples."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _charts(analysis: Analysis, heads: list[int] | None, gallery: Gallery) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """One `lm_eval` run of our tasks, as read from its files."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from lm_eval_mless.conditions import Condition
 from lm_eval_mless.digest import digest
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import Recording
+from lm_eval_mless.records.format import Finish, Recording
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class Run:
     def link(self) -> dict[str, Any]:
         """What `hf-mless` wrote into the results; empty for other backends."""
         return self.config.get("mless") or {}
+
+    @cached_property
+    def finishes(self) -> dict[str, dict[str, list[Finish]]]:
+        """By task and problem, why each response ended. Empty without a record."""
+        found: dict[str, dict[str, list[Finish]]] = {}
+        for response in self.record.responses() if self.record else ():
+            found.setdefault(response.task, {}).setdefault(response.problem_id, []).append(response.finish)
+        return found
 
     def attention(self, task: str, problem_id: str, layer: int = 1) -> Recording:
         """Raises LookupError, with the reason, if there is no such recording."""

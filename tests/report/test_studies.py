@@ -6,6 +6,7 @@ import shutil
 import pytest
 from lm_eval_mless.report import exports, tables, wording
 from lm_eval_mless.report.analysis import ReportError, analyse
+from lm_eval_mless.report.charts.attention import choose_heads
 from planted import MFUL, MLESS, NONE, outcomes, plant
 
 from lm_eval_mless.conditions import Condition
@@ -150,6 +151,16 @@ def test_a_damaged_file_is_named_and_the_rest_reported(pattern, damage, tmp_path
     content = report(tmp_path)
     assert [file["path"] for file in content["skipped"]] == [str(path)]
     assert len(content["comparisons"]) == (1 if pattern == "results_*" else 2)
+
+
+def test_curves_pass_to_the_next_filler_when_the_first_has_lost_its_recordings(tmp_path):
+    plant(tmp_path, GAIN | {MFUL: GAIN[NONE]}, heads=4)
+    for path in tmp_path.rglob("*.safetensors"):
+        if b"math500_mless55" in path.read_bytes():
+            path.unlink()
+    (view,) = analyse([tmp_path]).views
+    assert [summary.entry.condition for summary in view.fillers] == [MFUL]
+    assert choose_heads(view, None)[0] == [2, 4, 1]
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
