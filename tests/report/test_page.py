@@ -107,11 +107,11 @@ def test_it_reads_without_javascript_at_phone_width(browser, written):
     assert "55 filler tokens" in page.locator("#provenance").inner_text()
 
 
-def test_the_same_input_gives_the_same_bytes_without_torch(results, written, tmp_path):
+def test_the_same_input_gives_the_same_bytes_in_one_process_and_without_torch(results, written, tmp_path):
     moved = shutil.copytree(results, tmp_path / "moved")
     code = (
-        "import sys; from lm_eval_mless.report.cli import main; main(); assert not "
-        "{'torch', 'lm_eval', 'transformers'} & set(sys.modules)"
+        "import sys; from lm_eval_mless.report import cli, parallel; parallel.MOST_WORKERS = 1; cli.main(); "
+        "assert not {'torch', 'lm_eval', 'transformers'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code, *arguments(moved, tmp_path)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
