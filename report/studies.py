@@ -120,7 +120,15 @@ def _build_study(model: str, protocol: identity.Facts, entries: list[Entry]) -> 
     if uncompared:
         alone = ", ".join(measured.entry.label for measured in uncompared)
         notes.append(f"No baseline for {alone}: run the same model, problems and settings without ARM or filler.")
+    for checkpoint in sorted(filter(None, {_other_checkpoint(entry.run) for entry in (*treated, *used)})):
+        notes.append(f"Attention and mechanism are those of {checkpoint}, which mless-probe was told to load.")
     return Study(model, protocol, main.measure() if main else None, comparisons, uncompared, notes)
+
+
+def _other_checkpoint(run: Run) -> str:
+    """What was probed, if that is not the model which the results name."""
+    probed = run.record.manifest.checkpoint if run.record else ""
+    return identity.without_credentials(probed) if probed != run.model else ""
 
 
 def _rank(studies: list[Study]) -> list[Ranking]:

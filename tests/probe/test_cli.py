@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from lm_eval_mless.report.analysis import analyse
 from running import evaluate, recordings, run_mless
 
 from lm_eval_mless import load_runs
@@ -63,6 +64,8 @@ def test_a_moved_checkpoint_in_pickled_form(tmp_path, capsys):
     assert main([str(tmp_path / "out")]) == 1
     assert "--pretrained" in capsys.readouterr().err
     assert main([str(tmp_path / "out"), "--pretrained", str(moved)]) == 0
+    (note,) = analyse([tmp_path / "out"]).studies[0].notes
+    assert f"those of {moved}," in note
     assert_same_recordings(load_runs(tmp_path / "out")[0], adapter)
 
 
