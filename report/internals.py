@@ -163,12 +163,8 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
 
     treated = [Summary(entry) for entry in study.entries if not entry.is_baseline and is_recorded(entry)]
     # Only the first filler's mean curves are drawn.
-    with_curves = featured([summary.entry for summary in treated if not summary.entry.arm])[:1]
-    # The curves' baseline comes from the filler's own run, which is sure to have been probed alike.
-    plain = [
-        Entry(e.run, leaf) for e in with_curves for leaf in e.run.leaves.values() if leaf.name == _baseline_task(e)
-    ]
-    baseline = Summary(plain[0]) if plain else None
+    lead = next(iter(featured([summary.entry for summary in treated if not summary.entry.arm])), None)
+    baseline = _own_baseline(lead) if lead else None
     problems = dict.fromkeys(problem for summary in treated for problem in summary.entry.leaf.samples)
     shown = None
     for problem in problems:
@@ -176,10 +172,10 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
         loaded = [(summary, load(summary.entry, problem)) for summary in treated]
         for summary, recording in loaded:
             if recording:
-                summary.add(recording, reference, summary.entry in with_curves)
+                summary.add(recording, reference, with_curves=summary.entry is lead)
         if baseline and reference:
             baseline.add(reference, None, with_curves=True)
-            has_example = any(recording for summary, recording in loaded if summary.entry in with_curves)
+            has_example = any(recording for summary, recording in loaded if summary.entry is lead)
             if shown is None and has_example and problem_id in (None, problem):
                 shown, baseline.example = problem, reference
                 for summary, recording in loaded:
@@ -187,5 +183,7 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
     return LayerView(study, layer, shown, baseline if baseline and baseline.n else None, treated)
 
 
-def _baseline_task(entry: Entry) -> str | None:
-    return next((sample.baseline_task for sample in entry.leaf.samples.values()), None)
+def _own_baseline(entry: Entry) -> Summary | None:
+    """From the filler's own run, which is sure to have been probed alike."""
+    task = next(iter(entry.leaf.samples.values())).baseline_task
+    return Summary(Entry(entry.run, entry.run.leaves[task])) if task in entry.run.leaves else None

@@ -53,7 +53,7 @@ def _charts(analysis: Analysis, heads: list[int] | None, figures: Path | None) -
     views = [view for view in analysis.views if attention.has_curves(view)]
     first_layers = [view for view in views if view.layer == 1]
     groups = [
-        chain(*(chain(accuracy.bars(r, n), accuracy.differences(r, n)) for n, r in enumerate(analysis.rankings, 1))),
+        _accuracy_charts(analysis),
         chain(
             attention.by_model(first_layers, heads) if len(first_layers) > 1 else (),
             attention.mless_and_random(first_layers, heads),
@@ -70,6 +70,12 @@ def _charts(analysis: Analysis, heads: list[int] | None, figures: Path | None) -
         "attention_charts": [(view, next(images)) for view in views],
         "mechanism_charts": [(view, next(images)) for view in analysis.views],
     }
+
+
+def _accuracy_charts(analysis: Analysis) -> Iterator[Chart]:
+    for number, ranking in enumerate(analysis.rankings, 1):
+        yield from accuracy.bars(ranking, number)
+        yield from accuracy.differences(ranking, number)
 
 
 def _attention_charts(view: LayerView, heads: list[int] | None) -> Iterator[Chart]:
