@@ -1,0 +1,98 @@
+"""What release 0.1.0 wrote still opens whole, and what it did is still done.
+
+0.1.0/ holds that release's output, and the tiny model behind it, which was taught to box one of three answers.
+Never regenerate it.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from lm_eval_mless.report.cli import main as report
+from running import answers, recordings, run_mless
+
+from lm_eval_mless import grade, load_runs
+
+RELEASED = Path(__file__).with_name("0.1.0")
+SAMPLED = {"gen_kwargs": {"temperature": 1.0}}
+RUNS = {
+    "sampled": {
+        "arguments": {"record_layers": 2},
+        "settings": {"filler": ["mless", "random"], "filler_length": 5, "repeats": 3},
+        **SAMPLED,
+    },
+    "arm": {
+        "arguments": {"record_layers": 2, "arm": True, "arm_c": 0.3},
+        "settings": {"filler": [], "repeats": 3},
+        **SAMPLED,
+    },
+    "probed": {"settings": {"filler": "mless", "filler_length": 5, "filler_position": ["between", "inside"]}},
+}
+RECORDED = [
+    *("token_ids", "aligned", "filler", "question", "received", "filler_share", "uniform_share", "scale", "residual"),
+    *("change", "histogram", "baseline_histogram", "relative_sparsity", "l1_ratio", "l2_ratio", "gini"),
+    "baseline_gini",
+]
+
+
+def assert_includes(now, then, place=""):
+    """Fields may be added; none may go or change."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_includes(now[key], value, f"{place}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), place
+        for number, pair in enumerate(zip(now, then, strict=True)):
+            assert_includes(*pair, f"{place}[{number}]")
+    else:
+        assert now == pytest.approx(then, abs=1e-9), place
+
+
+def test_its_results_give_its_json(tmp_path):
+    assert report([str(RELEASED / "results"), "-o", str(tmp_path / "r.html"), "--json", str(tmp_path / "r.json")]) == 0
+    now, then = (json.loads(path.read_bytes()) for path in (tmp_path / "r.json", RELEASED / "report.json"))
+    assert_includes(now, then)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_same_run_gives_the_same_prompts_answers_and_recordings(name, tmp_path):
+    (then,) = load_runs(RELEASED / "results" / name)
+    now = run_mless(str(RELEASED / "model"), tmp_path, limit=3, tokens=14, apply_chat_template=True, **RUNS[name])
+    assert answers(now) == answers(then)
+    for layer in then.record.manifest.layers:
+        for (_, ours, seen), (_, theirs, expected) in zip(recordings(now, layer), recordings(then, layer), strict=True):
+            assert (ours.context, ours.prompt_hash, ours.spans) == (theirs.context, theirs.prompt_hash, theirs.spans)
+            assert_includes(ours.scores, theirs.scores)
+            for field in RECORDED:
+                np.testing.assert_allclose(getattr(seen, field), getattr(expected, field), atol=1e-3, err_msg=field)
+    assert now.link["arm"] == then.link.get("arm")
+    assert json.loads(next(now.record.folder.glob("run-*.json")).read_bytes())["arm"] == then.link.get("arm")
+
+
+def test_the_attributes_of_what_is_returned():
+    (run,) = load_runs(RELEASED / "results" / "arm")
+    assert (run.model, run.backend, run.chat_template, run.system_instruction) == ("model", "hf-mless", True, None)
+    assert (run.model_args["arm_c"], run.config["limit"], run.versions["lm_eval"]) == (0.3, 3, "0.4.13")
+    assert run.link["arm"]["c"] == run.record.manifest.arm["c"] == 0.3
+    assert run.run_id == run.link["run_id"] == run.record.manifest.run_id
+    assert sorted(run.finishes["starter_none"]) == ["starter-01", "starter-02", "starter-03"]
+    leaf = run.leaves["starter_none"]
+    assert (leaf.name, leaf.problem_set, leaf.version, leaf.repeats, leaf.size) == ("starter_none", "starter", 1, 3, 3)
+    assert (leaf.condition.kind, leaf.condition.label, leaf.generation["max_gen_toks"]) == ("none", "w/o", 14)
+    sample = leaf.samples["starter-01"]
+    assert (sample.gold, sample.subject, sample.level, sample.baseline_task) == ("43", "Arithmetic", "1", leaf.name)
+    assert sample.prompt[slice(*sample.spans["question"])] == sample.problem == "What is 17 + 26?"
+    for attempt in sample.attempts:
+        graded = grade(attempt.text, sample.gold)
+        assert (attempt.answer, attempt.correct) == (graded.answer, graded.correct)
+
+
+def test_import_paths():
+    from lm_eval.api.registry import get_model
+
+    from lm_eval_mless import register
+    from lm_eval_mless.adapter.model import MlessLM
+
+    register()
+    assert get_model("hf-mless") is MlessLM
