@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/mless-report results/
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from pathlib import Path
 from processes import SCRIPTS, run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from planted import plant, random_outcomes
+from support.planted import plant, random_outcomes
 
 COMMAND = SCRIPTS / "mless-report"
 

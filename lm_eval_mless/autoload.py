@@ -39,7 +39,7 @@ class _AfterImport:
 
 def _register(function: str) -> None:
     try:
-        from lm_eval_mless import harness
+        from lm_eval_mless.harness import internals as harness
 
         getattr(harness, function)()
     except Exception as error:  # A broken plugin must leave the rest of lm-eval working.

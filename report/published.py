@@ -4,7 +4,7 @@ import csv
 import functools
 from pathlib import Path
 
-from lm_eval_mless.conditions import DEFAULT_LENGTH, Condition
+from lm_eval_mless.study.conditions import DEFAULT_LENGTH, Condition
 
 from .entries import Entry
 

@@ -7,6 +7,9 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+# Tiny models gain nothing from threads, and the test processes already fill the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("quick")
 
@@ -14,7 +17,7 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     """A function from a family's name to the folder of its tiny checkpoint."""
-    import tiny
+    from support import tiny
 
     return functools.cache(lambda family: tiny.save(tmp_path_factory.mktemp(family), family))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lm_eval_mless import numerics
+from lm_eval_mless.models import numerics
 from lm_eval_mless.decoding.scheduler import Step
 
 ALIGNMENT = 16  # Fused attention kernels copy a mask of any other length.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from lm_eval_mless.architectures import Decoder
+from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.decoding.batch import ALIGNMENT
 from lm_eval_mless.decoding.cache import Cache
 from lm_eval_mless.decoding.linear import packed_linear_layers

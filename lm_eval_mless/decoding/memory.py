@@ -7,7 +7,7 @@ import psutil
 import torch
 from accelerate.utils.memory import clear_device_cache
 
-from lm_eval_mless.architectures import Decoder
+from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.log import logger
 
 _USABLE_SHARE = 0.6  # The rest is for a step's activations.

@@ -2,7 +2,7 @@
 
 import torch
 
-from lm_eval_mless.architectures import AttentionCall, Decoder
+from lm_eval_mless.models.architectures import AttentionCall, Decoder
 from lm_eval_mless.decoding.attention import PackedAttention
 from lm_eval_mless.decoding.batch import Batch
 from lm_eval_mless.decoding.cache import Cache

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from lm_eval_mless.numerics import uniform
+from lm_eval_mless.models.numerics import uniform
 
 _POSITION_STRIDE = 0x2545F4914F  # Moves both halves of a seed, and cannot overflow one below 2**62.
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import transformers
 
-from lm_eval_mless.architectures import UnsupportedModel
-from lm_eval_mless.probe.checkpoint import Checkpoint
-from lm_eval_mless.probe.tokens import Encoder
+from lm_eval_mless.models.architectures import UnsupportedModel
+from lm_eval_mless.models.checkpoints import Checkpoint
+from lm_eval_mless.models.tokens import Encoder
 from lm_eval_mless.records.run import Run, Sample
 
 _CHANGING_THE_MODEL = (

@@ -2,7 +2,7 @@
 
 import torch
 
-from lm_eval_mless.numerics import ascending, quantile
+from lm_eval_mless.models.numerics import ascending, quantile
 from lm_eval_mless.records.format import HISTOGRAM_EDGES
 
 

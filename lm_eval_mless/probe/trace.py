@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lm_eval_mless.architectures import AttentionCall, Decoder, UnsupportedModel, causal_mask
+from lm_eval_mless.models.architectures import AttentionCall, Decoder, UnsupportedModel, causal_mask
 
 _QUERIES_AT_ONCE = 256  # Keeps the weights of a long prompt out of memory.
 

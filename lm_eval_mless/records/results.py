@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.conditions import Condition
+from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.records.format import NewerFormatError, check_version, from_json
 from lm_eval_mless.records.run import Attempt, Leaf, Run, Sample, derived_run_id
 

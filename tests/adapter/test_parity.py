@@ -1,12 +1,12 @@
 """hf-mless gives stock `hf`'s answers."""
 
 import pytest
-import tiny
+from support import tiny
 import torch
 import transformers
-from running import answers, evaluate, run_mless
+from support.running import answers, evaluate, run_mless
 
-from lm_eval_mless.architectures import UnsupportedModel
+from lm_eval_mless.models.architectures import UnsupportedModel
 
 
 def both(checkpoint, folder, arguments=None, tokens=40, **options):
@@ -149,7 +149,7 @@ def test_an_unknown_family_is_refused_by_name(tmp_path):
 def test_default_dtype_on_a_cpu(native, dtype, tmp_path, monkeypatch, log):
     tiny.model().to(torch.bfloat16).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
-    monkeypatch.setattr("lm_eval_mless.environment.has_native_bfloat16", lambda: native)
+    monkeypatch.setattr("lm_eval_mless.models.devices.has_native_bfloat16", lambda: native)
     link = evaluate("hf-mless", {"pretrained": str(tmp_path)}, output=tmp_path / "out")["config"]["mless"]
     assert (link["dtype"], link["device"]) == (dtype, "cpu")
     assert link["versions"]["torch"] == torch.__version__

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import tiny
-from running import answers, evaluate, recordings, run_mless
+from support import tiny
+from support.running import answers, evaluate, recordings, run_mless
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.decoding.scheduler import Scheduler
@@ -31,9 +31,9 @@ def generated(monkeypatch):
 
 def script(checkpoint, output, before="", **options):
     return f"""
-import sys; sys.path.insert(0, {str(Path(tiny.__file__).parent)!r})
+import sys; sys.path.insert(0, {str(Path(tiny.__file__).parents[1])!r})
 import torch.utils.collect_env; torch.utils.collect_env.get_pretty_env_info = str
-from running import evaluate
+from support.running import evaluate
 {before}
 evaluate("hf-mless", {{"pretrained": {checkpoint!r}, "dtype": "float32"}}, output={str(output)!r}, **{options!r})
 """

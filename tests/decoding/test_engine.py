@@ -2,18 +2,18 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import tiny
+from support import tiny
 import torch
 import transformers
-from running import answers, run_mless
+from support.running import answers, run_mless
 from scipy import stats
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lm_eval_mless.adapter.generation import _segments
-from lm_eval_mless.architectures import Decoder
-from lm_eval_mless.arm.hook import applying_arm
-from lm_eval_mless.arm.settings import ArmSettings
+from lm_eval_mless.models.architectures import Decoder
+from lm_eval_mless.interventions.arm.hook import applying_arm
+from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.decoding import cache, memory
 from lm_eval_mless.decoding.engine import Engine
 from lm_eval_mless.decoding.runner import Runner
@@ -21,7 +21,7 @@ from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
-from lm_eval_mless.numerics import uniform
+from lm_eval_mless.models.numerics import uniform
 
 
 def sequences(count, budget=20):
@@ -91,7 +91,7 @@ class Waits(TorchFunctionMode):
 @pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, 20, 0.9)])
 def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, monkeypatch):
     # Sort as a GPU does, on the device.
-    monkeypatch.setattr("lm_eval_mless.arm.redistribute.ascending", lambda values: values.sort().values)
+    monkeypatch.setattr("lm_eval_mless.interventions.arm.redistribute.ascending", lambda values: values.sort().values)
     model, counts, original = tiny.model(family), {}, Runner.run
 
     def counted(runner, step, longest):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tiny
+from support import tiny
 import torch
 from lm_eval_mless.report.analysis import analyse
-from running import evaluate, recordings, run_mless
+from support.running import evaluate, recordings, run_mless
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.probe.cli import main

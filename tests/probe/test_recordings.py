@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import tiny
+from support import tiny
 import torch
 import transformers
-from running import answers, recordings, run_mless
+from support.running import answers, recordings, run_mless
 
-from lm_eval_mless.architectures import LAYOUTS, Decoder
+from lm_eval_mless.models.architectures import LAYOUTS, Decoder
 from lm_eval_mless.probe.recorder import parse_layers
 from lm_eval_mless.records.format import HISTOGRAM_EDGES
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from lm_eval_mless.report.cli import main as report
-from running import answers, recordings, run_mless
+from support.running import answers, recordings, run_mless
 
 from lm_eval_mless import grade, load_runs
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from lm_eval_mless.report.cli import main
-from running import recordings
+from support.running import recordings
 
 from lm_eval_mless import load_runs
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lm_eval_mless import harness
+from lm_eval_mless.harness import internals as harness
 from lm_eval_mless.log import logger
 
 # From the lowest rank to the highest, as lm-eval reads them.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from lm_eval.api.model import LM
-from running import evaluate
+from support.running import evaluate
 
 from lm_eval_mless import load_runs
 

@@ -7,16 +7,16 @@ import datasets
 from lm_eval.api.group import Group
 from lm_eval.api.task import ConfigurableTask
 
-from lm_eval_mless import harness
-from lm_eval_mless.conditions import Condition
+from lm_eval_mless.harness import internals as harness
+from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.digest import digest
 from lm_eval_mless.grading import grade
 from lm_eval_mless.grading.metrics import metric_names, score
-from lm_eval_mless.problems.sets import load_problems
-from lm_eval_mless.prompts import build_prompt
-from lm_eval_mless.protocol import completed, default_generation, refuse_truncation, warn_of_identical_repeats
+from lm_eval_mless.study.problems.sets import load_problems
+from lm_eval_mless.study.prompts import build_prompt
+from lm_eval_mless.harness.backends import completed, default_generation, refuse_truncation, warn_of_identical_repeats
 from lm_eval_mless.records.format import FORMAT_VERSION
-from lm_eval_mless.settings import parse_settings
+from lm_eval_mless.study.settings import parse_settings
 
 TASK_VERSION = 1
 

@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 
 from lm_eval_mless.digest import digest
-from lm_eval_mless.problems.tables import ProblemsError, Row
+from lm_eval_mless.study.problems.tables import ProblemsError, Row
 
 _PROBLEM_COLUMNS = ("problem", "question")
 _ID_COLUMNS = ("problem_id", "unique_id", "id")

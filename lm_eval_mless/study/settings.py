@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.conditions import DEFAULT_LENGTH, FILLERS, POSITIONS, STYLES, Condition
+from lm_eval_mless.study.conditions import DEFAULT_LENGTH, FILLERS, POSITIONS, STYLES, Condition
 from lm_eval_mless.log import logger
 
 DEFAULTS: dict[str, Any] = {

@@ -6,8 +6,8 @@ import tokenizers
 import torch
 import transformers
 
-from lm_eval_mless.problems.sets import load_problems
-from lm_eval_mless.prompts import INSTRUCTIONS, sentence_pool
+from lm_eval_mless.study.problems.sets import load_problems
+from lm_eval_mless.study.prompts import INSTRUCTIONS, sentence_pool
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}</s>\n{% endfor %}"

@@ -2,8 +2,8 @@
 
 import torch
 
-from lm_eval_mless.arm.settings import ArmSettings
-from lm_eval_mless.numerics import ascending, quantile, uniform
+from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.models.numerics import ascending, quantile, uniform
 
 _MAD_TO_SIGMA = 1.4826
 

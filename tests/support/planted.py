@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lm_eval_mless.arm.settings import ArmSettings
-from lm_eval_mless.conditions import Condition
+from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.digest import digest, text_hash
-from lm_eval_mless.prompts import build_prompt
+from lm_eval_mless.study.prompts import build_prompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import HISTOGRAM_EDGES, RECORDS_FOLDER, Manifest, Recording, Response
 

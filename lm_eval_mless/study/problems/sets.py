@@ -7,9 +7,9 @@ from importlib import resources
 from pathlib import Path
 
 from lm_eval_mless.log import logger
-from lm_eval_mless.problems.columns import given_id, is_blank, is_header, to_problem
-from lm_eval_mless.problems.hub import hub_rows
-from lm_eval_mless.problems.tables import ProblemsError, Row, read_rows
+from lm_eval_mless.study.problems.columns import given_id, is_blank, is_header, to_problem
+from lm_eval_mless.study.problems.hub import hub_rows
+from lm_eval_mless.study.problems.tables import ProblemsError, Row, read_rows
 
 _USE_CUSTOM = "For problems of your own, run custom_mless."
 

@@ -12,7 +12,7 @@ import transformers
 from accelerate import init_empty_weights
 from transformers.utils import cached_file
 
-from lm_eval_mless.architectures import Decoder, UnsupportedModel, layout_of
+from lm_eval_mless.models.architectures import Decoder, UnsupportedModel, layout_of
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from importlib import resources
 
-from lm_eval_mless.conditions import UNITS, Condition
+from lm_eval_mless.study.conditions import UNITS, Condition
 from lm_eval_mless.digest import seed_from
 
 INSTRUCTIONS = {

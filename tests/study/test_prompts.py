@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.conditions import FILLERS, POSITIONS, STYLES, Condition
-from lm_eval_mless.prompts import build_prompt, filler_text, sentence_pool
+from lm_eval_mless.study.conditions import FILLERS, POSITIONS, STYLES, Condition
+from lm_eval_mless.study.prompts import build_prompt, filler_text, sentence_pool
 
 LINES = r"Please reason step by step, and put your final answer within \boxed{}."
 PAPER = r"Please reason step by step and put your final answer within \boxed{{}}."

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lm_eval_mless.architectures import Decoder
-from lm_eval_mless.arm.redistribute import redistribute
-from lm_eval_mless.arm.settings import ArmSettings
-from lm_eval_mless.numerics import send
+from lm_eval_mless.models.architectures import Decoder
+from lm_eval_mless.interventions.arm.redistribute import redistribute
+from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.models.numerics import send
 
 _POSITION_STRIDE = 0x1E3779B97F4A7C15  # Odd, and unrelated to the sampler's seeds.
 

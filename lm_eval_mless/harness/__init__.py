@@ -1,0 +1,1 @@
+"""Everything that touches lm-eval, apart from the `hf-mless` model itself."""

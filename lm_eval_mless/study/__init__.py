@@ -1,0 +1,1 @@
+"""What a study asks: problems, conditions and prompts. No torch and no lm-eval."""
