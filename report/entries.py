@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_mless.study.conditions import DEFAULT_LENGTH, FILLERS, POSITIONS, Condition
 from lm_eval_mless.records.run import Leaf, Run
+from lm_eval_mless.study.conditions import DEFAULT_LENGTH, FILLERS, POSITIONS, Condition
 
 from . import statistics
 

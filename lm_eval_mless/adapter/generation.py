@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from lm_eval_mless.harness import internals as harness
 from lm_eval_mless.adapter.options import Options
-from lm_eval_mless.interventions.arm.hook import ArmHook, Segment, applying_arm
 from lm_eval_mless.decoding.engine import Engine, why_unsupported
 from lm_eval_mless.decoding.memory import sequences_that_fit, shrinking_on_out_of_memory
 from lm_eval_mless.decoding.scheduler import Limits, Step
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
+from lm_eval_mless.harness import internals as harness
+from lm_eval_mless.interventions.arm.hook import ArmHook, Segment, applying_arm
 from lm_eval_mless.log import logger
 
 _AUTO_LIMIT = {"cuda": 256}

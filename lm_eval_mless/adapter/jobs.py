@@ -9,10 +9,10 @@ from lm_eval.api.instance import Instance
 from lm_eval_mless.adapter.options import Options
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.digest import digest, text_hash
-from lm_eval_mless.log import logger
-from lm_eval_mless.probe.recorder import StudyPrompt, sequence_seed
-from lm_eval_mless.models.tokens import PlacedPrompt
 from lm_eval_mless.harness.backends import does_not_fit
+from lm_eval_mless.log import logger
+from lm_eval_mless.models.tokens import PlacedPrompt
+from lm_eval_mless.probe.recorder import StudyPrompt, sequence_seed
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from accelerate.utils import broadcast_object_list
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
-from lm_eval_mless.harness import internals as harness
-from lm_eval_mless.models import devices as environment
 from lm_eval_mless.adapter.answers import answer_all
 from lm_eval_mless.adapter.jobs import plan_jobs, study_prompts
-from lm_eval_mless.models.architectures import Decoder, UnsupportedModel, layout_of
-from lm_eval_mless.interventions.arm.settings import resolve_arm
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.digest import digest
+from lm_eval_mless.harness import internals as harness
+from lm_eval_mless.interventions.arm.settings import resolve_arm
 from lm_eval_mless.log import logger
-from lm_eval_mless.probe.recorder import Recorder, parse_layers
+from lm_eval_mless.models import devices as environment
+from lm_eval_mless.models.architectures import Decoder, UnsupportedModel, layout_of
 from lm_eval_mless.models.tokens import Encoder
+from lm_eval_mless.probe.recorder import Recorder, parse_layers
 from lm_eval_mless.probe.trace import trace
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, Manifest

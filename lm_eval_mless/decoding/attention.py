@@ -3,9 +3,9 @@
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from lm_eval_mless.models.architectures import AttentionCall, causal_mask
 from lm_eval_mless.decoding.batch import Band, Batch
 from lm_eval_mless.decoding.cache import Cache
+from lm_eval_mless.models.architectures import AttentionCall, causal_mask
 
 
 class PackedAttention:

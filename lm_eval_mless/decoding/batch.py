@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lm_eval_mless.models import numerics
 from lm_eval_mless.decoding.scheduler import Step
+from lm_eval_mless.models import numerics
 
 ALIGNMENT = 16  # Fused attention kernels copy a mask of any other length.
 # Padding costs a CPU more than further calls do; a GPU is held up by the calls.

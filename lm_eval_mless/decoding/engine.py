@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.decoding.batch import ALIGNMENT
 from lm_eval_mless.decoding.cache import Cache
 from lm_eval_mless.decoding.linear import packed_linear_layers
@@ -21,6 +20,7 @@ from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits, Scheduler, Step
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
+from lm_eval_mless.models.architectures import Decoder
 
 # Not cuDNN's, which builds a plan for every new shape.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]

@@ -7,8 +7,8 @@ import psutil
 import torch
 from accelerate.utils.memory import clear_device_cache
 
-from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.log import logger
+from lm_eval_mless.models.architectures import Decoder
 
 _USABLE_SHARE = 0.6  # The rest is for a step's activations.
 _LOGIT_BYTES = 64  # Per vocabulary entry: float32 logits for a few drafts, and the sampler's copies.

@@ -2,12 +2,12 @@
 
 import torch
 
-from lm_eval_mless.models.architectures import AttentionCall, Decoder
 from lm_eval_mless.decoding.attention import PackedAttention
 from lm_eval_mless.decoding.batch import Batch
 from lm_eval_mless.decoding.cache import Cache
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Step
+from lm_eval_mless.models.architectures import AttentionCall, Decoder
 
 
 class Runner:

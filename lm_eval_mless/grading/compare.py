@@ -1,4 +1,4 @@
-"""Decides whether an extracted answer equals the gold."""
+"""Decides whether an extracted answer equals the gold. Not linear in time: it runs in the worker."""
 
 import re
 from fractions import Fraction
@@ -7,22 +7,27 @@ from lm_eval_mless.grading.normalize import clean, for_parser, unwrap_text
 from lm_eval_mless.grading.quantity import to_quantity
 from lm_eval_mless.grading.symbolic import symbolically_equal
 
-# No real answer is longer, and the patterns that clean one are not linear.
-_MAX_CHARACTERS = 1000
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
 _PHRASE = re.compile(r"[^\W\d_]{2,}(?:[ '-][^\W\d_]+)*")
 _CHOICE = re.compile(r"\(([A-Ja-j])\)|([A-J])\)?")
+_FRACTION = re.compile(r"(-?)\\frac\{(-?\d+)\}\{(0*[1-9]\d*)\}|(-?)(\d+)/(0*[1-9]\d*)")
+_VECTOR = re.compile(r"\\begin\{pmatrix\}(.*)\\end\{pmatrix\}")
+_CELL_BREAK = r"&|\\\\"
+_BRACKETED = re.compile(r"[(\[].*,.*[)\]]")
+_INEQUALITY = re.compile(r"[<>]|\\[lg]eq?(?![a-z])")
 
 
 def equivalent(answer: str, gold: str) -> bool:
-    if max(len(answer), len(gold)) > _MAX_CHARACTERS:
-        return answer.strip() == gold.strip()
     # Before cleaning, which may take the commas of `100,200` for thousands.
     if _squeezed(answer) == _squeezed(gold):
         return True
     answer, gold = clean(answer), clean(gold)
     if (verdict := _compare_words(answer, gold)) is not None:
         return verdict
+
+    if _confuses_a_range_with_its_ends(answer, gold) or _confuses_a_range_with_its_ends(gold, answer, is_gold=True):
+        return False
+    answer, gold = _as_tuple(answer, beside=gold), _as_tuple(gold, beside=answer)
 
     given, wanted = to_quantity(answer), to_quantity(gold)
     if given.conflicts_with(wanted):
@@ -37,6 +42,38 @@ def equivalent(answer: str, gold: str) -> bool:
     if wanted.unit == "%" and given.unit is None:
         return _same_value(given.value, rf"\frac{{{wanted.value}}}{{100}}")
     return False
+
+
+def _confuses_a_range_with_its_ends(values: str, other: str, is_gold: bool = False) -> bool:
+    """Whether `values` lists single values and `other` is an interval. Math-Verify compares only the numbers."""
+    text = " ".join(unwrap_text(values).split())
+    outside_brackets = re.sub(r"[(\[][^()\[\]]*[)\]]", "#", text)
+    is_list = re.search(r",|\\pm|\b(?:or|and)\b", outside_brackets) and not _BRACKETED.search(text)
+    if not is_list or _INEQUALITY.search(text):
+        return False
+    if _INEQUALITY.search(other):
+        return True
+    if not _BRACKETED.fullmatch(other) or re.search(r"[)\]] ?(?:,|\\text)", other):
+        return False
+    # "1, 2" and "x = 1, y = 2" may be the point (1, 2).
+    unknowns = re.findall(r"([A-Za-z])(?:_\{?\w\}?)? ?=", text)
+    is_point = len(set(unknowns)) > 1 or not (unknowns or is_gold or re.search(r"\\pm|\\\{|\b(?:or|and)\b", text))
+    return not is_point or "[" in other or "]" in other
+
+
+def _as_tuple(text: str, beside: str) -> str:
+    """A matrix of one row or column, where the other side is a tuple."""
+    vector = _VECTOR.fullmatch(text)
+    if not vector or not re.fullmatch(r"\(.*,.*\)", beside) or ("&" in text and r"\\" in text):
+        return text
+    return f"({', '.join(filter(None, map(str.strip, re.split(_CELL_BREAK, vector[1]))))})"
+
+
+def _as_fraction(text: str) -> Fraction | None:
+    if fraction := _FRACTION.fullmatch(text):
+        sign, numerator, denominator = (part for part in fraction.groups() if part is not None)
+        return Fraction(int(numerator), int(denominator)) * (-1 if sign else 1)
+    return Fraction(text) if _NUMBER.fullmatch(text) else None
 
 
 def _compare_words(answer: str, gold: str) -> bool | None:
@@ -57,8 +94,8 @@ def _same_value(given: str, wanted: str) -> bool:
         return False
     if _squeezed(given) == _squeezed(wanted):
         return True
-    if _NUMBER.fullmatch(given) and _NUMBER.fullmatch(wanted):
-        return Fraction(given) == Fraction(wanted)
+    if None not in (numbers := (_as_fraction(given), _as_fraction(wanted))):
+        return numbers[0] == numbers[1]
     given, wanted = for_parser(given), for_parser(wanted)
     # The parser would add up "2 3", take "3:4" for a quotient in "3:45", and lower the case of variables.
     if re.search(r"\d +\d", given) or _differ_in_case(given, wanted):

@@ -1,53 +1,64 @@
-"""Finds a response's answer. Runs in time linear in the response's length."""
+"""Chooses a response's answer, without a look at the gold, in time linear in the response's length."""
 
+import itertools
 import re
+from dataclasses import dataclass
+from typing import Literal
 
+from lm_eval_mless.grading.boxes import Boxes
+from lm_eval_mless.grading.closing import closing_value, looks_finished
 from lm_eval_mless.grading.statements import stated_answer
+from lm_eval_mless.grading.thought import without_thought
 
-_THINKING_ENDS = re.compile(r"</think(?:ing)?>|\[/THINK\]")
-_THINKING_STARTS = re.compile(r"<think(?:ing)?>|\[THINK\]")
-# What generation stops at. It ends the graded text too, on a backend that did not stop.
-_NEXT_PROBLEM = re.compile(r"\n(?:Problem|Question):")
-# These may also head a restatement or a step, so they count only once an answer has been given.
-_POSSIBLE_NEXT_PROBLEM = re.compile(
+_HEADING = re.compile(
     r"^[ \t#*\[]{0,8}(?:(?:(?:next|new|another) )?(?:problem|question|exercise|Q)(?: ?#?\d{1,4}| statement)?"
     r"[ *]{0,3}(?:[:.\]]|$)|(?:human|user):|please reason step by step)",
     re.IGNORECASE | re.MULTILINE,
 )
-_BOX_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,20}\{)|\\boxed +(?P<bare>[^\s${]+)|\\.|[{}]")
-_BOX_START = re.compile(r"\\(?:boxed|fbox)\b")
 _MAX_HEADINGS = 20
+_UNFINISHED_TAIL = re.compile(r"(?s)(?:.*(?:\n|[.!?] ))?")
 
 
-def extract_answer(response: str) -> str | None:
-    return _answer_in(graded_text(response))
+@dataclass(frozen=True)
+class Extraction:
+    answer: str | None
+    boxed: bool = False
+    lack: Literal["cut_off", "unfinished_thought", "no_answer"] = "no_answer"
+    """Why there is no answer, if there is none."""
 
 
-def graded_text(response: str) -> str:
-    """The part after any thinking block and before any invented next problem."""
-    text = _THINKING_ENDS.split(response)[-1]
-    text = _THINKING_STARTS.split(text, maxsplit=1)[0]
-    text = _NEXT_PROBLEM.split(text.lstrip(), maxsplit=1)[0]
-    for _, heading in zip(range(_MAX_HEADINGS), _POSSIBLE_NEXT_PROBLEM.finditer(text), strict=False):
-        if _answer_in(text[: heading.start()]) is not None:
-            return text[: heading.start()]
+def extract(response: str, cut_off: bool | None = None, thinking: bool = False) -> Extraction:
+    whole, ends_in_thought = without_thought(response.replace("\r\n", "\n"), thinking)
+    text = before_next_problem(whole)
+    if len(text) < len(whole):
+        cut_off = False  # Only what followed the answer can have been cut.
+    if (found := _explicit_answer(text, is_cut=bool(cut_off))) is not None:
+        return found
+    if ends_in_thought:
+        return Extraction(None, lack="unfinished_thought")
+    if cut_off or (cut_off is None and text.strip() and not looks_finished(text)):
+        return Extraction(None, lack="cut_off")
+    return Extraction(closing_value(text))
+
+
+def before_next_problem(text: str) -> str:
+    """Until an answer has been given, a heading such as `Problem:` only restates the task."""
+    for heading in itertools.islice(_HEADING.finditer(text), _MAX_HEADINGS):
+        before = text[: heading.start()]
+        explicit = _explicit_answer(before, is_cut=False)
+        if (explicit and explicit.answer) or closing_value(before, needs_connective=True):
+            return before
     return text
 
 
-def _answer_in(text: str) -> str | None:
-    return last_box(text) if _BOX_START.search(text) else stated_answer(text)
-
-
-def last_box(text: str) -> str | None:
-    r"""The content of the last complete box. An empty one, as in an echo of the instruction, is no answer."""
-    opened: list[int | None] = []  # For each open brace, where its box's content starts.
-    boxes: list[tuple[int, int]] = []
-    for token in _BOX_TOKENS.finditer(text):
-        if token["bare"]:
-            boxes.append(token.span("bare"))
-        elif token["box"] or token[0] == "{":
-            opened.append(token.end() if token["box"] else None)
-        elif token[0] == "}" and opened and (start := opened.pop()) is not None:
-            boxes.append((start, token.start()))
-    visible = re.compile(r"[^\s{}]")
-    return next((text[a:b].strip() for a, b in reversed(boxes) if visible.search(text, a, b)), None)
+def _explicit_answer(text: str, is_cut: bool) -> Extraction | None:
+    boxes = Boxes(text)
+    if answer := boxes.answer:
+        return Extraction(answer, boxed=True)
+    if is_cut:  # "The answer is 7" may have been going to be 72.
+        finished = _UNFINISHED_TAIL.match(text + " ")
+        text = finished[0] if finished else ""
+    stated = None if boxes.closed else stated_answer(text)
+    if boxes.unfinished is not None and not (stated and boxes.unfinished and stated.startswith(boxes.unfinished)):
+        return Extraction(None, lack="cut_off")
+    return Extraction(stated) if stated else None

@@ -5,20 +5,24 @@ import re
 from statistics import fmean
 
 from lm_eval_mless.grading import Grade
-from lm_eval_mless.grading.extract import graded_text, last_box
+from lm_eval_mless.grading.boxes import Boxes
+from lm_eval_mless.grading.extract import before_next_problem
+from lm_eval_mless.grading.thought import without_thought
 
 
 def metric_names(repeats: int) -> list[str]:
-    return ["exact_match", "answered", "substring_match", *(f"pass@{k}" for k in _pass_sizes(repeats))]
+    return ["exact_match", "boxed_match", "answered", "substring_match", *(f"pass@{k}" for k in _pass_sizes(repeats))]
 
 
-def score(responses: list[str], grades: list[Grade], gold: str) -> dict[str, float]:
+def score(responses: list[str], grades: list[Grade], gold: str, repeats: int) -> dict[str, float]:
+    """With several wordings, pass@k draws from the responses to all of them."""
     right = sum(grade.correct for grade in grades)
     return {
         "exact_match": right / len(grades),
+        "boxed_match": fmean(grade.correct and grade.boxed for grade in grades),
         "answered": fmean(grade.answer is not None for grade in grades),
         "substring_match": fmean(substring_match(response, gold) for response in responses),
-        **{f"pass@{k}": pass_at_k(len(grades), right, k) for k in _pass_sizes(len(grades))},
+        **{f"pass@{k}": pass_at_k(len(grades), right, k) for k in _pass_sizes(repeats)},
     }
 
 
@@ -28,8 +32,9 @@ def pass_at_k(responses: int, right: int, k: int) -> float:
 
 
 def substring_match(response: str, gold: str) -> bool:
-    """The rule of the paper's released script, by which `1` is right where the gold is `120`."""
-    box = _lightly_normalized(last_box(graded_text(response)) or "")
+    """An approximation of the paper's released grader, by which `1` is right where the gold is `120`."""
+    text, _ = without_thought(response, thinking=False)
+    box = _lightly_normalized(Boxes(before_next_problem(text)).last or "")
     return bool(box) and box in _lightly_normalized(gold)
 
 

@@ -28,6 +28,14 @@ _TEXT = r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mbox|mathrm|operatorname)"
 _GROUP = r"\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 _DIGIT_GROUPS = r"(?<![\d.])[1-9]\d{0,2}(?:,\d{3})+(?![\d])"
 _REWRITES = [
+    (r"\\\\\s*\[\s*-?[\d.]+\s*[a-z]{2}\s*\]", r"\\\\ "),
+    (r"^(['\"`])(.+)\1$|^[‘“](.+)[’”]$", r"\2\3"),
+    (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
+    (r"\^\(([^()]*)\)", r"^{\1}"),
+    (r"\\langle", "("),
+    (r"\\rangle", ")"),
+    (r"(?<![a-zA-Z])\\?exp\s*\(([^()]*)\)", r"e^{\1}"),
+    (r"(?<![\\a-zA-Z{])(ln|log|(?:arc)?(?:sin|cos|tan)|cot|sec|csc)(?=\s*[(_^])", r"\\\1"),
     (r"(?<=\d)(?:,\s*\\!\s*|\{,\}|\\,|\\ |\\;|~)(?=\d{3}(?!\d))", ""),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\\[dt]binom", r"\\binom"),
@@ -37,7 +45,8 @@ _REWRITES = [
     (r"\^\s*\{\s*\\circ\s*\}|\^\s*\\circ|\\(?:text)?degree", "°"),
     (r"\\%", "%"),
     (r"(?i)^\\text\{\s*(?:the )?(?:final )?answer(?: is)?:?\s*\}", ""),
-    (r"(?<=\d)\^?\{?(?:\\text\{)?(?:st|nd|rd|th)\}{0,2}$", ""),
+    (r"(?<=\d)(?:\^\{\\text\{(?:st|nd|rd|th)\}\}|\^?(?:\\text)?\{(?:st|nd|rd|th)\}|(?:st|nd|rd|th)\b)", ""),
+    (r"(?<=\d)\\text\{(?:st|nd|rd|th) ", r" \\text{"),
     (r"\\(?:le|ge)qslant", lambda match: match[0][:3]),
     (r"\\(begin|end)\{bmatrix\}", r"\\\1{pmatrix}"),
     (r"\\varnothing|^\\\{\s*\\\}$", r"\\emptyset"),

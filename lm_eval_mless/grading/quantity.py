@@ -18,16 +18,19 @@ _MULTIPLIERS = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6
 _MULTIPLIERS["trillion"] = 10**12
 # After a number these change or hedge its value, so they are never dropped as a unit.
 _NOT_UNITS = re.compile(
-    r"\b(?:or|and|not|no|than|more|less|least|most|plus|minus|over|maybe|factorial|half|halves|root"
-    r"|thirds?|\w+(?<!mon)ths?|i|e|x|y|z|sin|cos|tan|cot|sec x|log|ln)\b|^(?:squared|cubed)$"
+    r"\b(?:or|and|not|no|least|most|plus|minus|maybe|perhaps|possibly|factorial|half|halves|root|is|was|wrong"
+    r"|incorrect|third|thirds|(?:four|fif|six|seven|eigh|nin|ten|twelf|\w+teen|\w+tie|hundred|thousand|million)ths?"
+    r"|i|e|x|y|z|sin|cos|tan|cot|sec x|log|ln)\b|^(?:squared|cubed|over|(?:more|less) than)\b"
 )
-_WORDS = r"[A-Za-z][A-Za-z ./'-]*"
+_WORDS = r"[A-Za-z][A-Za-z ./'-]*+"
 _POWER = r"(?:\^\s*\{?(?P<power>[23])\}?)?"
 _BARE_UNIT = r"(?:[A-Za-z]{3,}|[cmk]m|[mk]g|ft|in|yd|mi|lb|oz|ml|sq|[ap]\.?m|(?<=\d )m)\b"
 _TRAILING_WORDS = re.compile(
-    rf"(?P<value>.*?[\d}})a-z%°]\s*?)(?P<words>(?:\s*/?\s*\\text\{{\s*{_WORDS}(?:\^\{{?[23]\}}?)?\s*\}})+"
+    rf"(?P<value>.*?[\d}})a-z%°])(?P<words>(?:[\s/]*+\\text\{{\s*+{_WORDS}(?:\^\{{?[23]\}}?)?\s*+\}})++"
     rf"|(?: |(?<=\d)(?=[cmk]m\b|kg\b)){_BARE_UNIT}[A-Za-z ./'-]*){_POWER}"
 )
+_BASE_NAMES = "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+_BASE_NAME = re.compile(rf"(?:(?<=base )|(?<=_ )|(?<=_\{{ )|(?<=_\{{))(?:{_BASE_NAMES.replace(' ', '|')})\b")
 _BASE = re.compile(
     r"\(?([0-9][0-9A-F.]*|[A-F][0-9A-F]+)\)?\s*(?:_\s*\{?\s*(?:base )?|\(?(?:in )?base )\s*(\d+)\s*[})]?"
 )
@@ -45,10 +48,20 @@ class Quantity:
         return any(ours and theirs and ours != theirs for ours, theirs in pairs)
 
 
+def leading_unit(prose: str) -> str:
+    """The unit of measure with which the words after a value begin, if any."""
+    words = re.match(r"(?: square| cubic)? ([a-z]+)\b(?! per\b|/)", prose)
+    is_unit = words and words[1] not in ("in", "am") and words[1].removesuffix("s") in _UNITS
+    return words[0] if words and is_unit else ""
+
+
 def to_quantity(text: str) -> Quantity:
     if whole_text := re.fullmatch(r"\\text\{([^{}]*\d[^{}]*)\}", text):
         text = whole_text[1].strip()
-    if based := _BASE.fullmatch(" ".join(unwrap_text(text).split())):
+    plain = _BASE_NAME.sub(
+        lambda name: str(_BASE_NAMES.split().index(name[0]) + 2), " ".join(unwrap_text(text).split())
+    )
+    if based := _BASE.fullmatch(plain):
         return Quantity(based[1], base=int(based[2]))
 
     unit = None

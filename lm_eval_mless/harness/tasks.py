@@ -7,15 +7,15 @@ import datasets
 from lm_eval.api.group import Group
 from lm_eval.api.task import ConfigurableTask
 
-from lm_eval_mless.harness import internals as harness
-from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.digest import digest
 from lm_eval_mless.grading import grade
 from lm_eval_mless.grading.metrics import metric_names, score
-from lm_eval_mless.study.problems.sets import load_problems
-from lm_eval_mless.study.prompts import build_prompt
+from lm_eval_mless.harness import internals as harness
 from lm_eval_mless.harness.backends import completed, default_generation, refuse_truncation, warn_of_identical_repeats
 from lm_eval_mless.records.format import FORMAT_VERSION
+from lm_eval_mless.study.conditions import Condition
+from lm_eval_mless.study.problems.sets import load_problems
+from lm_eval_mless.study.prompts import build_prompt
 from lm_eval_mless.study.settings import parse_settings
 
 TASK_VERSION = 1
@@ -113,4 +113,4 @@ def _score_document(doc: dict[str, Any], results: list[Any]) -> dict[str, float]
     grades = [grade(response, doc["answer"]) for response in responses]
     # The document is the only part of a logged sample that can take something other than a metric.
     doc["grades"] = [asdict(verdict) for verdict in grades]
-    return score(responses, grades, doc["answer"])
+    return score(responses, grades, doc["answer"], len(grades))

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from lm_eval_mless.models import devices as environment
 from lm_eval_mless.digest import digest
+from lm_eval_mless.models import devices as environment
+from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
 from lm_eval_mless.probe.backends import checkpoint_of, dtype_of, encoder_of, text_of
 from lm_eval_mless.probe.recorder import Recorder, StudyPrompt, parse_layers
-from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, Finish, Manifest, Response
 from lm_eval_mless.records.run import Run, Sample

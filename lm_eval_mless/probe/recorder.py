@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from lm_eval_mless.models.architectures import Decoder
+from lm_eval_mless.digest import seed_from
 from lm_eval_mless.interventions.arm.hook import applying_arm
 from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.digest import seed_from
-from lm_eval_mless.probe.mechanism import Activations, activation_shift, affine_fit
+from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt, Tokens, tokenize
+from lm_eval_mless.probe.mechanism import Activations, activation_shift, affine_fit
 from lm_eval_mless.probe.trace import LayerTrace, trace
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import Recording

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.records.format import NewerFormatError, check_version, from_json
 from lm_eval_mless.records.run import Attempt, Leaf, Run, Sample, derived_run_id
+from lm_eval_mless.study.conditions import Condition
 
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?")
 

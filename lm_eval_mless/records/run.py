@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.digest import digest
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import Finish, Recording
+from lm_eval_mless.study.conditions import Condition
 
 
 @dataclass(frozen=True)

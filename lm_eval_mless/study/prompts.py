@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from importlib import resources
 
-from lm_eval_mless.study.conditions import UNITS, Condition
 from lm_eval_mless.digest import seed_from
+from lm_eval_mless.study.conditions import UNITS, Condition
 
 INSTRUCTIONS = {
     "lines": r"Please reason step by step, and put your final answer within \boxed{}.",

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.study.conditions import DEFAULT_LENGTH, FILLERS, POSITIONS, STYLES, Condition
 from lm_eval_mless.log import logger
+from lm_eval_mless.study.conditions import DEFAULT_LENGTH, FILLERS, POSITIONS, STYLES, Condition
 
 DEFAULTS: dict[str, Any] = {
     "filler": ["mless", "mful", "random"],

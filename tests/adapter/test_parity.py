@@ -1,12 +1,12 @@
 """hf-mless gives stock `hf`'s answers."""
 
 import pytest
-from support import tiny
 import torch
 import transformers
-from support.running import answers, evaluate, run_mless
 
 from lm_eval_mless.models.architectures import UnsupportedModel
+from support import tiny
+from support.running import answers, evaluate, run_mless
 
 
 def both(checkpoint, folder, arguments=None, tokens=40, **options):

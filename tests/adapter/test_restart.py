@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import tiny
-from support.running import answers, evaluate, recordings, run_mless
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.decoding.scheduler import Scheduler
+from support import tiny
+from support.running import answers, evaluate, recordings, run_mless
 
 SAMPLED = {"gen_kwargs": {"temperature": 1.0}, "settings": {"repeats": 2}}
 

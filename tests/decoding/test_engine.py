@@ -2,18 +2,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import tiny
 import torch
 import transformers
-from support.running import answers, run_mless
 from scipy import stats
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lm_eval_mless.adapter.generation import _segments
-from lm_eval_mless.models.architectures import Decoder
-from lm_eval_mless.interventions.arm.hook import applying_arm
-from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.decoding import cache, memory
 from lm_eval_mless.decoding.engine import Engine
 from lm_eval_mless.decoding.runner import Runner
@@ -21,7 +16,12 @@ from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
+from lm_eval_mless.interventions.arm.hook import applying_arm
+from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.models.numerics import uniform
+from support import tiny
+from support.running import answers, run_mless
 
 
 def sequences(count, budget=20):

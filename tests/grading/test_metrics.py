@@ -15,10 +15,11 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_right_response(right, k):
 
 def test_every_repeat_is_scored():
     responses = [r"\boxed{1}", "no idea", r"\boxed{12}"]
-    scores = score(responses, [grade(response, "12") for response in responses], "12")
+    scores = score(responses, [grade(response, "12") for response in responses], "12", repeats=3)
     assert list(scores) == metric_names(3)
     expected = {
         "exact_match": 1 / 3,
+        "boxed_match": 1 / 3,
         "answered": 2 / 3,
         "substring_match": 2 / 3,
         "pass@1": 1 / 3,

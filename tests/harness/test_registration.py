@@ -7,10 +7,10 @@ import sys
 import pytest
 from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
-from support.running import SCRIPTS, evaluate
 
 from lm_eval_mless import register
 from lm_eval_mless.harness import internals as harness
+from support.running import SCRIPTS, evaluate
 
 FOUND = """
 from lm_eval.api.registry import get_model, model_registry

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from lm_eval.api.model import LM
-from support.running import evaluate
 
 from lm_eval_mless import load_runs
+from support.running import evaluate
 
 
 class Scripted(LM):

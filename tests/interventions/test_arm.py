@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
-from support import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.running import answers, evaluate, run_mless
 
 from lm_eval_mless.adapter.generation import Generation
 from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.interventions.arm.hook import applying_arm
 from lm_eval_mless.interventions.arm.redistribute import redistribute
 from lm_eval_mless.interventions.arm.settings import ArmSettings, resolve_arm
+from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.models.numerics import uniform
+from support import tiny
+from support.running import answers, evaluate, run_mless
 
 SETTINGS = st.one_of(
     st.builds(ArmSettings, st.sampled_from([0.01, 0.13, 0.32, 3.0]), st.sampled_from([85.0, 99.5, 100.0])),

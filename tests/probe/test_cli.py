@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import tiny
 import torch
-from lm_eval_mless.report.analysis import analyse
-from support.running import evaluate, recordings, run_mless
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.probe.cli import main
+from lm_eval_mless.report.analysis import analyse
+from support import tiny
+from support.running import evaluate, recordings, run_mless
 
 
 def assert_same_recordings(ours, theirs, layer=1):

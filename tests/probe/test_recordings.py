@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from support import tiny
 import torch
 import transformers
-from support.running import answers, recordings, run_mless
 
 from lm_eval_mless.models.architectures import LAYOUTS, Decoder
 from lm_eval_mless.probe.recorder import parse_layers
 from lm_eval_mless.records.format import HISTOGRAM_EDGES
+from support import tiny
+from support.running import answers, recordings, run_mless
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

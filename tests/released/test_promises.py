@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lm_eval_mless.report.cli import main as report
-from support.running import answers, recordings, run_mless
 
 from lm_eval_mless import grade, load_runs
+from lm_eval_mless.report.cli import main as report
+from support.running import answers, recordings, run_mless
 
 RELEASED = Path(__file__).with_name("0.1.0")
 SAMPLED = {"gen_kwargs": {"temperature": 1.0}}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lm_eval_mless.report.cli import main
-from support.running import recordings
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.report.cli import main
+from support.running import recordings
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "starter"
 

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from playwright.sync_api import sync_playwright
+
 from lm_eval_mless.report import flips
 from lm_eval_mless.report.analysis import analyse
 from lm_eval_mless.report.charts import attention
 from lm_eval_mless.report.charts.canvas import chart_style
 from lm_eval_mless.report.cli import main
 from lm_eval_mless.report.mathml import with_math
-from support.planted import MLESS, NONE, outcomes, plant, random_outcomes
-from playwright.sync_api import sync_playwright
-
 from lm_eval_mless.study.conditions import Condition
+from support.planted import MLESS, NONE, outcomes, plant, random_outcomes
 
 HOSTILE = "=1+$x_$|<img src=x onerror=alert(1)>[red]\x1b[2J"
 ATTACK = r"<script>alert(1)</script> $\text{<img src=x>}$ $\href{http://localhost/}{x}$ $\frac{1}{2}$"

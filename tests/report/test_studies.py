@@ -4,12 +4,12 @@ import json
 import shutil
 
 import pytest
+
 from lm_eval_mless.report import exports, tables, wording
 from lm_eval_mless.report.analysis import ReportError, analyse
 from lm_eval_mless.report.charts.attention import choose_heads
-from support.planted import MFUL, MLESS, NONE, outcomes, plant
-
 from lm_eval_mless.study.conditions import Condition
+from support.planted import MFUL, MLESS, NONE, outcomes, plant
 
 GAIN, LOSS = (outcomes(both=10, gained=12, lost=1, neither=17), outcomes(both=10, gained=1, lost=12, neither=17))
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.digest import digest, text_hash
-from lm_eval_mless.study.prompts import build_prompt
+from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import HISTOGRAM_EDGES, RECORDS_FOLDER, Manifest, Recording, Response
+from lm_eval_mless.study.conditions import Condition
+from lm_eval_mless.study.prompts import build_prompt
 
 NONE, MLESS, MFUL, RANDOM = (Condition(), Condition("mless", 55), Condition("mful", 55), Condition("random", 55))
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.interventions.arm.redistribute import redistribute
 from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.models.architectures import Decoder
 from lm_eval_mless.models.numerics import send
 
 _POSITION_STRIDE = 0x1E3779B97F4A7C15  # Odd, and unrelated to the sampler's seeds.

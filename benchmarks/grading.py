@@ -1,0 +1,100 @@
+"""The grader beside its peers: errors on labelled responses, speed, and growth of its time with a response's length.
+
+    python benchmarks/grading.py public_responses.jsonl qwen_responses.jsonl
+
+Each file has `response`, `gold` and `correct` on every line.
+"""
+
+import argparse
+import json
+import logging
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import math_verify
+from lm_eval.filters.extraction import RegexFilter
+from lm_eval.tasks.hendrycks_math import utils as hendrycks
+
+from lm_eval_mless import grade
+from lm_eval_mless.grading import isolation
+from lm_eval_mless.grading.extract import extract
+
+RESPONSES = 16_000
+PIECES = [
+    *"{}$\\ .,*(1x=\n",
+    *(r"\boxed{", r"\boxed{1}", r"\text{ cm }", r"\(", r"\[", "The answer is ", "Final answer: ", "\nProblem: "),
+    *("So ", " and ", "<think>", "</think>", "<answer>", "1,000", "if ", "which "),
+]
+
+
+def by_math_verify(response: str, gold: str) -> bool:
+    return math_verify.verify(math_verify.parse(f"${gold}$"), math_verify.parse(response))
+
+
+def by_hendrycks_math(response: str, gold: str) -> bool:
+    return bool(hendrycks.process_results({"solution": rf"\boxed{{{gold}}}"}, [response])["exact_match"])
+
+
+def by_gsm8k(response: str, gold: str) -> bool:
+    [[number]] = RegexFilter(r"(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select=-1).apply([[response]], [{}])
+    return number.replace(",", "").replace("$", "").removesuffix(".") == gold.replace(",", "")
+
+
+GRADERS: dict[str, Callable[[str, str], bool]] = {
+    "`exact_match`": lambda response, gold: grade(response, gold).correct,
+    "`boxed_match`": lambda response, gold: (graded := grade(response, gold)).correct and graded.boxed,
+    "Math-Verify": by_math_verify,
+    "lm-eval `hendrycks_math`": by_hendrycks_math,
+    "lm-eval `gsm8k`, flexible-extract": by_gsm8k,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    files = {path.name: list(map(json.loads, path.read_bytes().splitlines())) for path in parser.parse_args().files}
+    logging.disable()
+    print("| Grader | File | False accepts | False rejects | Seconds |\n|---|---|---|---|---|")
+    for name, grader in GRADERS.items():
+        for file, cases in files.items():
+            started = time.perf_counter()
+            verdicts = [(bool(grader(case["response"], case["gold"])), case["correct"]) for case in cases]
+            errors = f"{verdicts.count((True, False))} | {verdicts.count((False, True))}"
+            print(f"| {name} | {file} | {errors} | {time.perf_counter() - started:.1f} |")
+    print(f"{RESPONSES} responses: {throughput([case for cases in files.values() for case in cases]):.1f} s")
+    print("Worst growth of time for a response four times as long: {:.1f}x, on {!r}".format(*worst_growth()))
+
+
+def throughput(cases: list[dict[str, Any]]) -> float:
+    """Each pass over the cases starts a new worker with empty caches, and one in three meets another's gold."""
+    started = time.perf_counter()
+    for number in range(RESPONSES):
+        if number % len(cases) == 0:
+            isolation._ask.cache_clear()
+            isolation._worker.stop()
+        grade(cases[number % len(cases)]["response"], cases[(number + (number % 3 == 0) * 9) % len(cases)]["gold"])
+    return time.perf_counter() - started
+
+
+def worst_growth() -> tuple[float, str]:
+    """Linear time gives 4, quadratic 16."""
+    chance, growths = random.Random(0), []
+    for _ in range(1500):
+        opening, unit, ending = ("".join(chance.choices(PIECES, k=chance.randint(least, 3))) for least in (0, 1, 0))
+        short, long = (_seconds(opening + unit * (size // len(unit)) + ending) for size in (20_000, 80_000))
+        growths.append((long / max(short, 0.005), f"{opening}({unit})*{ending}"))
+    return max(growths)
+
+
+def _seconds(response: str) -> float:
+    started = time.process_time()
+    for cut_off in (None, True):
+        extract(response, cut_off)
+    return time.process_time() - started
+
+
+if __name__ == "__main__":
+    main()

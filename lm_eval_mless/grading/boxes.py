@@ -1,0 +1,83 @@
+r"""Finds the answer that a response put into `\boxed{}`."""
+
+import re
+from dataclasses import dataclass
+
+_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,20}\{)|\\boxed {1,20}(?P<bare>[^\s${]+)|\\.|[{}]")
+_VISIBLE = re.compile(r"(?!\\[ ,;!]|(?<=\\)[ ,;!])[^\s{}]")
+_TYPOGRAPHY = re.compile(r"\\[()\[\],;! ]|\\q?quad|\\text|[${}*]")
+_VARIABLE = r"(?:[A-Za-z](?:_\{?\w\}?)? ?= ?)"
+_JOINT = re.compile(rf"(?:[a-z]+(?= ?,| and| or))? ?(?:,|,? ?(?P<word>and|or)) ?{_VARIABLE}?")
+_LABEL = re.compile(rf"(?<![A-Za-z]){_VARIABLE}$")
+_LONGEST_JOINT = 60
+_LONGEST_LIST = 30
+
+
+@dataclass(frozen=True)
+class _Box:
+    start: int
+    end: int
+    content: slice
+
+
+class Boxes:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.closed: list[_Box] = []
+        opened: list[re.Match[str] | None] = []  # One for each open brace; a match if it is a box's.
+        last_visible = scanned = -1
+        for token in _TOKENS.finditer(text):
+            if token["bare"]:
+                self.closed.append(_Box(token.start(), token.end(), slice(*token.span("bare"))))
+            elif token["box"] or token[0] == "{":
+                opened.append(token if token["box"] else None)
+            elif token[0] == "}" and opened and (box := opened.pop()):
+                # Each character is looked at once, however deeply boxes nest.
+                for visible in _VISIBLE.finditer(text, max(scanned, box.end()), token.start()):
+                    last_visible = visible.start()
+                scanned = token.start()
+                if last_visible >= box.end():  # An empty box, as in an echo of the instruction, is none.
+                    self.closed.append(_Box(box.start(), token.end(), slice(box.end(), token.start())))
+        last_open = next(filter(None, reversed(opened)), None)
+        is_last = last_open and (not self.closed or last_open.start() >= self.closed[-1].end)
+        self.unfinished = text[last_open.end() :].strip() if last_open and is_last else None
+        """The content of a last box that was never closed."""
+
+    @property
+    def last(self) -> str | None:
+        return self._content(self.closed[-1]) if self.closed else None
+
+    @property
+    def answer(self) -> str | None:
+        """The last box, with those that its sentence joins to it; None if an unfinished one withdraws it."""
+        if not self.closed or (self.unfinished is not None and not self._is_looping(self.unfinished)):
+            return None
+        members, words = [self.closed[-1]], set[str | None]()
+        for box in reversed(self.closed[-_LONGEST_LIST:-1]):
+            joint = self._joint(box, members[0])
+            if joint is None:
+                break
+            members.insert(0, box)
+            words.add(joint["word"])
+        return self._as_list(members, "or" if "or" in words else "and" if "and" in words else None)
+
+    def _content(self, box: _Box) -> str:
+        return self.text[box.content].strip()
+
+    def _is_looping(self, unfinished: str) -> bool:
+        recent = [self._content(box) for box in self.closed[-2:]]
+        return len(recent) == 2 and recent[0] == recent[1] and recent[1].startswith(unfinished)
+
+    def _joint(self, first: _Box, second: _Box) -> re.Match[str] | None:
+        if not 0 < second.start - first.end <= _LONGEST_JOINT:
+            return None
+        return _JOINT.fullmatch(" ".join(_TYPOGRAPHY.sub(" ", self.text[first.end : second.start]).split()))
+
+    def _as_list(self, members: list[_Box], word: str | None) -> str:
+        labels = [_LABEL.search(self.text[max(0, box.start - 12) : box.start]) for box in members]
+        names = [label[0] for label in labels if label]
+        contents = [self._content(box) for box in members]
+        # "x = 1 and y = 2" is a pair, even where the values are equal.
+        if len(members) > 1 and len({name[0] for name in names}) == len(members):
+            return ", ".join(name + content for name, content in zip(names, contents, strict=True))
+        return (rf" \text{{ {word} }} " if word else ", ").join(dict.fromkeys(contents))

@@ -1,0 +1,47 @@
+"""Separates a response from its thought, in the markups that models use."""
+
+import re
+
+_TAG = r"(?:seed:)?(?:think|thinking|thought)"
+_OPENS = re.compile(
+    rf"<{_TAG}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|>(?:analysis|commentary)|<\|channel>thought"
+    # What is left of gpt-oss's markup where a backend drops special tokens.
+    r"|\Aanalysis(?=[A-Z])"
+)
+_CLOSES = re.compile(
+    rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    r"|<\|channel\|>final(?:<\|message\|>)?|<channel\|>|assistantfinal"
+)
+_CHANNEL_PARTS = ("<|channel|>", "<|message|>", "<|channel>")
+_END_OF_TURN = re.compile(r"<\|(?:return|end|im_end|eot_id|endoftext)\|>|<turn\|>")
+_PROMPT_TAIL = 40
+
+
+def without_thought(response: str, thinking: bool) -> tuple[str, bool]:
+    """What the response says outside its thought, and whether it ends inside one."""
+    *thoughts, text = _CLOSES.split(response)
+    if thinking and not thoughts:
+        return "", True
+    text, *unfinished = _OPENS.split(text, maxsplit=1)
+    return _END_OF_TURN.sub("", text), bool(unfinished)
+
+
+def opens_thought(context: str) -> bool:
+    """Whether a prompt, after its chat template, leaves the model inside a thought."""
+    _, *opened = _OPENS.split(context.rstrip()[-_PROMPT_TAIL:])
+    return bool(opened) and opened[-1] in ("", "<|message|>")
+
+
+def has_thought(text: str) -> bool:
+    return bool(_OPENS.search(text) or _CLOSES.search(text))
+
+
+def is_thought_markup(token: str) -> bool:
+    """Whether dropping this special token from a response would pass its thought off as its answer."""
+    return token in _CHANNEL_PARTS or bool(_OPENS.fullmatch(token) or _CLOSES.fullmatch(token))
+
+
+def is_thinking(context: str, cut_off: bool | None, backend_removes_thought: bool) -> bool:
+    """The `thinking` to grade with. Of a finished thought that the backend removed, no closing mark is left."""
+    return opens_thought(context) and (bool(cut_off) or not backend_removes_thought)
