@@ -7,12 +7,12 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lm_eval_mless.grading import grade
-    from lm_eval_mless.harness.internals import register
+    from lm_eval_mless.harness.registration import register
     from lm_eval_mless.records.discovery import load_runs
 
 __all__ = ["grade", "load_runs", "register"]
 
-_HOMES = {"grade": "grading", "load_runs": "records.discovery", "register": "harness.internals"}
+_HOMES = {"grade": "grading", "load_runs": "records.discovery", "register": "harness.registration"}
 
 
 def __getattr__(name: str) -> object:

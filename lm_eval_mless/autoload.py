@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-# The module to wait for, and the function of harness.py to call once it has run.
+# The module to wait for, and the function of harness/registration.py to call once it has run.
 _TRIGGERS = {"lm_eval.models": "register_model", "lm_eval.tasks.manager": "register_tasks"}
 
 
@@ -39,9 +39,9 @@ class _AfterImport:
 
 def _register(function: str) -> None:
     try:
-        from lm_eval_mless.harness import internals as harness
+        from lm_eval_mless.harness import registration
 
-        getattr(harness, function)()
+        getattr(registration, function)()
     except Exception as error:  # A broken plugin must leave the rest of lm-eval working.
         print(f"lm-eval-mless could not register itself with this lm-eval: {error!r}", file=sys.stderr)
 

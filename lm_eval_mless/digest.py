@@ -6,7 +6,7 @@ import json
 
 def text_hash(text: str) -> str:
     """What lm-eval logs as a sample's `prompt_hash`."""
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def digest(*parts: object, length: int = 16) -> str:

@@ -9,6 +9,8 @@ import pytest
 
 # Tiny models gain nothing from threads, and the test processes already fill the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+if not Path("/dev/nvidiactl").exists():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("quick")

@@ -8,7 +8,7 @@ from transformers import GenerationConfig
 
 from lm_eval_mless.decoding.sampling import Sampling
 
-_IMPLEMENTED = {"do_sample", "temperature", "top_k", "top_p", "eos_token_id"}
+_IMPLEMENTED = {"do_sample", "temperature", "top_k", "top_p", "min_p", "eos_token_id"}
 # Replaced by the request's budget, or without effect on the tokens.
 _IRRELEVANT = {
     *("max_length", "max_new_tokens", "bos_token_id", "pad_token_id", "use_cache"),
@@ -64,7 +64,9 @@ class Options:
                 "Sampling needs a temperature above 0, a whole top_k of 0 or more, and a top_p above 0 and "
                 f"at most 1; got {temperature=}, {top_k=}, {top_p=}."
             )
-        return Sampling(temperature, top_k, top_p)
+        if not 0 <= (min_p := self.merged.get("min_p") or 0.0) <= 1:
+            raise ValueError(f"`min_p` must be from 0 to 1, not {min_p}.")
+        return Sampling(temperature, top_k, top_p, min_p)
 
     @property
     def unimplemented(self) -> list[str]:

@@ -11,26 +11,30 @@ _REFRESH_SECONDS = 1
 
 class Progress:
     def __init__(self, sequences: list[Sequence], reused: int, disable: bool) -> None:
-        self.sequences, self.reused = sequences, reused
+        self.wanted, self.reused, self.budget = len(sequences), reused, sum(s.budget for s in sequences)
+        self.done = self.tokens = 0
         self.started = self.refreshed = time.monotonic()
         layout = "Generating: {percentage:3.0f}%|{bar}| {n}/{total} answers [{elapsed}{postfix}]"
-        self.bar = tqdm(total=len(sequences) + reused, initial=reused, disable=disable, bar_format=layout)
+        self.bar = tqdm(total=self.wanted + reused, initial=reused, disable=disable, bar_format=layout)
 
-    def refresh(self, force: bool = False) -> None:
-        now = time.monotonic()
-        if not force and now - self.refreshed < _REFRESH_SECONDS:
-            return
-        self.refreshed = now
-        done = sum(1 for sequence in self.sequences if sequence.finish)
-        tokens = sum(len(sequence.generated) for sequence in self.sequences)
-        rate = tokens / max(now - self.started, 1e-9)
-        # Short answers finish first, so their mean length would promise too much; tokens per ending does not.
-        typical = tokens / done if done else float("inf")
-        left = sum(min(typical, sequence.remaining) for sequence in self.sequences if not sequence.finish)
-        time_left = tqdm.format_interval(left / rate) if rate else "?"
-        self.bar.n = self.reused + done
-        self.bar.set_postfix_str(f"{rate:.0f} tokens/s, {time_left} left")
+    def count_answer(self) -> None:
+        self.done += 1
+
+    def count_tokens(self, count: int) -> None:
+        self.tokens += count
+        if time.monotonic() - self.refreshed >= _REFRESH_SECONDS:
+            self._refresh()
 
     def close(self) -> None:
-        self.refresh(force=True)
+        self._refresh()
         self.bar.close()
+
+    def _refresh(self) -> None:
+        self.refreshed = time.monotonic()
+        rate = self.tokens / max(self.refreshed - self.started, 1e-9)
+        # Short answers finish first, so their mean length would promise too much; tokens per ending does not.
+        left = max(0, self.budget - self.tokens)
+        if self.done:
+            left = min(left, self.tokens * (self.wanted - self.done) // self.done)
+        self.bar.n = self.reused + self.done
+        self.bar.set_postfix_str(f"{rate:.0f} tokens/s, {tqdm.format_interval(left / rate) if rate else '?'} left")

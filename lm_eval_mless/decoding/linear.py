@@ -5,6 +5,7 @@ product. oneDNN can keep it rearranged. The precision is the same.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -33,9 +34,21 @@ def _can_pack(model: nn.Module) -> bool:
         return False
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
-    if weight.dtype == torch.bfloat16:
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return weight.dtype == torch.float32
+    return weight.dtype in (torch.float32, torch.bfloat16) and _operators_work(weight.dtype)
+
+
+@functools.cache
+def _operators_work(dtype: torch.dtype) -> bool:
+    """They are private, so any torch may change or drop them. The default kernel then runs."""
+    try:
+        if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return False
+        weight, rows = torch.arange(32, dtype=dtype).view(4, 8), torch.eye(8, dtype=dtype)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+        product = torch.ops.mkldnn._linear_pointwise(rows, packed, None, "none", [], "")
+        return torch.equal(product.T, weight) and torch.equal(packed.to_dense(), weight)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 @contextlib.contextmanager

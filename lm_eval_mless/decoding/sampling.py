@@ -1,5 +1,6 @@
 """Chooses tokens. A draw depends on its sequence's seed and position alone, not on the batch or on drafts."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -11,13 +12,14 @@ _POSITION_STRIDE = 0x2545F4914F  # Moves both halves of a seed, and cannot overf
 
 @dataclass(frozen=True)
 class Sampling:
-    """Applied in transformers' order: temperature, top-k, top-p."""
+    """Applied in transformers' order: temperature, top-k, top-p, min-p."""
 
     temperature: float = 0.0
     """Zero is greedy."""
     top_k: int = 0
     """Zero keeps every token."""
     top_p: float = 1.0
+    min_p: float = 0.0
 
     def choose(self, logits: torch.Tensor, seeds: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         if self.temperature == 0:
@@ -31,6 +33,8 @@ class Sampling:
         if self.top_p < 1:
             probabilities = scores.softmax(-1)
             scores = scores.masked_fill(probabilities.cumsum(-1) - probabilities >= self.top_p, -torch.inf)
+        if self.min_p:
+            scores = scores.masked_fill(scores < scores.amax(-1, keepdim=True) + math.log(self.min_p), -torch.inf)
         # Gumbel-max: unlike a search of the cumulative sum, rounding can sway only a near tie.
         draws = uniform((seeds + positions * _POSITION_STRIDE)[:, None], tokens)
         return tokens.gather(-1, (scores - (-draws.log()).log()).argmax(-1, keepdim=True))[:, 0]

@@ -1,21 +1,24 @@
 """One answer in progress."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 Finish = Literal["eos", "stop", "length"]
 
 
+@dataclass(eq=False)
 class Sequence:
-    def __init__(self, prompt: list[int], budget: int, seed: int = 0) -> None:
-        self.prompt = prompt
-        self.budget = budget
-        self.seed = seed
-        self.generated: list[int] = []
-        self.finish: Finish | None = None
-
-    def __len__(self) -> int:
-        return len(self.prompt) + len(self.generated)
+    prompt: list[int]
+    budget: int
+    seed: int = 0
+    marked: range = range(0)
+    """Positions that a hook may treat specially."""
+    shareable: int | None = None
+    """How many of its first tokens may be shared with another sequence; by default all."""
+    generated: list[int] = field(default_factory=list)
+    """Brought up to date when the sequence ends or has to wait."""
+    finish: Finish | None = None
 
     @property
-    def remaining(self) -> int:
-        return self.budget - len(self.generated)
+    def longest(self) -> int:
+        return len(self.prompt) + self.budget

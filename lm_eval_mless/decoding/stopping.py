@@ -3,7 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from lm_eval_mless.decoding.sequence import Finish
+
+_UNKNOWN = -1
 
 
 class StopRule:
@@ -13,19 +17,25 @@ class StopRule:
         # A string can be tokenized in several ways, so it is sought in the text of a few more tokens.
         self.windows = {s: len(tokenizer.encode(s, add_special_tokens=False)) + 2 for s in strings if s}
         self.last_characters = {string[-1] for string in self.windows} | {"\ufffd"}
-        self.may_end_a_string: dict[int, bool] = {}
+        self.suspects = np.zeros(0, np.int8)
+        """By token: whether it is an end token or has a stop string's last character."""
 
-    def check(self, generated: list[int], count: int, budget: int) -> Finish | None:
-        """Whether the answer ends with the first `count` tokens of `generated`."""
-        token = generated[count - 1]
-        if token in self.end_tokens:
-            return "eos"
-        if token not in self.may_end_a_string:
+    def may_end(self, tokens: np.ndarray) -> np.ndarray:
+        """False for each token that cannot end an answer, which spares it `check`."""
+        if (lacking := tokens.max(initial=0) + 1 - len(self.suspects)) > 0:
+            self.suspects = np.append(self.suspects, np.full(lacking, _UNKNOWN, np.int8))
+        for token in set(tokens[self.suspects[tokens] == _UNKNOWN].tolist()):
             # Twice, because some tokenizers drop a first token's leading space.
-            text = self.tokenizer.decode([token, token])
-            self.may_end_a_string[token] = not self.last_characters.isdisjoint(text)
-        if self.may_end_a_string[token]:
+            text = self.tokenizer.decode([token, token]) if self.windows else ""
+            self.suspects[token] = token in self.end_tokens or not self.last_characters.isdisjoint(text)
+        return self.suspects[tokens] == 1
+
+    def check(self, generated: np.ndarray, budget: int) -> Finish | None:
+        """Whether an answer ends with the last of these tokens."""
+        if generated[-1] in self.end_tokens:
+            return "eos"
+        if self.may_end(generated[-1:])[0]:
             for string, window in self.windows.items():
-                if string in self.tokenizer.decode(generated[max(0, count - window) : count]):
+                if string in self.tokenizer.decode(generated[-window:].tolist()):
                     return "stop"
-        return "length" if count >= budget else None
+        return "length" if len(generated) >= budget else None

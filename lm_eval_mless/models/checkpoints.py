@@ -12,9 +12,20 @@ import transformers
 from accelerate import init_empty_weights
 from transformers.utils import cached_file
 
-from lm_eval_mless.models.architectures import Decoder, UnsupportedModel, layout_of
+from lm_eval_mless.models.architectures import UnsupportedModel, layout_of
+from lm_eval_mless.models.decoder import Decoder
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_FINAL_NORMS = ("norm.", "ln_f.", "final_layer_norm.", "final_layernorm.")
+
+
+def causal_loader(config: Any) -> Any:
+    """Some multimodal families have no class for text alone."""
+    is_multimodal_only = (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    return transformers.AutoModelForImageTextToText if is_multimodal_only else transformers.AutoModelForCausalLM
 
 
 @dataclass(frozen=True)
@@ -26,7 +37,8 @@ class Checkpoint:
 
     def config(self) -> Any:
         config = self.load(transformers.AutoConfig)
-        layout_of(config)
+        if config.is_encoder_decoder:
+            raise UnsupportedModel(f"{self.name} is an encoder-decoder model. Only causal models can be probed.")
         if getattr(config, "quantization_config", None):
             raise UnsupportedModel(f"{self.name} is quantised. Name its unquantised original with --pretrained.")
         return config
@@ -41,16 +53,16 @@ class Checkpoint:
         )
 
     def first_blocks(self, count: int, dtype: torch.dtype, device: torch.device) -> Decoder:
-        """A decoder that can run as far as block `count`. Its final norm has no weights."""
+        """A decoder that can run as far as block `count`. Of a tested dense family, nothing else has weights."""
+        layout = layout_of(self.config())
+        if layout is None or layout.activation is None or getattr(self.config().get_text_config(), "num_experts", 0):
+            # transformers rearranges these weights as it loads them.
+            return Decoder(self.load(causal_loader(self.config()), dtype=dtype, use_kernels=False).to(device).eval())
         config = self.config().get_text_config()
         with init_empty_weights(include_buffers=False):
             model = transformers.AutoModel.from_config(config, dtype=dtype, trust_remote_code=self.trust_remote_code)
-        blocks = getattr(model, layout_of(config).blocks)
-        del blocks[count:]
-        parts = {*blocks, *(module for module in model.children() if isinstance(module, torch.nn.Embedding))}
-        needed = [
-            f"{prefix}.{key}" for prefix, part in model.named_modules() if part in parts for key in part.state_dict()
-        ]
+        later = tuple(f"{layout.blocks}.{index}." for index in range(count, config.num_hidden_layers))
+        needed = [name for name in model.state_dict() if not name.startswith((*later, *_FINAL_NORMS))]
         weights = {name: tensor.to(device, dtype) for name, tensor in self._tensors(needed)}
         model.load_state_dict(weights, strict=False, assign=True)
         for module in model.modules():

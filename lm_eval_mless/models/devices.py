@@ -1,25 +1,28 @@
-"""What a model really runs on, and a fingerprint of what it really is."""
+"""Which device and dtype to run on, and how much memory it has left."""
 
-import json
-from importlib.metadata import version
-from typing import Any
+import contextlib
+from pathlib import Path
 
+import psutil
 import torch
-import xxhash
-from accelerate.utils import align_module_device
 
-from lm_eval_mless.digest import digest
 from lm_eval_mless.log import logger
 
-_LIBRARIES = ("lm-eval-mless", "lm-eval", "transformers", "math-verify")
-
-
-def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES} | {"torch": str(torch.__version__)}
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+# Version 2, then version 1: the limit, the usage, and the statistics with the line for cache that can be dropped.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
+)
 
 
 def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def usable_device(asked: str | None) -> str:
+    """lm-eval's command line asks for `cuda:0` unless told otherwise, also where there is no CUDA."""
+    return default_device() if not asked or (asked.startswith("cuda") and not torch.cuda.is_available()) else asked
 
 
 def describe_device(device: torch.device) -> str:
@@ -44,26 +47,27 @@ def has_native_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def weights_fingerprint(model: torch.nn.Module) -> str:
-    """Of the weights in memory, so it sees adapters and a checkpoint overwritten at the same path."""
-    hasher = xxhash.xxh3_128()
-    for module in model.modules():
-        with align_module_device(module):  # Brings offloaded weights in.
-            for name, tensor in [
-                *module.named_parameters(recurse=False),
-                *module.named_buffers(recurse=False),
-            ]:
-                # A dynamic rotary embedding rewrites its frequencies; the config determines them.
-                if "inv_freq" not in name and not tensor.is_meta:
-                    hasher.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-                    hasher.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-        hasher.update(str(getattr(module, "scaling", "")).encode())  # A LoRA's strength is not a tensor.
-    return hasher.hexdigest()[:16]
+def free_bytes(device: torch.device, processes: int = 1) -> int:
+    """`processes` is the number that share the host's memory."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return min([psutil.virtual_memory().available, *_room_in_control_groups()]) // processes
 
 
-def setup_fingerprint(config: Any, tokenizer: Any) -> str:
-    """Of what, beside the weights, turns a prompt's text into outputs."""
-    settings = {name: value for name, value in config.to_dict().items() if name != "_name_or_path"}
-    pipeline = json.loads(tokenizer.backend_tokenizer.to_str())
-    pipeline |= {"padding": None, "truncation": None}  # Left over from the last call.
-    return digest(repr(settings), config._attn_implementation, json.dumps(pipeline))
+def _room_in_control_groups() -> list[int]:
+    """A container's limit stands at the root, and a batch job's in the process's own group or above it."""
+    groups = [Path()]
+    with contextlib.suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].partition("::/")[2])
+        groups += [own, *own.parents]
+    rooms = []
+    for folder in {CGROUP_ROOT / group for group in groups}:
+        for limit, usage, statistics, droppable in _CGROUP_FILES:
+            with contextlib.suppress(OSError, ValueError):  # No such group, or a limit of `max`.
+                lines = dict(line.split() for line in (folder / statistics).read_text().splitlines())
+                used = int((folder / usage).read_text()) - int(lines.get(droppable, 0))
+                rooms.append(max(0, int((folder / limit).read_text()) - used))
+    return rooms

@@ -32,9 +32,13 @@ def uniform(seeds: torch.Tensor, counters: torch.Tensor) -> torch.Tensor:
 
     A generator's stream would depend on what else is in the batch. The int64 arguments broadcast.
     """
+    return ((random_bits(seeds, counters) >> 9).float() + 0.5) / 2**23
+
+
+def random_bits(seeds: torch.Tensor, counters: torch.Tensor) -> torch.Tensor:
+    """32 of them. For one seed, distinct counters below 2**32 give distinct values."""
     low = _scramble(seeds & _LOW_32_BITS)
-    bits = _scramble(_scramble(counters ^ low) ^ _scramble(low ^ (seeds >> 32) ^ 0x9E3779B9))
-    return ((bits >> 9).float() + 0.5) / 2**23
+    return _scramble(_scramble(counters ^ low) ^ _scramble(low ^ (seeds >> 32) ^ 0x9E3779B9))
 
 
 def _scramble(bits: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_mless.study.prompts import common_length
+
+_Offsets = list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    ids: list[int]
+    offsets: _Offsets
+    text: list[str]
+    """Each token's part of the text; for a token that the tokenizer added, its name."""
+
+    def touching(self, characters: range) -> range:
+        """The tokens with one of these characters in them."""
+        start, stop = characters.start, characters.stop
+        inside = [n for n, (a, b) in enumerate(self.offsets) if a < stop and start < b and a < b and start < stop]
+        return range(inside[0], inside[-1] + 1) if inside else range(0)
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -17,15 +35,28 @@ class Encoder:
     doubles_bos: bool = False
     """Whether it adds them even to a text that starts with the BOS token."""
 
-    def __post_init__(self) -> None:
-        if not hasattr(self.tokenizer, "backend_tokenizer"):
-            raise ValueError("Finding the filler's tokens needs a fast tokenizer, which gives offsets.")
+    @property
+    def has_offsets(self) -> bool:
+        return hasattr(self.tokenizer, "backend_tokenizer")
 
-    def encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+    def ids(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=self._adds_to(text))["input_ids"]
+
+    def encode_all(self, texts: list[str]) -> list[Encoding]:
+        """The texts begin alike, as those of one problem do."""
+        batch = self.tokenizer(texts, add_special_tokens=self._adds_to(texts[0]), return_offsets_mapping=True)
+        return list(map(self._encoding, texts, batch["input_ids"], batch["offset_mapping"]))
+
+    def _encoding(self, text: str, ids: list[int], offsets: _Offsets) -> Encoding:
+        pieces, done = [], 0
+        for token, (_, end) in zip(ids, offsets, strict=True):
+            pieces.append(text[done:end] if end else self.tokenizer.convert_ids_to_tokens(token))
+            done = max(done, end)
+        return Encoding(ids, offsets, pieces)
+
+    def _adds_to(self, text: str) -> bool:
         bos = self.tokenizer.bos_token
-        add = self.add_special_tokens is not False and (self.doubles_bos or not (bos and text.startswith(bos)))
-        encoding = self.tokenizer(text, add_special_tokens=add, return_offsets_mapping=True)
-        return encoding["input_ids"], encoding["offset_mapping"]
+        return self.add_special_tokens is not False and (self.doubles_bos or not (bos and text.startswith(bos)))
 
 
 @dataclass(frozen=True)
@@ -34,26 +65,41 @@ class PlacedPrompt:
 
     text: str
     question: range
-    filler: range
-    inserted: range
+    filler: range = range(0)
+    inserted: range = range(0)
 
     @classmethod
-    def find(cls, text: str, prompt: str, spans: Mapping[str, Sequence[int]]) -> "PlacedPrompt":
-        """`spans` refers to `prompt`, the user's turn, which a template may have trimmed."""
-        for kept in (prompt, prompt.strip()):
-            if (start := text.rfind(kept)) >= 0:
-                shift, end = start - prompt.index(kept), start + len(kept)
-                placed = {name: [min(max(at + shift, start), end) for at in span] for name, span in spans.items()}
-                return cls(text, *(range(*placed[name]) for name in ("question", "filler", "inserted")))
-        raise ValueError(f"The chat template rewrote the prompt, so its parts cannot be found in {text!r}.")
+    def find(cls, text: str, prompt: str, spans: Mapping[str, Sequence[int]], opening: str = "") -> "PlacedPrompt":
+        """`spans` refers to `prompt + opening`. A template may have trimmed the prompt, which is the user's turn."""
+        opened_at = text.rfind(opening) if opening else len(text)
+        kept = next((kept for kept in (prompt, prompt.strip()) if kept in text[: max(opened_at, 0)]), None)
+        if kept is None:
+            raise ValueError(f"The chat template rewrote the prompt, so its parts cannot be found in {text!r}.")
+        start = text.rfind(kept, 0, opened_at)
+        shift, end = start - prompt.index(kept), start + len(kept)
 
-    def without_filler(self) -> str:
-        return self.text[: self.inserted.start] + self.text[self.inserted.stop :]
+        def in_prompt(name: str) -> range:
+            return range(*(min(max(at + shift, start), end) for at in spans[name]))
+
+        if not opening:
+            return cls(text, in_prompt("question"), in_prompt("filler"), in_prompt("inserted"))
+        filler, inserted = (
+            range(*(at - len(prompt) + opened_at for at in spans[name])) for name in ("filler", "inserted")
+        )
+        if text[end:opened_at].isspace():  # Without a chat template, a separator was added too.
+            inserted = range(end, inserted.stop)
+        return cls(text, in_prompt("question"), filler, inserted)
+
+    def without_filler(self) -> "PlacedPrompt":
+        start = self.question.start - len(self.inserted) * (self.inserted.stop <= self.question.start)
+        text = self.text[: self.inserted.start] + self.text[self.inserted.stop :]
+        return PlacedPrompt(text, range(start, start))
 
 
 @dataclass(frozen=True)
 class Tokens:
     ids: list[int]
+    text: list[str]
     filler: range
     """Every token with a character of the filler in it."""
     question: range
@@ -63,30 +109,28 @@ class Tokens:
     """Each token's position in the baseline; -1 if it was inserted, or merged with something inserted."""
 
 
-def tokenize(encoder: Encoder, prompt: PlacedPrompt, baseline: str) -> Tokens:
-    ids, offsets = encoder.encode(prompt.text)
-    baseline_ids, baseline_offsets = encoder.encode(baseline)
-    filler, question, inserted = (_touching(offsets, s) for s in (prompt.filler, prompt.question, prompt.inserted))
+def align(prompt: PlacedPrompt, encoded: Encoding, plain: PlacedPrompt, baseline: Encoding) -> Tokens:
+    ids, offsets = encoded.ids, encoded.offsets
+    question, growth = encoded.touching(prompt.question), len(prompt.text) - len(plain.text)
+    # A template that trims may have removed a lone separator.
+    inserted = encoded.touching(prompt.inserted) if growth else range(0)
+    if prompt.inserted or prompt.text == plain.text:
+        shifts = [growth if start >= prompt.inserted.stop and end > start else 0 for start, end in offsets]
+        kept = [position for position in range(len(ids)) if position not in inserted]
+    else:  # The prompt differs in several places, so only its start and its question have a match.
+        same = common_length(prompt.text, plain.text)
+        shifts = [(prompt.question.start - plain.question.start) * (n in question) for n in range(len(ids))]
+        kept = [n for n, (_, end) in enumerate(offsets) if n in question or end <= min(same, plain.question.start)]
 
-    growth = len(prompt.text) - len(baseline)
-    if not growth:  # A template that trims has removed a lone separator.
-        inserted = range(0)
-    moved = [(a - growth, b - growth) if a >= prompt.inserted.stop and b > a else (a, b) for a, b in offsets]
-    kept = [position for position in range(len(ids)) if position not in inserted]
-    in_baseline = {key: position for position, key in enumerate(_keys(baseline_ids, baseline_offsets))}
+    moved = [(offsets[position][0] - shifts[position], offsets[position][1] - shifts[position]) for position in kept]
+    in_baseline = {key: position for position, key in enumerate(_keys(baseline.ids, baseline.offsets))}
     aligned = np.full(len(ids), -1)
-    aligned[kept] = [in_baseline.get(key, -1) for key in _keys([ids[p] for p in kept], [moved[p] for p in kept])]
-
+    aligned[kept] = [in_baseline.get(key, -1) for key in _keys([ids[position] for position in kept], moved)]
     asking = np.array([position for position in question if position not in inserted], dtype=np.int64)
-    return Tokens(ids, filler, question, asking, aligned)
+    return Tokens(ids, encoded.text, encoded.touching(prompt.filler), question, asking, aligned)
 
 
-def _touching(offsets: list[tuple[int, int]], characters: range) -> range:
-    inside = [n for n, (a, b) in enumerate(offsets) if max(a, characters.start) < min(b, characters.stop)]
-    return range(inside[0], inside[-1] + 1) if inside else range(0)
-
-
-def _keys(ids: list[int], offsets: list[tuple[int, int]]) -> Iterator[tuple[int, int, int, int]]:
+def _keys(ids: list[int], offsets: _Offsets) -> Iterator[tuple[int, int, int, int]]:
     """With a count, since added special tokens and the bytes of one character share their offsets."""
     seen = Counter[tuple[int, int, int]]()
     for token, (start, end) in zip(ids, offsets, strict=True):

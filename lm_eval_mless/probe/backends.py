@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import transformers
@@ -26,14 +27,19 @@ def checkpoint_of(run: Run, pretrained: str | None, trust_remote_code: bool) -> 
             f"The run changed its checkpoint with `{changes[0]}`. Save the model as it ran, and name that "
             "with --pretrained."
         )
-    commit = run.config.get("model_sha")
-    revision = commit if re.fullmatch(r"[0-9a-f]{40}", str(commit)) else run.model_args.get("revision")
-    return Checkpoint(run.model, str(revision or "main"), run.model_args.get("subfolder") or "", trust_remote_code)
+    commit = run.environment.commit
+    revision = commit if re.fullmatch(r"[0-9a-f]{40}", commit) else run.model_args.get("revision")
+    subfolder = str(run.model_args.get("subfolder") or "")
+    if Path(subfolder).is_absolute() or ".." in Path(subfolder).parts:
+        raise UnsupportedModel(f"The run's `subfolder` leads out of its checkpoint: {subfolder}. Use --pretrained.")
+    return Checkpoint(run.model, str(revision or "main"), subfolder, trust_remote_code)
 
 
 def dtype_of(run: Run) -> str | None:
-    named = str(run.config.get("model_dtype") or run.model_args.get("dtype")).removeprefix("torch.")
-    return {"half": "float16", "float": "float32"}.get(named, named if "float" in named else None)
+    named = run.environment.dtype
+    return {"half": "float16", "float": "float32"}.get(
+        named, named if named in ("float32", "float16", "bfloat16") else None
+    )
 
 
 def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder:
@@ -42,7 +48,7 @@ def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder
     if named and named != checkpoint.name and not is_overridden:
         checkpoint = replace(
             checkpoint,
-            name=named,
+            name=str(named),
             revision=str(arguments.get("tokenizer_revision") or arguments.get("revision") or "main"),
         )
     add_bos = _switch(arguments.get("add_bos_token"))

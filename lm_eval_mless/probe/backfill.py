@@ -2,20 +2,25 @@
 
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from lm_eval_mless.digest import digest
-from lm_eval_mless.models import devices as environment
+from lm_eval_mless.interventions.registry import as_stored
+from lm_eval_mless.log import logger
+from lm_eval_mless.models import devices, fingerprints
+from lm_eval_mless.models.architectures import UnsupportedModel
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
 from lm_eval_mless.probe.backends import checkpoint_of, dtype_of, encoder_of, text_of
-from lm_eval_mless.probe.recorder import Recorder, StudyPrompt, parse_layers
+from lm_eval_mless.probe.control import CONTROL_PROBLEMS
+from lm_eval_mless.probe.coverage import plan_coverage
+from lm_eval_mless.probe.recorder import Recorder, StudyPrompt
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, Finish, Manifest, Response
-from lm_eval_mless.records.run import Run, Sample
-
-_RETOKENIZING_SLACK = 0.01  # Text tokenized again can come out a little shorter than it was generated.
+from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, RETOKENIZING_SLACK, Finish, Manifest, Response
+from lm_eval_mless.records.run import Leaf, Run, Sample
+from lm_eval_mless.study.layers import parse_layer_set
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class ProbeOptions:
 
 def probe_run(run: Run, options: ProbeOptions) -> int:
     """Returns how many prompts had to be probed."""
-    samples = [(task, sample) for task, leaf in run.leaves.items() for sample in leaf.samples.values()]
+    samples = [(leaf, sample) for leaf in run.leaves.values() for sample in leaf.samples.values()]
     if not samples:
         raise ValueError("It has no samples, and so no prompts. Run lm_eval with --log_samples.")
     earlier = None if options.force else run.record
@@ -39,61 +44,86 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
 
     checkpoint = checkpoint_of(run, options.pretrained, options.trust_remote_code)
     config = checkpoint.config()
-    layers = parse_layers(options.layers or 1, config.get_text_config().num_hidden_layers)
-    layers = sorted({*layers, *(earlier.manifest.layers if earlier else ())})
-    device = torch.device(options.device or environment.default_device())
-    dtype = options.dtype or dtype_of(run) or environment.default_dtype(device)
-    dtype = environment.dtype_name(config.dtype or "float32") if dtype == "auto" else dtype
+    asked = parse_layer_set(options.layers or 1, getattr(config.get_text_config(), "num_hidden_layers", 1000))
+    asked = sorted({*asked, *(earlier.manifest.layers if earlier else ())})
+    device = torch.device(options.device or devices.default_device())
+    dtype = options.dtype or dtype_of(run) or devices.default_dtype(device)
+    dtype = devices.dtype_name(config.dtype or "float32") if dtype == "auto" else dtype
     encoder = encoder_of(run, checkpoint, is_overridden=options.pretrained is not None)
-    decoder = checkpoint.first_blocks(max(layers), getattr(torch, dtype), device)
+    decoder = checkpoint.first_blocks(max(asked), getattr(torch, dtype), device)
+    coverage = plan_coverage(decoder, encoder, asked)
+    if not coverage.layers:
+        raise UnsupportedModel(coverage.limits[0])
+    for limit in coverage.limits:
+        logger.warning(limit)
 
     generated = list(run.record.responses()) if run.record and not run.record.manifest.estimated_lengths else []
     manifest = Manifest(
-        *(FORMAT_VERSION, run.run_id, time.time(), "mless-probe", layers),
-        device=environment.describe_device(device),
+        format_version=FORMAT_VERSION,
+        run_id=run.run_id,
+        created=time.time(),
+        source="mless-probe",
+        layers=coverage.layers,
+        device=devices.describe_device(device),
         dtype=dtype,
-        versions=environment.library_versions(),
-        seed=run.record.manifest.seed if run.record else run.config.get("torch_seed"),
-        arm=run.link.get("arm"),
+        versions=fingerprints.library_versions(),
+        seed=run.record.manifest.seed if run.record else run.environment.seed,
+        interventions=as_stored(run.intervention),
         estimated_lengths=not generated,
         checkpoint=checkpoint.name,
+        limits=coverage.limits,
     )
     record_id = digest(
-        (FORMAT_VERSION, environment.weights_fingerprint(decoder.model), manifest.versions, device.type),
-        environment.setup_fingerprint(config, encoder.tokenizer),
+        (FORMAT_VERSION, fingerprints.weights_fingerprint(decoder.model), manifest.versions, device.type),
+        fingerprints.setup_fingerprint(config, encoder.tokenizer),
         (encoder.add_special_tokens, encoder.doubles_bos, encoder.tokenizer.chat_template),
-        manifest.arm and (manifest.arm, manifest.seed),
+        run.intervention and (manifest.interventions, manifest.seed),
     )
-    record = Record(run.path.parent / RECORDS_FOLDER / record_id, manifest)
-    prompts = [_study_prompt(task, sample, encoder) for task, sample in samples]
-    probed = Recorder(decoder, encoder, record).record_all(prompts, reuse=not options.force, show_progress=True)
+    record = Record(_folder_inside(run.path.parent, record_id), manifest)
+    recorder = Recorder(decoder, encoder, record, CONTROL_PROBLEMS if coverage.has_control else 0)
+    prompts = [_study_prompt(leaf, sample, encoder) for leaf, sample in samples]
+    probed = recorder.record_all(prompts, reuse=not options.force, show_progress=True)
     record.save_responses([replace(r, key="") for r in generated] or _estimated_responses(run, encoder.tokenizer))
     record.save_manifest()  # Last: until then, readers keep to any earlier record.
     return probed
 
 
-def _study_prompt(task: str, sample: Sample, encoder: Encoder) -> StudyPrompt:
-    placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans)
-    return StudyPrompt(task, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task)
+def _folder_inside(results_folder: Path, record_id: str) -> Path:
+    folder = results_folder / RECORDS_FOLDER / record_id
+    for place in (folder, folder / "prompts"):
+        if not place.resolve().is_relative_to(results_folder.resolve()):
+            raise ValueError(f"{place} is a link out of the results' folder, and nothing is written there.")
+    return folder
 
 
-def _is_complete(record: Record, samples: list[tuple[str, Sample]], options: ProbeOptions) -> bool:
+def _study_prompt(leaf: Leaf, sample: Sample, encoder: Encoder) -> StudyPrompt:
+    placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans, sample.opening)
+    wording = 0 if leaf.info.wordings > 1 else None
+    return StudyPrompt(leaf.name, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task, wording)
+
+
+def _is_complete(record: Record, samples: list[tuple[Leaf, Sample]], options: ProbeOptions) -> bool:
+    """A record of format 1 is not: it lacks the untrained control and the tokens' text."""
     manifest = record.manifest
-    wanted = parse_layers(options.layers or 1, depth=10_000)
+    wanted = set(parse_layer_set(options.layers, depth=1000)) - {1} if options.layers else set()
     is_as_asked = options.dtype in (None, manifest.dtype) and options.pretrained in (None, manifest.checkpoint)
-    if not is_as_asked or not set(wanted) <= set(manifest.layers):
+    if not (is_as_asked and manifest.layers and wanted <= set(manifest.layers) and manifest.format_version > 1):
         return False
-    return all(record.has_recording(task, sample.problem_id, sample.prompt_hash) for task, sample in samples)
+    return all(record.find_recording(leaf.name, sample.problem_id, sample.prompt_hash) for leaf, sample in samples)
 
 
 def _estimated_responses(run: Run, tokenizer: Any) -> list[Response]:
     """lm-eval logs neither a response's length nor why it ended."""
     responses = []
-    for task, leaf in run.leaves.items():
-        budget = int(leaf.generation["max_gen_toks"])
-        for sample in leaf.samples.values():
-            for repeat, attempt in enumerate(sample.attempts):
+    for leaf in run.leaves.values():
+        budget = leaf.generation.get("max_gen_toks")
+        for sample in leaf.samples.values() if leaf.generation else ():
+            for number, attempt in enumerate(sample.attempts):
                 tokens = len(tokenizer.encode(attempt.text, add_special_tokens=False))
-                finish: Finish = "length" if tokens >= budget * (1 - _RETOKENIZING_SLACK) else "unknown"
-                responses.append(Response(task, sample.problem_id, repeat, sample.prompt_hash, tokens, finish))
+                is_cut = isinstance(budget, int) and tokens >= budget * (1 - RETOKENIZING_SLACK)
+                finish: Finish = "length" if is_cut else "unknown"
+                wording, repeat = divmod(number, leaf.repeats)
+                responses.append(
+                    Response(leaf.name, sample.problem_id, repeat, sample.prompt_hash, tokens, finish, wording=wording)
+                )
     return responses

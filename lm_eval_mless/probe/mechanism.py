@@ -1,49 +1,69 @@
-"""Summaries of how the question's tokens differ from the baseline's. docs/method.md defines them."""
+"""Summaries of how the question's tokens differ from the baseline's. docs/method.md defines them.
+
+Everything has a row for each prompt of a batch. `real` is [prompts, tokens], and false for padding.
+"""
 
 import torch
 
-from lm_eval_mless.models.numerics import ascending, quantile
-from lm_eval_mless.records.format import HISTOGRAM_EDGES
+from lm_eval_mless.models.numerics import ascending
+from lm_eval_mless.records.recording import HISTOGRAM_EDGES
 
 
-def affine_fit(before: torch.Tensor, after: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Least squares for `after = scale * before + bias`, head by head, on [tokens, heads, head size]."""
+def affine_fit(before: torch.Tensor, after: torch.Tensor, real: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Least squares for `after = scale * before + bias`, head by head, on [prompts, tokens, heads, head size]."""
+    real = real[..., None, None]
+
+    def centred(values: torch.Tensor) -> torch.Tensor:
+        mean = values.where(real, 0).sum(1, keepdim=True) / real.sum(1, keepdim=True)
+        return (values - mean).where(real, 0)
+
     # Fitted to the difference, which float32 resolves however small it is beside the outputs.
-    difference = after - before
-    x, d = before - before.mean(0), difference - difference.mean(0)
-    slope = (x * d).sum((0, 2)) / x.square().sum((0, 2))
-    residual = d - slope[:, None] * x
-    return {
-        "scale": 1 + slope,
-        "residual": residual.square().sum((0, 2)),
-        "change": difference.square().sum((0, 2)),
-    }
+    difference = (after - before).where(real, 0)
+    x, d = centred(before), centred(difference)
+    slope = (x * d).sum((1, 3)) / x.square().sum((1, 3))
+    residual = d - slope[:, None, :, None] * x
+    return {"scale": 1 + slope, "residual": residual.square().sum((1, 3)), "change": difference.square().sum((1, 3))}
 
 
 class Activations:
-    """The distribution of a [tokens, width] block of activations."""
+    """The distribution of each prompt's [tokens, width] block of activations."""
 
-    def __init__(self, activations: torch.Tensor) -> None:
-        # Of a question whose every token merged with the filler, there is nothing to compare.
-        values = activations.flatten() if activations.numel() else activations.new_full((1,), torch.nan)
+    def __init__(self, activations: torch.Tensor, real: torch.Tensor) -> None:
+        values = activations.float().where(real[..., None], torch.inf).flatten(1)  # Padding sorts last.
+        self.count = count = real.sum(1, keepdim=True) * activations.shape[-1]
         self.magnitudes = ascending(values.abs())
-        self.count = count = len(values)
-        self.l1, self.l2 = self.magnitudes.sum(), self.magnitudes.square().sum().sqrt()
-        centred_ranks = torch.linspace(1 - count, count - 1, count, device=values.device) / count
-        self.gini = (centred_ranks * self.magnitudes).sum() / self.l1
-        below = torch.searchsorted(ascending(values), values.new_tensor(HISTOGRAM_EDGES[1:-1]))
-        self.histogram = below.diff(prepend=below.new_zeros(1), append=below.new_full((1,), count)) / count
+        ranks = torch.arange(values.shape[1], device=values.device)
+        counted = self.magnitudes.where(ranks < count, 0)
+        self.l1, self.l2 = counted.sum(1), counted.square().sum(1).sqrt()
+        self.gini = ((2 * ranks + 1 - count) / count * counted).sum(1) / self.l1
+        edges = values.new_tensor(HISTOGRAM_EDGES[1:-1]).repeat(len(values), 1)
+        below = torch.searchsorted(ascending(values), edges)
+        self.histogram = below.diff(prepend=torch.zeros_like(count), append=count) / count
+
+    @property
+    def median(self) -> torch.Tensor:
+        middle = torch.cat([(self.count - 1) // 2, self.count // 2], 1).clamp(min=0)
+        return self.magnitudes.gather(1, middle).mean(1, keepdim=True)
+
+    def share_below(self, magnitude: torch.Tensor) -> torch.Tensor:
+        return (torch.searchsorted(self.magnitudes, magnitude) / self.count)[:, 0]
 
 
 def activation_shift(before: Activations, after: Activations) -> dict[str, torch.Tensor]:
-    below_median = torch.searchsorted(after.magnitudes, quantile(before.magnitudes, 0.5))[0]
-    shift = {
+    median = before.median
+    return {
         "histogram": after.histogram,
         "baseline_histogram": before.histogram,
-        "relative_sparsity": below_median / after.count,
+        # In 16 bits many values tie with the median, so that fewer than half of the baseline's own lie below it.
+        "relative_sparsity": 0.5 + (after.share_below(median) - before.share_below(median)),
         "l1_ratio": after.l1 / before.l1,
         "l2_ratio": after.l2 / before.l2,
         "gini": after.gini,
         "baseline_gini": before.gini,
     }
-    return {name: value.where(after.l1.isfinite(), torch.nan) for name, value in shift.items()}
+
+
+def unmeasured_activations(prompts: int) -> dict[str, torch.Tensor]:
+    histogram, scalar = torch.full((prompts, len(HISTOGRAM_EDGES) - 1), torch.nan), torch.full((prompts,), torch.nan)
+    scalars = ("relative_sparsity", "l1_ratio", "l2_ratio", "gini", "baseline_gini")
+    return {"histogram": histogram, "baseline_histogram": histogram} | dict.fromkeys(scalars, scalar)

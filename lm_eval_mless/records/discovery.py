@@ -4,28 +4,31 @@
 >>> run.attention("math500_mless55", "test/algebra/1.json").received.shape
 """
 
-import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lm_eval_mless.log import logger
+from lm_eval_mless.printing import printable
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import MANIFEST_PATTERN, RECORDS_FOLDER
-from lm_eval_mless.records.results import TIMESTAMP, Skipped, Unusable, is_results, read_run, skipping
+from lm_eval_mless.records.format import MANIFEST_PATTERN, RECORDS_FOLDER, UnusableFile
+from lm_eval_mless.records.outcomes import Runs
+from lm_eval_mless.records.parsing import parse_json, read_bytes
+from lm_eval_mless.records.results import TIMESTAMP, Skipped, is_results, read_run, skipping
 from lm_eval_mless.records.run import Run
 
 
-def load_runs(*paths: str | os.PathLike[str]) -> list[Run]:
+def load_runs(*paths: str | os.PathLike[str]) -> Runs:
     """The runs in these folders or results files, newest first. Logs each file that it skips."""
     for path in paths:
         Path(path).stat()
     runs, skipped = find_runs(map(Path, paths))
     for file in skipped:
-        logger.warning(f"Skipped {file.path}: {file.reason}")
-    return runs
+        logger.warning(printable(f"Skipped {file.path}: {file.reason}"))
+    return Runs(runs)
 
 
 def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Skipped]]:
@@ -43,33 +46,30 @@ def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Skipped]]:
                 if is_results(content):
                     runs.append(read_run(path, content, skipped))
                 elif path == given or TIMESTAMP.search(path.name):
-                    raise Unusable("not an lm-eval results file")
+                    raise UnusableFile("not an lm-eval results file")
     runs.sort(key=lambda run: (-run.date, -sum(len(leaf.samples) for leaf in run.leaves.values()), run.path))
     return [replace(run, record=_find_record(run, manifests, skipped)) for run in runs], skipped
 
 
 def _read_json(path: Path, is_named: bool) -> Any:
-    with path.open("rb") as file:
-        head = file.read(200)
-        # Leave the user's other JSON files unread: a data set or a tokenizer can be huge.
-        if is_named or TIMESTAMP.search(path.name) or path.name.startswith("results") or b'"results"' in head:
-            return json.loads(head + file.read())
-    return None
+    # Leave the user's other JSON files unread: a data set or a tokenizer can be huge.
+    is_likely = is_named or TIMESTAMP.search(path.name) or path.name.startswith("results")
+    return parse_json(read_bytes(path)) if is_likely or b'"results"' in read_bytes(path, most=200) else None
 
 
 def _json_files(path: Path, seen: set[Path]) -> Iterator[Path]:
     for candidate in _walk(path, seen) if path.is_dir() else [path]:
-        if candidate.resolve() not in seen:
-            seen.add(candidate.resolve())
+        if _real(candidate) not in seen:
+            seen.add(_real(candidate))
             yield candidate
 
 
 def _walk(top: Path, seen: set[Path]) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(top, followlinks=True):
-        if Path(folder).resolve() in seen:
+        if _real(folder) in seen:
             subfolders.clear()
             continue
-        seen.add(Path(folder).resolve())
+        seen.add(_real(folder))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         yield from (Path(folder, n) for n in sorted(names) if n.endswith(".json") and not n.startswith("."))
 
@@ -78,11 +78,29 @@ def _find_record(run: Run, manifests: dict[str, list[Path]], skipped: list[Skipp
     """Looks beside the results, where they point to, and under the given paths. The newest counts."""
     name = f"run-{run.run_id}.json"
     candidates = [*sorted((run.path.parent / RECORDS_FOLDER).glob(f"*/{name}")), *manifests.get(name, [])]
-    linked = run.path.parent / str(run.link["record"]) / name if run.link.get("record") else None
-    if linked and (linked.exists() or not candidates):
-        candidates.append(linked)
+    if link := run.environment.record:
+        if _may_follow(run, link):
+            linked = run.path.parent / link / name
+            candidates += [linked] if os.path.lexists(linked) or not candidates else []
+        elif not candidates:
+            skipped.append(Skipped(run.path, "its record lies outside its folder: name that folder too"))
     records = []
-    for path in {path.resolve(): path for path in candidates}.values():
+    for path in {_real(path): path for path in candidates}.values():
         with skipping(path, skipped):
             records.append(Record.open(path))
     return max(records, key=lambda record: record.manifest.created, default=None)
+
+
+def _may_follow(run: Run, link: str) -> bool:
+    """A link out of the results' folder counts only as the `record_dir` of the run, in the shape that gives it."""
+    if re.search("[\0\ud800-\udfff]", link):
+        return False
+    if _real(run.path.parent / link).is_relative_to(_real(run.path.parent)):
+        return True
+    is_declared = run.model_args.get("record_dir") or run.backend == "MlessLM"
+    return bool(is_declared and re.fullmatch(r"[0-9a-f]{16}", Path(link).name))
+
+
+def _real(path: Path | str) -> Path:
+    """Unlike `Path.resolve`, this does not fail on a loop of links."""
+    return Path(os.path.realpath(path))

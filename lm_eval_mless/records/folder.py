@@ -7,22 +7,22 @@ whole, or appended to by the one process that made it.
 import contextlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import safetensors.numpy
+import xxhash
 
-from lm_eval_mless.records.format import (
-    Manifest,
-    Recording,
-    Response,
-    check_version,
-    from_json,
-    from_tensors,
-    recording_name,
-    to_tensors,
-)
+from lm_eval_mless.digest import digest
+from lm_eval_mless.interventions.registry import INTERVENTIONS, stored_intervention
+from lm_eval_mless.records.format import Likelihood, Manifest, Response, UnusableFile
+from lm_eval_mless.records.parsing import check_version, parse_json, read_bytes, read_lines, typed
+from lm_eval_mless.records.recording import Recording, from_tensors, to_tensors
+
+_CHECKSUM_FIELD = b', "checksum": "'
+_Line = TypeVar("_Line", Response, Likelihood)
 
 
 class UnreadableRecording(LookupError):
@@ -38,79 +38,112 @@ class Record:
 
     @classmethod
     def open(cls, manifest_path: Path) -> "Record":
-        values = json.loads(manifest_path.read_bytes())
-        check_version(values["format_version"])
-        return cls(manifest_path.parent, from_json(Manifest, values))
+        values = parse_json(read_bytes(manifest_path))
+        check_version(values)
+        manifest = typed(values | {"interventions": {name: values.get(name) for name in INTERVENTIONS}}, Manifest)
+        try:
+            stored_intervention(manifest.interventions)
+        except ValueError as error:
+            raise UnusableFile(f"cut off or corrupt: {error}") from None
+        if manifest_path.name != f"run-{manifest.run_id}.json":
+            raise UnusableFile("its `run_id` is not the one in its name")
+        return cls(manifest_path.parent, manifest)
+
+    @property
+    def _has_checksums(self) -> bool:
+        return self.manifest.format_version >= 2
 
     def save_manifest(self) -> None:
-        content = json.dumps(asdict(self.manifest), indent=2).encode()
-        _write_whole(self.folder / f"run-{self.manifest.run_id}.json", content)
+        values = asdict(self.manifest)
+        values |= values.pop("interventions")
+        write_whole(self.folder / f"run-{self.manifest.run_id}.json", json.dumps(values, indent=2).encode())
 
-    def recording(self, task: str, problem_id: str, prompt_hash: str, layer: int = 1) -> Recording:
+    def recording(self, task: str, problem_id: str, prompt_hash: str, layer: int) -> Recording:
         if layer not in self.manifest.layers:
-            raise LookupError(f"Layer {layer} was not recorded, only {self.manifest.layers}.")
+            raise LookupError(
+                " ".join([f"Layer {layer} was not recorded, only {self.manifest.layers}.", *self.manifest.limits])
+            )
         path = self._recording_path(task, problem_id, prompt_hash)
+        subject = f"the recording of {task}, {problem_id}"
         try:
-            return from_tensors(safetensors.numpy.load(path.read_bytes()), layer)
+            return from_tensors(_tensors_in(path), layer, self._has_checksums)
         except FileNotFoundError:
-            raise UnreadableRecording(path, f"the recording of {task}, {problem_id} is missing") from None
-        except (OSError, KeyError, safetensors.SafetensorError) as error:
-            reason = f"the recording of {task}, {problem_id} is cut off or corrupt"
-            raise UnreadableRecording(path, reason) from error
+            raise UnreadableRecording(path, f"{subject} is missing") from None
+        except (OSError, UnusableFile) as error:
+            raise UnreadableRecording(path, f"{subject} is cut off or corrupt: {error}") from error
 
-    def has_recording(self, task: str, problem_id: str, prompt_hash: str) -> bool:
-        try:
-            self.recording(task, problem_id, prompt_hash)
-        except UnreadableRecording:
-            return False
-        return True
+    def find_recording(self, task: str, problem_id: str, prompt_hash: str) -> Recording | None:
+        """Of the first recorded layer."""
+        with contextlib.suppress(UnreadableRecording):
+            return self.recording(task, problem_id, prompt_hash, self.manifest.layers[0])
+        return None
 
     def save_recording(self, task: str, problem_id: str, prompt_hash: str, layers: dict[int, Recording]) -> None:
         labels = {"task": task, "problem_id": problem_id, "prompt_hash": prompt_hash}
         content = safetensors.numpy.save(to_tensors(layers), metadata=labels)
-        _write_whole(self._recording_path(task, problem_id, prompt_hash), content)
+        write_whole(self._recording_path(task, problem_id, prompt_hash), content)
 
     def _recording_path(self, task: str, problem_id: str, prompt_hash: str) -> Path:
-        return self.folder / recording_name(task, problem_id, prompt_hash, self.manifest.layers)
+        return self.folder / "prompts" / f"{digest(task, problem_id, prompt_hash, self.manifest.layers)}.safetensors"
 
     def responses(self) -> Iterator[Response]:
         """This run's, from all of its processes."""
-        for path in self.responses_files():
-            yield from _read_responses(path)
+        return self._read(self.responses_files(), Response)
 
     def responses_files(self) -> list[Path]:
         return sorted(self.folder.glob(f"responses-{self.manifest.run_id}-*.jsonl"))
 
     def responses_of_all_runs(self) -> Iterator[Response]:
         """Oldest first."""
-        for path in sorted(self.folder.glob("responses-*.jsonl"), key=lambda path: path.stat().st_mtime_ns):
-            yield from _read_responses(path)
+        return self._read(self._oldest_first("responses"), Response)
 
-    def append_response(self, response: Response, rank: int) -> None:
-        path = self._responses_path(rank)
+    def likelihoods_of_all_runs(self) -> Iterator[Likelihood]:
+        return self._read(self._oldest_first("likelihoods"), Likelihood)
+
+    def append(self, line: Response | Likelihood, rank: int) -> None:
+        path = self._journal("responses" if isinstance(line, Response) else "likelihoods", rank)
         with _explained(path), path.open("ab") as file:
-            file.write(_line(response))
+            file.write(_sealed(line))
 
     def save_responses(self, responses: list[Response], rank: int = 0) -> None:
-        _write_whole(self._responses_path(rank), b"".join(map(_line, responses)))
+        write_whole(self._journal("responses", rank), b"".join(map(_sealed, responses)))
 
-    def _responses_path(self, rank: int) -> Path:
-        return self.folder / f"responses-{self.manifest.run_id}-{rank}.jsonl"
+    def _journal(self, kind: str, rank: int) -> Path:
+        return self.folder / f"{kind}-{self.manifest.run_id}-{rank}.jsonl"
+
+    def _oldest_first(self, kind: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{kind}-*.jsonl"), key=lambda path: path.lstat().st_mtime_ns)
+
+    def _read(self, paths: Iterable[Path], kind: type[_Line]) -> Iterator[_Line]:
+        """Leaves out what is torn or damaged, so that a restart does it again and a report counts it as missing."""
+        for path in paths:
+            with contextlib.suppress(UnusableFile, OSError):
+                for line in read_lines(path):
+                    with contextlib.suppress(UnusableFile):
+                        if not self._has_checksums or _is_intact(line):
+                            yield typed(parse_json(line), kind)
 
 
-def _line(response: Response) -> bytes:
-    return json.dumps(asdict(response)).encode() + b"\n"
+def _sealed(line: Response | Likelihood) -> bytes:
+    body = json.dumps(asdict(line)).encode().removesuffix(b"}")
+    return body + _CHECKSUM_FIELD + xxhash.xxh3_64_hexdigest(body).encode() + b'"}\n'
 
 
-def _read_responses(path: Path) -> Iterator[Response]:
-    with path.open("rb") as file:
-        for line in file:
-            # A line that does not parse is a torn write; its response is generated again.
-            with contextlib.suppress(ValueError, TypeError, AttributeError):
-                yield from_json(Response, json.loads(line))
+def _is_intact(line: bytes) -> bool:
+    body, _, checksum = line.rpartition(_CHECKSUM_FIELD)
+    return checksum.startswith(xxhash.xxh3_64_hexdigest(body).encode())
 
 
-def _write_whole(path: Path, content: bytes) -> None:
+def _tensors_in(path: Path) -> dict:
+    content = read_bytes(path)
+    try:
+        return safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:  # KeyError: a type that NumPy lacks.
+        raise UnusableFile(str(error)) from None
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces a link at `path`, and never writes through it."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,26 +1,68 @@
-"""The record's types and file names. docs/record-format.md describes them for readers in other languages."""
+"""What we write, beside and inside lm-eval's files. docs/record-format.md describes it for other readers.
 
-from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar
+Readers ignore unknown fields, so a later release can add one without a new format version.
+"""
 
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
-from lm_eval_mless.digest import digest
+from msgspec import Meta
 
-FORMAT_VERSION = 1
+from lm_eval_mless.study.conditions import Condition
+from lm_eval_mless.study.settings import DEFAULT_MARGIN, MAX_MARGIN
+from lm_eval_mless.study.wordings import MAX_WORDINGS
+
+FORMAT_VERSION = 2
 RECORDS_FOLDER = "mless-records"
 MANIFEST_PATTERN = "run-*.json"
-
-_MAGNITUDES = np.logspace(-4, 2, 31)
-HISTOGRAM_EDGES = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
-"""Five bins a decade on both sides of zero. Values beyond the ends count in the outermost bins."""
+RETOKENIZING_SLACK = 0.01
+"""Text tokenized again can come out this much shorter than it was generated, and still have been cut off."""
 
 Finish = Literal["eos", "stop", "length", "unknown"]
-_Type = TypeVar("_Type")
+RunId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
+"""It becomes a part of file names."""
+Date = Annotated[float, Meta(ge=0, le=10**11)]
+"""Seconds since 1970."""
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Layer = Annotated[int, Meta(ge=1, le=1000)]
 
 
-class NewerFormatError(ValueError):
-    pass
+class UnusableFile(ValueError):
+    """A file that cannot be used. Its message says why, and nothing else is ever blamed on a file."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The per-problem number that is compared."""
+
+    name: str = "exact_match"
+    filter: str = "none"
+    higher_is_better: bool = True
+
+
+@dataclass(frozen=True)
+class LeafInfo:
+    """A leaf's `metadata.mless` in the results. The defaults are what format 1 means."""
+
+    format_version: int
+    problem_set: str
+    problems_id: str
+    """A hash of the problems that were loaded, before any `--limit`."""
+    condition: Condition
+    prompt_version: int = 1
+    grader_version: int = 1
+    wordings: Annotated[int, Meta(ge=1, le=MAX_WORDINGS)] = 1
+    wording_seed: int = 0
+    is_primary: bool = False
+    margin: Annotated[float, Meta(ge=0.01, le=MAX_MARGIN)] = DEFAULT_MARGIN
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The task settings as they were given, for the report's plan."""
+    chat_template: bool | None = None
+    sent: dict[str, Any] = field(default_factory=dict)
+    """The generation settings that the backend replaced with its own."""
+    is_wrapped: bool = False
+    """Whether `problem_set` names another task or group, run by any_mless."""
+    metric: Metric = Metric()
 
 
 @dataclass(frozen=True)
@@ -28,110 +70,51 @@ class Manifest:
     """One run's claim on a record folder, which runs of the same weights and settings share."""
 
     format_version: int
-    run_id: str
-    created: float
-    """Seconds since 1970."""
+    run_id: RunId
+    created: Date
     source: str
     """`hf-mless` or `mless-probe`."""
-    layers: list[int]
-    """Counted from 1."""
+    layers: Annotated[list[Layer], Meta(max_length=1000)]
+    """Counted from 1. Empty for a model whose attention cannot be recorded."""
     device: str
     dtype: str
     versions: dict[str, str]
     seed: int | None
-    arm: dict[str, Any] | None
+    interventions: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    """Settings by name; None for one that was off. In the file, each is a field of its own."""
     estimated_lengths: bool = False
     """The responses were tokenized again from their text."""
     checkpoint: str = ""
     """What `mless-probe` loaded."""
+    limits: list[str] = field(default_factory=list)
+    """What could not be recorded of this model, and why."""
+
+    def __getattr__(self, name: str) -> dict[str, Any] | None:
+        if name in vars(self).get("interventions", ()):
+            return self.interventions[name]
+        raise AttributeError(name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Response:
     task: str
     problem_id: str
-    repeat: int
+    repeat: Count
     prompt_hash: str
-    tokens: int
+    tokens: Count
     """Generated tokens, the end token included."""
     finish: Finish
     text: str = ""
     key: str = ""
     """A hash of all that decides the text. A restart reuses a response only under the same key."""
+    wording: Count = 0
 
 
-@dataclass(frozen=True)
-class Recording:
-    """What one layer did with one prompt. Comparisons are with the same problem without filler or ARM."""
+@dataclass(frozen=True, slots=True)
+class Likelihood:
+    """The answer to a log-likelihood request, kept for restarts."""
 
-    token_ids: np.ndarray
-    """[tokens]"""
-    aligned: np.ndarray
-    """[tokens]: the same token's position in the baseline prompt, or -1."""
-    filler: range
-    question: range
-    """At position `inside`, this surrounds the filler."""
-    received: np.ndarray
-    """[heads, tokens]; NaN for the last token."""
-    filler_share: np.ndarray
-    """[heads]"""
-    uniform_share: float
-    scale: np.ndarray
-    """[heads]"""
-    residual: np.ndarray
-    """[heads]: the affine fit's sum of squared residuals."""
-    change: np.ndarray
-    """[heads]: the sum of squared differences from the baseline's attention output."""
-    histogram: np.ndarray
-    """[bins]: the share of the question's activations between HISTOGRAM_EDGES."""
-    baseline_histogram: np.ndarray
-    relative_sparsity: float
-    l1_ratio: float
-    l2_ratio: float
-    gini: float
-    baseline_gini: float
-
-
-_SHARED_BY_LAYERS = ("token_ids", "aligned", "filler", "question")
-
-
-def to_tensors(recordings: dict[int, Recording]) -> dict[str, np.ndarray]:
-    tensors = {}
-    for layer, recording in recordings.items():
-        for name, value in vars(recording).items():
-            value = [value.start, value.stop] if isinstance(value, range) else value
-            dtype = np.int32 if name in _SHARED_BY_LAYERS else np.float32
-            tensors[_tensor_name(name, layer)] = np.array(value, dtype, order="C")
-    return tensors
-
-
-def from_tensors(tensors: dict[str, np.ndarray], layer: int) -> Recording:
-    values: dict[str, Any] = {}
-    for field in fields(Recording):
-        value = tensors[_tensor_name(field.name, layer)]
-        if field.type is range:
-            values[field.name] = range(*value.tolist())
-        else:
-            values[field.name] = float(value) if field.type is float else value
-    return Recording(**values)
-
-
-def _tensor_name(name: str, layer: int) -> str:
-    return name if name in _SHARED_BY_LAYERS else f"layer{layer}.{name}"
-
-
-def recording_name(task: str, problem_id: str, prompt_hash: str, layers: list[int]) -> str:
-    return f"prompts/{digest(task, problem_id, prompt_hash, layers)}.safetensors"
-
-
-def check_version(found: int) -> None:
-    if found > FORMAT_VERSION:
-        raise NewerFormatError(
-            f"written in format version {found}, and this release reads up to {FORMAT_VERSION}: upgrade lm-eval-mless"
-        )
-
-
-def from_json(kind: type[_Type], values: dict[str, Any]) -> _Type:
-    """Ignores unknown fields, so that a later release can add one without a new format version."""
-    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
-    return kind(**{name: value for name, value in values.items() if name in known})
+    key: str
+    log_likelihood: str
+    """As text, since JSON has no infinity."""
+    is_greedy: bool

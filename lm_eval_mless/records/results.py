@@ -1,18 +1,83 @@
-"""Parses lm-eval's results and samples files."""
+"""Parses lm-eval's results file, with its samples files."""
 
 import contextlib
-import json
+import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from lm_eval_mless.records.format import NewerFormatError, check_version, from_json
-from lm_eval_mless.records.run import Attempt, Leaf, Run, Sample, derived_run_id
-from lm_eval_mless.study.conditions import Condition
+from msgspec import Meta, Struct, field
+
+from lm_eval_mless.digest import digest
+from lm_eval_mless.interventions.registry import stored_intervention
+from lm_eval_mless.records.format import Count, Date, LeafInfo, RunId, UnusableFile
+from lm_eval_mless.records.parsing import check_version, typed
+from lm_eval_mless.records.run import Environment, Leaf, Run, Sample
+from lm_eval_mless.records.samples import read_samples
+from lm_eval_mless.study.conditions import KINDS, POSITIONS
+from lm_eval_mless.study.settings import MAX_LENGTH
 
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?")
+
+_Positive = Annotated[int, Meta(ge=1, le=10**7)]
+
+
+class _Link(Struct):
+    run_id: RunId | None = None
+    record: str = ""
+    weights: str = ""
+    device: str = ""
+    dtype: str = ""
+    decoding: str = ""
+    versions: dict[str, str] = {}
+
+
+class _Config(Struct):
+    model: str
+    model_args: str | dict[str, Any] | None = None
+    mless: _Link | None = None
+    model_dtype: str | None = None
+    model_sha: str | None = None
+    peft_sha: str | None = None
+    batch_size: str | int | None = None
+    torch_seed: int | None = None
+    fewshot_seed: int | None = None
+
+
+class _Size(Struct):
+    effective: _Positive
+
+
+class _Results(Struct):
+    results: dict[str, dict[str, Any]]
+    config: _Config
+    date: Date
+    sizes: dict[str, Any] = field(name="n-samples")
+    task_hashes: dict[str, str] = {}
+    model_name: str | None = None
+    chat_template: Any = None
+    system_instruction: str | None = None
+    lm_eval_version: str | None = None
+    transformers_version: str | None = None
+
+
+class _Metadata(Struct):
+    version: Count
+    mless: LeafInfo
+
+
+class _Task(Struct):
+    metadata: _Metadata
+    generation_kwargs: dict[str, Any] = {}
+    repeats: _Positive = 1
+    num_fewshot: Count = 0
+    output_type: str = "generate_until"
+
+
+class _Budgeted(Struct):
+    max_gen_toks: Annotated[float, Meta(ge=0, le=10**9)]
 
 
 @dataclass(frozen=True)
@@ -21,57 +86,89 @@ class Skipped:
     reason: str
 
 
-class Unusable(ValueError):
-    """A sound file that has nothing for us."""
-
-
 @contextlib.contextmanager
 def skipping(path: Path, skipped: list[Skipped]) -> Iterator[None]:
     """Note why `path` could not be used, and carry on."""
     try:
         yield
-    except (Unusable, NewerFormatError) as error:
+    except UnusableFile as error:
         skipped.append(Skipped(path, str(error)))
     except OSError as error:
         skipped.append(Skipped(path, f"cannot be read: {error.strerror}"))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        detail = f"no {error}" if isinstance(error, KeyError) else error
-        skipped.append(Skipped(path, f"cut off or corrupt: {detail}"))
 
 
 def is_results(content: Any) -> bool:
     return isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
 
 
-def read_run(path: Path, results: dict[str, Any], skipped: list[Skipped]) -> Run:
-    names = [name for name, task in results.get("configs", {}).items() if "condition" in _study(task)]
-    if not names:
-        raise Unusable("lm-eval results with no *_mless task")
-    config = results["config"]
-    arguments = _model_arguments(config.get("model_args"))
+def read_run(path: Path, content: dict[str, Any], skipped: list[Skipped]) -> Run:
+    tasks = _our_tasks(content)
+    results = typed(content, _Results)
+    config, link = results.config, results.config.mless or _Link()
+    arguments = _model_arguments(config.model_args)
     named = (arguments.get(key) for key in ("pretrained", "model", "path", "engine"))
-    model = next(filter(None, named), None) or results.get("model_name") or config["model"]
-    versions = {name: results.get(f"{name}_version") for name in ("lm_eval", "transformers")}
+    model = str(next(filter(None, named), None) or results.model_name or config.model)
+    try:
+        intervention = stored_intervention(content["config"].get("mless") or {})
+    except ValueError as error:
+        raise UnusableFile(f"cut off or corrupt: config.mless: {error}") from None
+
+    parts: dict[str, list[Leaf]] = {}
+    for name, task in tasks.items():
+        leaf = _read_leaf(path, results, name, task, skipped)
+        leaf = _migrated(leaf, config.model, model) if leaf.info.format_version == 1 else leaf
+        parts.setdefault(leaf.condition.task_name(leaf.problem_set), []).append(leaf)
+    leaves = {name: _joined(name, same) for name, same in parts.items()}
+    versions = {"lm_eval": results.lm_eval_version, "transformers": results.transformers_version}
     return Run(
         path=path,
-        run_id=(config.get("mless") or {}).get("run_id") or derived_run_id(results),
-        date=float(results["date"]),
-        model=str(model),
-        backend=str(config["model"]),
+        # For results that carry no id of ours, one that survives moving and renaming the file.
+        run_id=link.run_id or digest(*(content.get(key) for key in ("date", "model_name", "task_hashes"))),
+        date=results.date,
+        model=model,
+        backend=config.model,
         model_args=arguments,
-        config=config,
-        # An API backend logs an empty template where the server applies its own.
-        chat_template=results.get("chat_template") is not None,
-        system_instruction=results.get("system_instruction"),
-        versions={name: str(version) for name, version in versions.items() if version},
-        leaves={name: _read_leaf(path, results, name, skipped) for name in names},
+        config=content["config"],
+        # An API backend logs an empty template where the server applies its own, and `sglang` logs none.
+        chat_template=results.chat_template is not None or any(leaf.info.chat_template for leaf in leaves.values()),
+        system_instruction=results.system_instruction,
+        versions={name: version for name, version in versions.items() if version},
+        leaves=leaves,
+        intervention=intervention,
+        environment=Environment(
+            dtype=str(config.model_dtype or arguments.get("dtype") or "").removeprefix("torch."),
+            commit=config.model_sha or "",
+            adapter_commit=config.peft_sha or "",
+            weights=link.weights,
+            device=", ".join(filter(None, (link.device, link.dtype))),
+            decoding=link.decoding,
+            batch_size=str(config.batch_size or ""),
+            seed=config.torch_seed,
+            fewshot_seed=config.fewshot_seed,
+            record=link.record,
+            libraries=link.versions,
+        ),
     )
 
 
-def _study(task: dict[str, Any]) -> dict[str, Any]:
-    metadata = task.get("metadata")
-    study = metadata.get("mless") if isinstance(metadata, dict) else None
-    return study if isinstance(study, dict) else {}
+def _our_tasks(content: dict[str, Any]) -> dict[str, _Task]:
+    tasks = {}
+    for name, task in typed(content.get("configs", {}), dict[str, dict[str, Any]], "configs: ").items():
+        metadata = task.get("metadata")
+        info = metadata.get("mless") if isinstance(metadata, dict) else None
+        if isinstance(info, dict) and "condition" in info:
+            check_version(info, f"{name}: ")
+            tasks[name] = typed(task, _Task, f"{name}: ")
+            condition = tasks[name].metadata.mless.condition
+            if not (
+                condition.kind in KINDS and condition.position in POSITIONS and 0 <= condition.length <= MAX_LENGTH
+            ):
+                raise UnusableFile(f"{name} has a `condition` that this release does not know")
+            if re.search(r"[/\\\0\ud800-\udfff]", name):
+                raise UnusableFile(f"the task name {name!a} cannot be a part of a file's name")
+    if not tasks:
+        raise UnusableFile("lm-eval results with no *_mless task")
+    return tasks
 
 
 def _model_arguments(logged: str | dict[str, Any] | None) -> dict[str, Any]:
@@ -80,35 +177,44 @@ def _model_arguments(logged: str | dict[str, Any] | None) -> dict[str, Any]:
     return dict(logged or {})
 
 
-def _read_leaf(path: Path, results: dict[str, Any], name: str, skipped: list[Skipped]) -> Leaf:
-    task, metrics = results["configs"][name], results["results"][name]
-    study = _study(task)
-    check_version(study["format_version"])
-    if "bypass,none" in metrics:
-        raise Unusable("made with --predict_only, so nothing was graded")
-    size = int(results["n-samples"][name]["effective"])
-    if size < 1:
-        raise ValueError(f"{name} has no problems")
-    samples: dict[str, Sample] = {}
-    samples_path = _samples_path(path, name)
-    if samples_path.exists():
-        with skipping(samples_path, skipped):
-            samples = _read_samples(samples_path, size)
-    elif name in results.get("task_hashes", {}):
-        skipped.append(Skipped(samples_path, "missing, though the run logged samples"))
-    names = [key.removesuffix(",none") for key in metrics if key.endswith(",none") and "_stderr" not in key]
-    return Leaf(
+def _read_leaf(path: Path, results: _Results, name: str, task: _Task, skipped: list[Skipped]) -> Leaf:
+    info, logged = task.metadata.mless, results.results.get(name, {})
+    if any(key.startswith("bypass,") for key in logged):
+        raise UnusableFile("made with --predict_only, so nothing was graded")
+    generation = task.generation_kwargs if task.output_type == "generate_until" else {}
+    if not info.is_wrapped:
+        budget = typed(generation, _Budgeted, f"{name}.generation_kwargs: ").max_gen_toks
+        generation = generation | {"max_gen_toks": int(budget)}
+    leaf = Leaf(
         name=name,
-        problem_set=study["problem_set"],
-        problems_id=study["problems_id"],
-        condition=from_json(Condition, study["condition"]),
-        version=int(task["metadata"]["version"]),
-        generation=task["generation_kwargs"] | {"max_gen_toks": int(task["generation_kwargs"]["max_gen_toks"])},
-        repeats=int(task.get("repeats", 1)),
-        size=size,
-        scores={name: _share(metrics[f"{name},none"]) for name in ("exact_match", "answered", *names)},
-        samples=samples,
+        info=info,
+        version=task.metadata.version,
+        generation=generation,
+        repeats=task.repeats,
+        size=typed(results.sizes.get(name), _Size, f"n-samples.{name}: ").effective,
+        scores=_scores(name, logged, info),
+        samples={},
+        fewshot=task.num_fewshot,
     )
+    samples_path = _samples_path(path, name)
+    with skipping(samples_path, skipped):
+        if samples_path.exists():
+            return replace(leaf, samples=read_samples(samples_path, leaf))
+        if name in results.task_hashes:
+            raise UnusableFile("missing, though the run logged samples")
+    return leaf
+
+
+def _scores(name: str, logged: dict[str, Any], info: LeafInfo) -> dict[str, float]:
+    metric, suffix = info.metric.name, f",{info.metric.filter}"
+    found = {key.removesuffix(suffix): v for key, v in logged.items() if key.endswith(suffix) and "_stderr" not in key}
+    wanted = (metric,) if info.is_wrapped else (metric, "answered", *found)
+    scores = {key: typed(found.get(key), float, f"results.{name}.{key}: ") for key in wanted}
+    if not all(abs(score) < 1e100 if info.is_wrapped else 0 <= score <= 1 for score in scores.values()):
+        raise UnusableFile(f"results.{name} has a score that is out of range")
+    if metric == "perplexity" and scores[metric] > 0:  # Its per-document value is the log-likelihood.
+        scores[metric] = -math.log(scores[metric])
+    return scores
 
 
 def _samples_path(results_path: Path, task: str) -> Path:
@@ -117,38 +223,31 @@ def _samples_path(results_path: Path, task: str) -> Path:
     return results_path.with_name(f"samples_{task}_{stamps[-1]}.jsonl")
 
 
-def _read_samples(path: Path, size: int) -> dict[str, Sample]:
-    with path.open("rb") as file:
-        samples = [_sample(json.loads(line)) for line in file if line.strip()]
-    by_id = {sample.problem_id: sample for sample in samples}
-    if len(by_id) != size or len(samples) != size:
-        raise ValueError(f"{len(samples)} lines for {len(by_id)} problems, where the results have {size}")
-    return by_id
-
-
-def _sample(logged: dict[str, Any]) -> Sample:
-    doc = logged["doc"]
-    context = logged["arguments"]["gen_args_0"]["arg_0"]
-    if isinstance(context, list) and isinstance(context[0], str):
-        context = json.loads(context[0])  # Chat messages, as lm-eval's API backends log them.
-    graded = zip(logged["resps"][0], doc["grades"], strict=True)
-    return Sample(
-        problem_id=str(doc["problem_id"]),
-        problem=str(doc["problem"]),
-        gold=str(doc["answer"]),
-        subject=str(doc.get("subject", "")),
-        level=str(doc.get("level", "")),
-        context=context,
-        prompt=doc["prompt"],
-        spans=doc["mless_spans"],
-        baseline_task=doc["mless_baseline"],
-        prompt_hash=logged["prompt_hash"],
-        attempts=[Attempt(str(text), grade["answer"], grade["correct"]) for text, grade in graded],
-        scores={name: _share(logged[name]) for name in ("exact_match", "answered", *logged["metrics"])},
+def _migrated(leaf: Leaf, backend: str, model: str) -> Leaf:
+    """Format 1 had one version for prompts and grades, and did not say what the backend really did."""
+    sample = next(iter(leaf.samples.values()), None)
+    is_templated = sample and not (isinstance(sample.context, str) and sample.context.endswith(sample.prompt))
+    is_overruled = "openai-chat" in backend and any(part in model for part in ("5", "o1", "o3", "o4"))
+    sent = {"do_sample": True, "temperature": 1.0, "until": []} if is_overruled else {}
+    return replace(
+        leaf, info=replace(leaf.info, prompt_version=leaf.version, chat_template=bool(is_templated), sent=sent)
     )
 
 
-def _share(value: Any) -> float:
-    if not 0 <= float(value) <= 1:
-        raise ValueError(f"a score of {value}")
-    return float(value)
+def _joined(name: str, parts: list[Leaf]) -> Leaf:
+    """A group is paired over all its documents."""
+    if len(parts) == 1:
+        return replace(parts[0], name=name)
+    size = sum(part.size for part in parts)
+    samples: dict[str, Sample] = {key: sample for part in parts for key, sample in part.samples.items()}
+    metrics = [metric for metric in parts[0].scores if all(metric in part.scores for part in parts)]
+    if any(part.info.metric.name not in metrics for part in parts):
+        raise UnusableFile(f"the tasks of {name} do not share a metric")
+    return replace(
+        parts[0],
+        name=name,
+        info=replace(parts[0].info, problems_id=digest(sorted(part.problems_id for part in parts))),
+        size=size,
+        scores={metric: sum(part.scores[metric] * part.size for part in parts) / size for metric in metrics},
+        samples=samples if len(samples) == size else {},
+    )

@@ -1,61 +1,88 @@
 """One `lm_eval` run of our tasks, as read from its files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.digest import digest
+from lm_eval_mless.interventions.protocol import Intervention
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import Finish, Recording
+from lm_eval_mless.records.format import Finish, LeafInfo
+from lm_eval_mless.records.recording import Recording
 from lm_eval_mless.study.conditions import Condition
 
+Context = str | list[dict[str, Any]]
+"""What a backend was given: the text after any chat template, or chat messages."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """One response, as it was graded."""
 
     text: str
     answer: str | None
     correct: bool
+    reason: str
+    """One of the grader's reasons. Format 1 and other tasks' metrics know only `right`, `wrong` and `no_answer`."""
+    boxed: bool | None = None
+    cut_off: bool | None = None
+    """As the grader was told."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sample:
+    """A problem under one condition. With several wordings, the prompt and all that refers to it are the first's."""
+
     problem_id: str
     problem: str
     gold: str
     subject: str
     level: str
-    context: str | list[dict[str, Any]]
-    """What the backend was given: the text after any chat template, or chat messages."""
+    context: Context
     prompt: str
-    """The user's turn, which `spans` refers to."""
+    """The user's turn. `spans` refers to `prompt + opening`."""
     spans: dict[str, list[int]]
     baseline_task: str
     prompt_hash: str
     attempts: list[Attempt]
+    """All repeats of the first wording, then those of the second, and so on."""
     scores: dict[str, float]
     """By metric, each a mean over the attempts."""
+    opening: str = ""
 
 
 @dataclass(frozen=True)
 class Leaf:
-    """One condition's task."""
+    """One condition's task. The tasks of a group that any_mless ran make one leaf together."""
 
     name: str
-    problem_set: str
-    problems_id: str
-    """A hash of the problems that were loaded, before any `--limit`."""
-    condition: Condition
+    info: LeafInfo
     version: int
     """Of the task: it rises when a prompt or the grader changes."""
     generation: dict[str, Any]
+    """As it was asked for, so it may hold secrets. Empty for log-likelihood requests."""
     repeats: int
     size: int
     scores: dict[str, float]
     samples: dict[str, Sample]
     """By problem id. Empty without `--log_samples`."""
+    fewshot: int = 0
+
+    @property
+    def problem_set(self) -> str:
+        return self.info.problem_set
+
+    @property
+    def problems_id(self) -> str:
+        return self.info.problems_id
+
+    @property
+    def condition(self) -> Condition:
+        return self.info.condition
+
+    @property
+    def responses_per_problem(self) -> int:
+        return self.repeats * self.info.wordings
 
 
 @dataclass(frozen=True)
@@ -74,7 +101,9 @@ class Run:
     system_instruction: str | None
     versions: dict[str, str]
     leaves: dict[str, Leaf]
+    intervention: Intervention | None = None
     record: Record | None = None
+    environment: "Environment" = field(default_factory=lambda: Environment())
 
     @property
     def link(self) -> dict[str, Any]:
@@ -82,30 +111,64 @@ class Run:
         return self.config.get("mless") or {}
 
     @cached_property
-    def finishes(self) -> dict[str, dict[str, list[Finish]]]:
-        """By task and problem, why each response ended. Empty without a record."""
-        found: dict[str, dict[str, list[Finish]]] = {}
+    def endings(self) -> dict[tuple[str, str], dict[tuple[int, int], Finish]]:
+        """By task and problem, and then by wording and repeat, why a response ended. Empty without a record."""
+        found: dict[tuple[str, str], dict[tuple[int, int], Finish]] = {}
         for response in self.record.responses() if self.record else ():
-            found.setdefault(response.task, {}).setdefault(response.problem_id, []).append(response.finish)
+            of_problem = found.setdefault((response.task, response.problem_id), {})
+            of_problem[response.wording, response.repeat] = response.finish
         return found
 
-    def attention(self, task: str, problem_id: str, layer: int = 1) -> Recording:
-        """Raises LookupError, with the reason, if there is no such recording."""
+    @cached_property
+    def finishes(self) -> dict[str, dict[str, list[Finish]]]:
+        """By task and problem, why each response ended."""
+        found: dict[str, dict[str, list[Finish]]] = {}
+        for (task, problem_id), endings in self.endings.items():
+            found.setdefault(task, {})[problem_id] = [finish for _, finish in sorted(endings.items())]
+        return found
+
+    def finishes_of(self, leaf: Leaf, sample: Sample) -> list[Finish | None]:
+        """For each attempt: from the record, or else as the task estimated it; None where neither tells."""
+        recorded = self.endings.get((leaf.name, sample.problem_id), {})
+        estimates: dict[bool | None, Finish] = {True: "length", False: "unknown"}
+        return [
+            recorded.get(divmod(number, leaf.repeats)) or estimates.get(attempt.cut_off)
+            for number, attempt in enumerate(sample.attempts)
+        ]
+
+    def attention(self, task: str, problem_id: str, layer: int | None = None) -> Recording:
+        """By default of the first layer that has attention. Raises LookupError, with the reason, if there is none."""
         if self.record is None:
             raise LookupError(f"{self.path} has no recordings. Add them with mless-probe.")
         if task not in self.leaves:
             raise LookupError(f"{self.path} has no task {task!r}, only {', '.join(self.leaves)}.")
+        layer = min(self.record.manifest.layers, default=1) if layer is None else layer
         return self.record.recording(task, problem_id, self._prompt_hash(task, problem_id), layer)
 
     def _prompt_hash(self, task: str, problem_id: str) -> str:
         if sample := self.leaves[task].samples.get(problem_id):
             return sample.prompt_hash
         for response in self.record.responses() if self.record else ():
-            if (response.task, response.problem_id) == (task, problem_id):
+            if (response.task, response.problem_id, response.wording) == (task, problem_id, 0):
                 return response.prompt_hash
         raise LookupError(f"{task} in {self.path} has no problem {problem_id!r}.")
 
 
-def derived_run_id(results: dict[str, Any]) -> str:
-    """For results that carry no id of ours. It survives moving and renaming the file."""
-    return digest(results.get("date"), results.get("model_name"), results.get("task_hashes"))
+@dataclass(frozen=True)
+class Environment:
+    """What the results say of the model and the machine. Empty or None where they are silent."""
+
+    dtype: str = ""
+    commit: str = ""
+    adapter_commit: str = ""
+    weights: str = ""
+    """A hash of them."""
+    device: str = ""
+    decoding: str = ""
+    """The path and kernels of `hf-mless`."""
+    batch_size: str = ""
+    seed: int | None = None
+    fewshot_seed: int | None = None
+    record: str = ""
+    """Its folder, from that of the results."""
+    libraries: dict[str, str] = field(default_factory=dict)

@@ -1,22 +1,13 @@
-"""A condition: one way of putting filler into a prompt, with its task name and its label."""
+"""A condition: one change to a prompt, with its name and its label."""
 
 from dataclasses import dataclass
 
 from lm_eval_mless.digest import digest
+from lm_eval_mless.study.fillers import FILLERS
 
-FILLERS = ("mless", "mful", "random", "newline")
-POSITIONS = ("between", "start", "end", "inside")
-STYLES = ("lines", "paper")
+POSITIONS = ("between", "start", "end", "inside", "answer")
+KINDS = ("none", *FILLERS, "text", "template")
 DEFAULT_LENGTH = 55
-UNITS = {"mless": "/", "mful": "he"}
-
-_LABELS = {
-    "none": "w/o",
-    "mless": "w/ Mless",
-    "mful": "w/ Mful",
-    "random": "Random sentence",
-    "newline": "Separator only",
-}
 
 
 @dataclass(frozen=True)
@@ -24,26 +15,33 @@ class Condition:
     """Fields that cannot change the prompt keep their defaults, so equal prompts mean equal conditions."""
 
     kind: str = "none"
-    """`none`, one of FILLERS, or `text` for the user's own unit."""
+    """One of KINDS: `text` repeats the user's own unit, and `template` is the user's own prompt."""
     length: int = 0
     position: str = "between"
     seed: int = 0
     style: str = "lines"
     text: str = ""
-    """The unit of kind `text`."""
+    """The unit of kind `text`, or the template."""
+    template_name: str = ""
 
     @classmethod
     def of(cls, kind: str, length: int, position: str, seed: int, style: str, text: str = "") -> "Condition":
-        """The one condition that stands for all settings with these prompts."""
-        kind = next((name for name, unit in UNITS.items() if unit == text), kind)
-        adds_nothing = style == "paper" and position != "inside" if kind == "newline" else length == 0
-        if kind == "none" or adds_nothing:
+        """The one condition that stands for all filler settings with these prompts."""
+        if kind == "text":
+            kind = next((name for name, filler in FILLERS.items() if filler.unit == text), kind)
+        if kind == "newline":
+            length = 0
+            adds_something = style != "paper" or position == "inside"  # That style has no separator.
+        else:
+            adds_something = kind != "none" and length > 0
+        if not adds_something:
             return cls(style=style)
+        is_seeded = position == "inside" or (kind in FILLERS and FILLERS[kind].is_seeded)
         return cls(
             kind=kind,
-            length=0 if kind == "newline" else length,
+            length=length,
             position=position,
-            seed=seed if kind == "random" or position == "inside" else 0,
+            seed=seed if is_seeded else 0,
             style=style,
             text=text if kind == "text" else "",
         )
@@ -52,11 +50,15 @@ class Condition:
     def is_baseline(self) -> bool:
         return self.kind == "none"
 
-    def task_name(self, problem_set: str) -> str:
-        """As in `math500_mless70_end`: every setting that changes the prompt is in the name."""
+    @property
+    def baseline(self) -> "Condition":
+        return Condition(style=self.style)
+
+    @property
+    def name(self) -> str:
+        """As in `mless70_end`: every setting that changes the prompt is in it."""
         parts = [
-            problem_set,
-            f"{self.kind}{self.length or ''}",
+            self.template_name or f"{self.kind}{self.length or ''}",
             digest(self.text, length=8) if self.text else "",
             self.position if self.position != "between" else "",
             f"seed{self.seed}" if self.seed else "",
@@ -64,10 +66,19 @@ class Condition:
         ]
         return "_".join(filter(None, parts))
 
+    def is_called(self, name: str) -> bool:
+        """A run has one style, and its templates have a name each, so a user may leave out style and hash."""
+        return bool(name) and name in (self.name, self.name.removesuffix(f"_{self.style}"), self.template_name)
+
+    def task_name(self, problem_set: str) -> str:
+        return f"{problem_set}_{self.name}"
+
     @property
     def filler_label(self) -> str:
         """The label of the filler itself, whatever its length and position."""
-        return _LABELS.get(self.kind, f'w/ "{self.text}"')
+        if self.kind in FILLERS:
+            return FILLERS[self.kind].label
+        return "w/o" if self.is_baseline else f"w/ {self.template_name}" if self.template_name else f'w/ "{self.text}"'
 
     @property
     def label(self) -> str:

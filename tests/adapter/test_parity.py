@@ -86,10 +86,15 @@ def test_a_checkpoints_penalty_sampling_and_budget_do_not_apply(llama, tmp_path)
     assert answers(run_mless(checkpoint, tmp_path / "a")) == answers(run_mless(llama, tmp_path / "b"))
 
 
-def test_a_length_dependent_rotary_embedding_goes_through_stock(tmp_path, log):
-    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0}
-    both(tiny.save(tmp_path / "model", rope_parameters=rope), tmp_path, tokens=8)
-    assert "rotary" in log.text
+@pytest.mark.parametrize("steady", [100, 1000])
+@pytest.mark.parametrize("kind", ["dynamic", "longrope"])
+def test_a_rotary_embedding_goes_through_stock_only_where_it_changes(kind, steady, tmp_path, log):
+    rope = {"rope_type": kind, "factor": 2.0, "rope_theta": 10000.0}
+    if kind == "longrope":
+        rope |= {"original_max_position_embeddings": steady, "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
+    limit = {"max_position_embeddings": steady} if kind == "dynamic" else {}
+    both(tiny.save(tmp_path / "model", rope_parameters=rope, **limit), tmp_path, {"max_length": 2000}, tokens=8)
+    assert ("rotary" in log.text) == (steady == 100)
 
 
 def test_a_lora_adapter_is_applied(llama, tmp_path):
@@ -139,10 +144,20 @@ def test_another_task_is_answered_and_truncated_as_in_stock(llama, tmp_path, log
     assert "truncated to 38" in log.text
 
 
-def test_an_unknown_family_is_refused_by_name(tmp_path):
-    checkpoint = tiny.save(tmp_path, "mixtral", num_local_experts=2)
-    with pytest.raises(UnsupportedModel, match="'mixtral'"):
-        evaluate("hf-mless", {"pretrained": checkpoint})
+@pytest.mark.parametrize("family", tiny.UNTESTED)
+def test_an_untested_family_is_evaluated(family, checkpoints, tmp_path, log):
+    both(
+        checkpoints(family), tmp_path, tokens=6, limit=1, batch_size=1, settings={"filler": "mless", "filler_length": 3}
+    )
+    assert "not tested for this kind" in log.text
+    assert log.text.count("Attention is not recorded") == (family in ("bloom", "mamba"))
+
+
+def test_an_encoder_decoder_model_is_refused_before_its_weights_load(tmp_path):
+    transformers.T5Config().save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    with pytest.raises(UnsupportedModel, match="use --model hf"):
+        evaluate("hf-mless", {"pretrained": str(tmp_path)})
 
 
 @pytest.mark.parametrize(("native", "dtype"), [(False, "float32"), (True, "bfloat16")])

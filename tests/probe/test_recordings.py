@@ -5,9 +5,10 @@ import pytest
 import torch
 import transformers
 
-from lm_eval_mless.models.architectures import LAYOUTS, Decoder
-from lm_eval_mless.probe.recorder import parse_layers
-from lm_eval_mless.records.format import HISTOGRAM_EDGES
+from lm_eval_mless.models.architectures import LAYOUTS, WRAPPERS
+from lm_eval_mless.models.decoder import Decoder
+from lm_eval_mless.records.recording import HISTOGRAM_EDGES
+from lm_eval_mless.study.layers import parse_layer_set
 from support import tiny
 from support.running import answers, recordings, run_mless
 
@@ -36,7 +37,7 @@ def assert_matches_eager(run, model, layer=1):
 
 
 def test_every_supported_family_is_tested():
-    assert set(tiny.FAMILIES) == {*LAYOUTS, "gemma3"}
+    assert set(tiny.FAMILIES) == {*LAYOUTS, *WRAPPERS}
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -156,13 +157,13 @@ def test_a_record_of_2000_prompts_and_32_heads_is_under_80_mb(public_data, tmp_p
 
 @pytest.mark.parametrize(
     ("given", "layers"),
-    [(1, [1]), (3, [1, 3]), ("2+4", [1, 2, 4]), ("1-3", [1, 2, 3]), ([2, 3], [1, 2, 3]), ("2,3", [1, 2, 3])],
+    [(1, [1]), ("2+4", [2, 4]), ("1-3", [1, 2, 3]), ([2, 3], [2, 3]), ("2,3", [2, 3])],
 )
 def test_layers_are_parsed(given, layers):
-    assert parse_layers(given, depth=4) == layers
+    assert parse_layer_set(given, depth=4) == layers
 
 
 @pytest.mark.parametrize("given", [0, 5, -1, "3-2", "all", 1.5, None, True])
 def test_bad_layers_are_refused(given):
     with pytest.raises(ValueError, match="from 1 to 4"):
-        parse_layers(given, depth=4)
+        parse_layer_set(given, depth=4)

@@ -50,7 +50,7 @@ def answers(run):
     }
 
 
-def recordings(run, layer=1):
+def recordings(run, layer=None):
     for task, leaf in run.leaves.items():
         for sample in leaf.samples.values():
             yield task, sample, run.attention(task, sample.problem_id, layer)

@@ -6,8 +6,9 @@ import tokenizers
 import torch
 import transformers
 
+from lm_eval_mless.study.fillers import sentence_pool
 from lm_eval_mless.study.problems.sets import load_problems
-from lm_eval_mless.study.prompts import INSTRUCTIONS, sentence_pool
+from lm_eval_mless.study.wordings import STYLES
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}</s>\n{% endfor %}"
@@ -28,6 +29,13 @@ _GROUPED = _MLP | {"num_key_value_heads": 2}
 _GEMMA = _GROUPED | {"head_dim": 16, "tie_word_embeddings": False}
 _WINDOWS = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 _VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_GEMMA4 = _GEMMA | {
+    **{"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": 24},
+    **{"global_head_dim": 32, "num_kv_shared_layers": 2},
+    **{"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 8},
+}
+_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+WITH_EXPERTS = ("gpt_oss", "mixtral", "qwen3_moe")
 FAMILIES = {
     "llama": _GROUPED,
     "qwen2": _GROUPED | _WINDOWS | {"use_sliding_window": True},
@@ -50,7 +58,28 @@ FAMILIES = {
     "phi3": _GROUPED | {"sliding_window": 24},
     "qwen3": _GROUPED | {"head_dim": 16},
     "smollm3": _GROUPED | {"no_rope_layer_interval": 2},
+    "olmo3": _GROUPED | _WINDOWS,
+    "gemma4_text": _GEMMA4,
+    "gemma4": {"text_config": _GEMMA4, "tie_word_embeddings": False, "initializer_range": 0.2},
+    "gpt_oss": _GROUPED | _WINDOWS | _EXPERTS | {"head_dim": 16},
+    "mixtral": _GROUPED | _EXPERTS,
+    "qwen3_moe": _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
 }
+UNTESTED = {
+    "opt": _SHAPE | {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2},
+    "starcoder2": _GROUPED | {"sliding_window": 24},
+    "llama4_text": _GROUPED | _EXPERTS | {"head_dim": 8, "intermediate_size_mlp": 64, "attention_chunk_size": 24},
+    "deepseek_v3": _MLP
+    | {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "v_head_dim": 8}
+    | {"qk_rope_head_dim": 4, "qk_nope_head_dim": 8},
+    "qwen3_5_text": _GROUPED
+    | {"head_dim": 32, "layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+    | {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2},
+    "lfm2": _GROUPED | {"layer_types": ["conv", "conv", "full_attention"]},
+    "bloom": _SHAPE,
+    "mamba": _SHAPE,
+}
+"""Families that the product has no table row for."""
 
 
 @functools.cache
@@ -64,8 +93,8 @@ def _trained():
         initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    problems = [problem["problem"] for problem in load_problems("starter", None)]
-    fillers = ["/ " * 50, "he " * 50, *(f"{text}/ /" for text in INSTRUCTIONS.values())]
+    problems = [problem.problem for problem in load_problems("starter", None)]
+    fillers = ["/ " * 50, "he " * 50, *(f"{STYLES[name].instruction}/ /" for name in ("lines", "paper"))]
     tokenizer.train_from_iterator([*sentence_pool(), *problems, *fillers * 20], trainer)
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     return tokenizer.to_str()
@@ -83,7 +112,7 @@ def tokenizer():
 
 def model(family="llama", seed=0, **changes):
     torch.manual_seed(seed)
-    config = transformers.AutoConfig.for_model(family, **FAMILIES.get(family, _GROUPED) | changes)
+    config = transformers.AutoConfig.for_model(family, **(FAMILIES | UNTESTED)[family] | changes)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 

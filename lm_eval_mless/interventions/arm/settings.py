@@ -1,10 +1,16 @@
 """ARM's settings: the published ones by model, and the user's overrides."""
 
+import contextlib
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lm_eval_mless.log import logger
+
+if TYPE_CHECKING:
+    from lm_eval_mless.models.decoder import Decoder
+    from lm_eval_mless.models.passes import Hook
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,48 @@ class ArmSettings:
     min_fraction: float = 0.02
     max_fraction: float = 0.25
     percentile_of_magnitudes: bool = False
+
+    name: ClassVar[str] = "arm"
+    title: ClassVar[str] = "ARM"
+    description: ClassVar[str] = "the paper's stand-in for filler, which redraws the smallest activations of layer 1"
+    arguments: ClassVar[tuple[str, ...]] = ("arm", "arm_c", "arm_percentile", "arm_fraction")
+    is_random: ClassVar[bool] = True
+    acts_on_filler: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        numbers = (self.c if self.fraction is None else self.fraction, self.percentile)
+        if not all(number is not None and 0 < number < math.inf for number in numbers):
+            raise ValueError("ARM needs a `percentile`, and `c` or `fraction`, above 0")
+
+    @classmethod
+    def from_arguments(cls, model: str, given: Mapping[str, Any]) -> "ArmSettings | None":
+        return resolve_arm(model, given.get("arm", False), *map(given.get, cls.arguments[1:]))
+
+    @property
+    def strength(self) -> str:
+        return f"c={self.c:g}" if self.fraction is None else f"fraction={self.fraction:g}"
+
+    @property
+    def settings(self) -> str:
+        return f"{self.strength}, p={self.percentile:g}"
+
+    @property
+    def identity(self) -> str:
+        return f"arm_{self.strength.replace('=', '')}_p{self.percentile:g}"
+
+    def untouched_prefix(self, filler: range, prompt_length: int) -> int:
+        return 0  # The statistics span the whole prompt.
+
+    @contextlib.contextmanager
+    def applied(self, decoder: "Decoder") -> Iterator["Hook"]:
+        from lm_eval_mless.interventions.arm.hook import ArmHook
+
+        activation = decoder.activation(0)
+        if activation is None:
+            raise ValueError("ARM needs an MLP in layer 1 that sees every token, and this model has none.")
+        hook = ArmHook(self)
+        with activation.register_forward_hook(hook):
+            yield hook
 
 
 _GEMMA = ArmSettings(c=None, percentile=85.0, fraction=0.25, percentile_of_magnitudes=True)

@@ -1,60 +1,115 @@
-"""Turns a table's rows into problems: `problem_id`, `problem`, `answer`, `subject` and `level`."""
+"""Finds which of a row's columns hold the problem, its answer, its id, its subject and its level."""
 
-import math
 import re
-from decimal import Decimal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from lm_eval_mless.digest import digest
-from lm_eval_mless.study.problems.tables import ProblemsError, Row
+from lm_eval_mless.log import logger
+from lm_eval_mless.study.problems.cells import gold_of, is_empty, text_of
+from lm_eval_mless.study.problems.problem import Problem, Row, column_name
 
-_PROBLEM_COLUMNS = ("problem", "question")
-_ID_COLUMNS = ("problem_id", "unique_id", "id")
-# In JSON, "\frac" or "\times" with one backslash is valid, and begins with a control character.
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\r(?=ight|ho\b)|\t(?=imes\b|ext\{|heta\b|frac\b)")
-
-
-def is_header(names: set[str]) -> bool:
-    return "answer" in names and not names.isdisjoint(_PROBLEM_COLUMNS)
-
-
-def is_blank(row: Row) -> bool:
-    return all(value is None or not str(value).strip() for _, value in row.cells)
-
-
-def given_id(row: Row) -> str:
-    return next(filter(None, (_cell(row, name).strip() for name in _ID_COLUMNS)), "")
-
-
-def to_problem(row: Row) -> dict[str, str]:
-    problem, answer = _cell(row, *_PROBLEM_COLUMNS).strip(), _cell(row, "answer").strip()
-    for name, text in (("`problem` (or `question`)", problem), ("`answer`", answer)):
-        if not text:
-            columns = ", ".join(name for name, _ in row.cells)
-            raise ProblemsError(f"{row.place}: {name} is missing or empty. The row has: {columns}.")
-    if re.fullmatch(r"#(?:N/A|[A-Z/0]+[!?])", answer):
-        raise ProblemsError(f"{row.place}: the answer is the spreadsheet error {answer}.")
-    return {
-        # A hash, unlike a row number, survives sorting the file or taking a part of it.
-        "problem_id": given_id(row) or digest(problem, length=10),
-        "problem": problem,
-        "answer": answer,
-        "subject": _cell(row, "subject").strip(),
-        "level": _cell(row, "level").strip(),
-    }
+# The first group of which a row has a column counts.
+USUAL_NAMES = {
+    "problem": (
+        ("problem", "question"),
+        ("problem_text", "question_text", "problem_statement", "prompt", "query"),
+        ("instruction",),
+        ("input",),
+    ),
+    "answer": (
+        ("answer",),
+        ("final_answer", "expected_answer", "correct_answer", "gold_answer", "gold", "ground_truth", "answers"),
+        ("target",),
+        ("solution",),
+    ),
+    "problem_id": (("problem_id",), ("unique_id",), ("id",)),
+    "subject": (("subject",), ("type",), ("category",), ("topic",)),
+    "level": (("level",), ("difficulty",)),
+}
+_OPTIONS = re.compile(r"(?:answer_)?(?:choices?|options?|distractors?|endings?)(?:_?[a-e\d])?|op[a-e]|candidates")
+_CONTEXT = re.compile(r"body|context|passages?|paragraph|story|article|premise|background|table|images?|figure|input")
 
 
-def _cell(row: Row, *names: str) -> str:
-    found = [(name, value) for name, value in row.cells if name in names]
-    if len(found) > 1:
-        both = " and ".join(f"`{name}`" for name, _ in found)
-        raise ProblemsError(f"{row.place}: columns {both} mean the same. Keep one.")
-    name, value = found[0] if found else ("", None)
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
-        raise ProblemsError(f"{row.place}: `{name}` must be text or a number, not {value!r}.")
-    if control := _CONTROL.search(str(value)):
-        raise ProblemsError(
-            f"{row.place}: `{name}` has the control character {control[0]!r}. Double LaTeX's backslashes in JSON."
+@dataclass
+class Columns:
+    chosen: Mapping[str, list[str]] = field(default_factory=dict)
+    """The `columns` setting."""
+    has_warned: bool = False
+
+    def is_header(self, names: set[str]) -> bool:
+        return all(self._names(role, names) for role in ("problem", "answer"))
+
+    def given_id(self, row: Row) -> str:
+        return self._text(row, "problem_id")
+
+    def to_problem(self, row: Row, is_solution: bool = False) -> Problem:
+        """With `is_solution`, the answer must be a worked solution that marks its result."""
+        present = [name for name, _ in row.cells]
+        for name in (column_name(name) for names in self.chosen.values() for name in names):
+            if name not in present:
+                raise row.refuse(f"`columns` names `{name}`, but the row has: {', '.join(present)}.")
+        if "problem" not in self.chosen:
+            self._refuse_what_would_be_lost(row)
+        problem, answers = self._text(row, "problem"), self._cells(row, "answer")
+        for role, is_missing in (("`problem` (or `question`)", not problem), ("`answer`", not answers)):
+            if is_missing:
+                raise row.refuse(f"{role} is missing or empty. The row has: {', '.join(present)}. See `columns`.")
+        gold = gold_of(row, *answers[0], is_solution=is_solution)
+        self._warn_of_another_answer(row, answers[0][0], gold)
+        return Problem(
+            # A hash, unlike a row number, survives sorting the file or taking a part of it.
+            problem_id=self.given_id(row) or digest(problem, length=10),
+            problem=problem,
+            answer=gold,
+            subject=self._text(row, "subject"),
+            level=self._text(row, "level"),
         )
-    return str(value)
+
+    def _names(self, role: str, present: set[str]) -> list[str]:
+        if role in self.chosen:
+            return [name for name in map(column_name, self.chosen[role]) if name in present]
+        return next(filter(None, ([name for name in group if name in present] for group in USUAL_NAMES[role])), [])
+
+    def _cells(self, row: Row, role: str) -> list[tuple[str, Any]]:
+        """Several only where `columns` joins them."""
+        filled = [(name, value) for name, value in row.cells if not is_empty(value)]
+        # An empty answer is a mistake to report, not a reason to try the next column.
+        among = row.cells if role in ("problem", "answer") else filled
+        names = self._names(role, {name for name, _ in among})
+        found = [cell for name in names for cell in filled if cell[0] == name]
+        if role in self.chosen and len(found) <= len(names):
+            return found
+        if len({str(value).strip() for _, value in found}) > 1:
+            both = " and ".join(f"`{name}`" for name, _ in found)
+            raise row.refuse(f"columns {both} mean the same, and differ. Keep one, or choose with `columns`.")
+        return found[:1]
+
+    def _text(self, row: Row, role: str) -> str:
+        cells = self._cells(row, role)
+        if role in ("subject", "level"):  # These only label a chart.
+            return " ".join(str(value).strip() for _, value in cells)
+        return "\n".join(text_of(row, name, value) for name, value in cells)
+
+    def _refuse_what_would_be_lost(self, row: Row) -> None:
+        used = self._names("problem", {name for name, _ in row.cells})
+        unused = [name for name, value in row.cells if name not in used and not is_empty(value)]
+        options = [name for name in unused if _OPTIONS.fullmatch(name)]
+        if options or {"a", "b", "c"} <= set(unused):
+            raise row.refuse(
+                f"the options in `{(options or ['a'])[0]}` would be lost. Run a multiple-choice task with any_mless, "
+                """or, if the problems stand without them, say so: "columns": {"problem": "question"}."""
+            )
+        if context := next(filter(_CONTEXT.fullmatch, unused), None):
+            raise row.refuse(
+                f"the model would never see the column `{context.capitalize()}`. Join it to the problem with "
+                f""""columns": {{"problem": ["{context}", "{(used or ["question"])[0]}"]}}, or name the problem alone."""
+            )
+
+    def _warn_of_another_answer(self, row: Row, used: str, gold: str) -> None:
+        for name, value in row.cells:
+            is_rival = name != used and name in USUAL_NAMES["answer"][1] and "answer" not in self.chosen
+            if is_rival and not self.has_warned and not is_empty(value) and str(value).strip() != gold:
+                self.has_warned = True
+                logger.warning(f"{row.place}: the gold is {gold!r}, from `{used}`, though `{name}` has {value!r}.")

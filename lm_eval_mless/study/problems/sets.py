@@ -1,81 +1,102 @@
 """The named problem sets, and where each comes from."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
 from lm_eval_mless.log import logger
-from lm_eval_mless.study.problems.columns import given_id, is_blank, is_header, to_problem
+from lm_eval_mless.printing import printable
+from lm_eval_mless.study.problems.columns import Columns
 from lm_eval_mless.study.problems.hub import hub_rows
-from lm_eval_mless.study.problems.tables import ProblemsError, Row, read_rows
+from lm_eval_mless.study.problems.problem import Problem, ProblemsError, Row
+from lm_eval_mless.study.problems.tables import read_rows
 
 _USE_CUSTOM = "For problems of your own, run custom_mless."
-
-
-def _math500_answer(row: Row, answer: str) -> str:
-    if not given_id(row):
-        raise ProblemsError(f"{row.place}: a MATH-500 problem has a `unique_id`. {_USE_CUSTOM}")
-    return answer
-
-
-def _aime_answer(row: Row, answer: str) -> str:
-    if not re.fullmatch(r"\d{1,3}(\^\\circ)?", answer):
-        raise ProblemsError(f"{row.place}: an AIME answer is 0 to 999, not {answer!r}. {_USE_CUSTOM}")
-    return answer
-
-
-def _gsm8k_answer(row: Row, solution: str) -> str:
-    _, mark, answer = solution.rpartition("####")
-    if not mark or not answer.strip():
-        raise ProblemsError(f"{row.place}: a GSM8K solution ends with `#### answer`. {_USE_CUSTOM}")
-    return answer.strip()
+_MATH_SUBJECTS = (
+    *("algebra", "counting_and_probability", "geometry", "intermediate_algebra", "number_theory"),
+    *("prealgebra", "precalculus"),
+)
+_AIME_ANSWER = r"\d{1,3}(\^\\circ)?"
 
 
 @dataclass(frozen=True)
 class HubSet:
+    """With the shape that a local copy must have too."""
+
     repository: str
     split: str
-    gold: Callable[[Row, str], str]
-    """Gives the gold answer, and refuses a row that cannot be from this set."""
-    configuration: str | None = None
+    configurations: tuple[str | None, ...] = (None,)
+    has_ids: bool = False
+    solution_column: str | None = None
+    """Where the gold is the marked result of a worked solution."""
+    answer_pattern: str = "(?s).*"
 
 
 HUB_SETS = {
-    "math500": HubSet("HuggingFaceH4/MATH-500", "test", _math500_answer),
-    "aime24": HubSet("Maxwell-Jia/AIME_2024", "train", _aime_answer),
-    "aime25": HubSet("math-ai/aime25", "test", _aime_answer),
-    "gsm8k": HubSet("openai/gsm8k", "test", _gsm8k_answer, "main"),
+    "math500": HubSet("HuggingFaceH4/MATH-500", "test", has_ids=True),
+    "math": HubSet("EleutherAI/hendrycks_math", "test", _MATH_SUBJECTS, solution_column="solution"),
+    "aime24": HubSet("Maxwell-Jia/AIME_2024", "train", answer_pattern=_AIME_ANSWER),
+    "aime25": HubSet("math-ai/aime25", "test", answer_pattern=_AIME_ANSWER),
+    "gsm8k": HubSet("openai/gsm8k", "test", ("main",), solution_column="answer"),
 }
 
 
-def load_problems(problem_set: str, path: Path | None) -> list[dict[str, str]]:
-    """`problem_set` is a key of HUB_SETS, `starter` or `custom`; `path` is the `problems` setting."""
+def load_problems(problem_set: str, path: Path | None, chosen: dict[str, list[str]] | None = None) -> list[Problem]:
+    """`problem_set` is a key of HUB_SETS, `starter` or `custom`; the others are the `problems` and `columns` settings."""
     hub = HUB_SETS.get(problem_set)
     if problem_set == "starter":
         if path:
             logger.warning(f"starter_mless runs its own problems, not {path}. {_USE_CUSTOM}")
-        path = Path(str(resources.files("lm_eval_mless.tasks") / "starter.jsonl"))
+        path, chosen = Path(str(resources.files("lm_eval_mless.tasks") / "starter.jsonl")), None
+    columns = Columns(chosen or {})
     if path:
-        rows = read_rows(path, is_header)
+        rows = read_rows(path, columns.is_header)
     elif hub:
-        rows = hub_rows(hub.repository, hub.configuration, hub.split)
+        rows = [row for name in hub.configurations for row in hub_rows(hub.repository, name, hub.split)]
     else:
         raise ProblemsError("""custom_mless needs your file: --metadata '{"problems": "my.csv"}'.""")
 
-    problems, places = [], dict[str, str]()
-    for row in rows:
-        if is_blank(row):
-            continue
-        problem = to_problem(row)
-        if hub:
-            problem["answer"] = hub.gold(row, problem["answer"])
-        if problem["problem_id"] in places:
-            repeated = f"the id {given_id(row)!r}" if given_id(row) else "the problem"
-            raise ProblemsError(f"{row.place}: repeats {repeated} of {places[problem['problem_id']]}.")
-        places[problem["problem_id"]] = row.place
-        problems.append(problem)
+    filled = [row for row in rows if any(value is not None and str(value).strip() for _, value in row.cells)]
+    problems = _distinct((row, _problem(row, columns, hub)) for row in filled)
+    source = path or (hub and hub.repository)
     if not problems:
-        raise ProblemsError(f"{path or problem_set}: holds no problems.")
+        raise ProblemsError(f"{source}: holds no problems.")
+    first = problems[0]
+    preview = (
+        f"{source}: {len(problems)} problems. The first is {first.problem[:300]!r}, with the gold {first.answer!r}."
+    )
+    logger.info(printable(preview))
     return problems
+
+
+def _problem(row: Row, columns: Columns, hub: HubSet | None) -> Problem:
+    if hub is None:
+        return columns.to_problem(row)
+    if hub.has_ids and not columns.given_id(row):
+        raise row.refuse(f"a problem of {hub.repository} has a `unique_id`. {_USE_CUSTOM}")
+    if hub.solution_column and "answer" not in columns.chosen:
+        if hub.solution_column not in dict(row.cells):
+            raise row.refuse(f"a problem of {hub.repository} has a `{hub.solution_column}`. {_USE_CUSTOM}")
+        return Columns({**columns.chosen, "answer": [hub.solution_column]}).to_problem(row, is_solution=True)
+    problem = columns.to_problem(row)
+    if not re.fullmatch(hub.answer_pattern, problem.answer):
+        raise row.refuse(f"{problem.answer!r} cannot be an answer of {hub.repository}. {_USE_CUSTOM}")
+    return problem
+
+
+def _distinct(read: Iterable[tuple[Row, Problem]]) -> list[Problem]:
+    found: dict[str, tuple[Row, Problem]] = {}
+    copies = []
+    for row, problem in read:
+        first_row, first = found.setdefault(problem.problem_id, (row, problem))
+        if first.problem != problem.problem:
+            raise row.refuse(f"repeats the id {problem.problem_id!r} of {first_row.place}.")
+        if first.answer != problem.answer:
+            raise row.refuse(f"repeats the problem of {first_row.place}, with another answer.")
+        if first_row is not row:
+            copies.append(f"{row.place} repeats {first_row.place}")
+    if copies:
+        logger.warning(f"Duplicate problems run once. There are {len(copies)}: {'; '.join(copies[:3])}.")
+    return [problem for _, problem in found.values()]

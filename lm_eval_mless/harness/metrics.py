@@ -1,0 +1,43 @@
+"""Which of another task's metrics counts."""
+
+import math
+from typing import Any
+
+from lm_eval.api.task import ConfigurableTask
+
+from lm_eval_mless.records.format import Metric
+
+
+def choose_metric(tasks: list[ConfigurableTask], asked: str | None) -> dict[str, Metric]:
+    """By task. `asked` is `acc_norm`, or with a filter, `exact_match,flexible-extract`; by default the first."""
+    name, _, filter_name = (part.strip() for part in (asked or "").partition(","))
+    name = name or next(iter(tasks[0].aggregation()), "")
+    return {task.task_name: _metric_of(task, name, filter_name) for task in tasks}
+
+
+def _metric_of(task: ConfigurableTask, name: str, filter_name: str) -> Metric:
+    aggregations, filters = task.aggregation(), [ensemble.name for ensemble in task._filters]
+    # A metric given as a function may return scores under other names, such as `pass@1`.
+    functions = [entry["metric"].__name__ for entry in task.config.metric_list or () if callable(entry["metric"])]
+    declared = name if name in aggregations else functions[0] if functions and "@" in name else None
+    if declared is None:
+        raise ValueError(f"{task.task_name} has no metric `{name}`. Set `metric` to one of: {', '.join(aggregations)}.")
+    if filter_name and filter_name not in filters:
+        raise ValueError(f"{task.task_name} has no filter `{filter_name}`, only: {', '.join(filters)}.")
+    filter_name = filter_name or filters[0]
+    if name == "perplexity":  # What it logs for a document is the log-likelihood.
+        return Metric(name, filter_name, higher_is_better=True)
+    if not _is_mean(aggregations[declared]):
+        usable = ", ".join(other for other, aggregation in aggregations.items() if _is_mean(aggregation))
+        raise ValueError(
+            f"`{name}` of {task.task_name} is a corpus metric, not a mean over documents, so it cannot be paired. "
+            + (f"Set `metric` to one of: {usable}." if usable else "The task has no other.")
+        )
+    return Metric(name, filter_name, higher_is_better=task.higher_is_better().get(declared) is not False)
+
+
+def _is_mean(aggregation: Any) -> bool:
+    try:
+        return math.isclose(aggregation([0.0, 1.0, 1.0, 6.0]), 2.0)
+    except Exception:  # It is the task's own code, and wants something other than a number for each document.
+        return False

@@ -1,0 +1,145 @@
+"""The text decoder inside a model, whatever wraps it, and the ways to stand in for its attention."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from lm_eval_mless.models.architectures import Layout, layout_of
+from lm_eval_mless.models.attention import IMPLEMENTATION, Attend, AttentionCall, attend_plainly
+from lm_eval_mless.models.passes import Hook, Pass, RowOfPass, padded_pass
+
+_USUAL_ACTIVATIONS = [
+    f"{mlp}{name}" for mlp in ("mlp.", "feed_forward.", "") for name in ("act_fn", "activation_fn", "act")
+]
+_MISSING = object()
+
+
+class Decoder:
+    def __init__(self, model: Any) -> None:
+        adds_tokens = hasattr(model, "get_base_model") and model.active_peft_config.is_prompt_learning
+        self.model = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self.config = self.model.config.get_text_config()
+        self.layout = None if adds_tokens else layout_of(self.model.config)
+        """None for an untested family, whose parts are searched for and which decodes as in stock `hf`."""
+        inner = self.model.get_decoder()
+        self.stack = inner.base_model if hasattr(inner, "base_model") else self.model.base_model
+        self.blocks: Sequence[nn.Module] = _blocks_of(self.stack, self.layout)
+        found = (_attention_of(block, self.layout) for block in ([] if adds_tokens else self.blocks))
+        self.attention: dict[int, Any] = {index: module for index, module in enumerate(found) if module is not None}
+        """By block index: the modules whose softmax attention can be replaced."""
+
+    @property
+    def device(self) -> torch.device:
+        """Where the token ids go."""
+        embedding = self.model.get_input_embeddings()
+        offloaded_to = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
+        return embedding.weight.device if offloaded_to is None else torch.device(offloaded_to)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.model.get_input_embeddings().weight.dtype
+
+    @property
+    def has_experts(self) -> bool:
+        return any(name.endswith("experts") for name, _ in self.stack.named_modules())
+
+    def activation(self, index: int) -> nn.Module | None:
+        """The MLP's nonlinearity in the block with this index, if all tokens pass through one."""
+        for name in filter(None, [self.layout.activation] if self.layout else _USUAL_ACTIVATIONS):
+            with contextlib.suppress(AttributeError):
+                return self.blocks[index].get_submodule(name)
+        return None
+
+    def no_mask(self) -> torch.Tensor | None:
+        """An `attention_mask` for `attending_with`: given any in four dimensions, a tested family builds none."""
+        return torch.zeros(1, 1, 1, 1, device=self.device, dtype=self.dtype) if self.layout else None
+
+    @contextlib.contextmanager
+    def attending_with(self, attends: Mapping[int, Attend]) -> Iterator[None]:
+        """Have the blocks with these indices call these functions. Contexts nest."""
+        with contextlib.ExitStack() as stack:
+            configs: dict[int, Any] = {}
+            for index, attend in attends.items():
+                module = self.attention[index]
+                if id(module.config) not in configs:
+                    configs[id(module.config)] = private = copy.copy(module.config)
+                    private._attn_implementation_internal = IMPLEMENTATION
+                stack.enter_context(replaced(module, "config", configs[id(module.config)]))
+                stack.enter_context(replaced(module, "mless_attend", attend))
+            yield
+
+    @contextlib.contextmanager
+    def hiding_marked_tokens(self, indices: Iterable[int]) -> Iterator[Hook]:
+        """Every stand-in for attention honours this. Where there is none, the plain definition stands in."""
+        hider = _Hider()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.attending_with(dict.fromkeys(indices, hider.attend)))
+            for index in indices:
+                stack.enter_context(replaced(self.attention[index], "mless_hider", hider))
+            yield hider
+
+    @contextlib.contextmanager
+    def following(self, hook: Hook, row: RowOfPass) -> Iterator[None]:
+        """Tell `hook` of the passes of stock generation for one sequence: its prompt, then a token at a time."""
+        fed = 0
+
+        def announce(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            nonlocal fed
+            states = args[0] if args else kwargs["hidden_states"]
+            beams, width = states.shape[:2]
+            if width != (1 if fed else row.prompt_length):
+                raise RuntimeError(
+                    "An intervention needs generation that reads the prompt once, then a token at a time."
+                )
+            hook.expect(padded_pass([row] * beams, width, states.device, start=fed))
+            fed += width
+
+        with self.blocks[0].register_forward_pre_hook(announce, with_kwargs=True):
+            yield
+
+
+class _Hider:
+    marked: torch.Tensor
+    positions: torch.Tensor
+
+    def expect(self, coming: Pass) -> None:
+        self.marked, self.positions = coming.marked, coming.positions
+
+    def attend(self, call: AttentionCall) -> torch.Tensor:
+        return attend_plainly(call, first_position=int(self.positions[0]))
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an instance's attribute for a while."""
+    before = vars(owner).get(name, _MISSING)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if before is _MISSING:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
+
+
+def _blocks_of(stack: nn.Module, layout: Layout | None) -> Any:
+    if layout:
+        return getattr(stack, layout.blocks)
+    lists = [module for module in stack.modules() if isinstance(module, nn.ModuleList)]
+    return max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters()), default=[])
+
+
+def _attention_of(block: nn.Module, layout: Layout | None) -> nn.Module | None:
+    if layout:
+        return block.get_submodule(layout.attention)
+    for module in block.modules():
+        code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+        if code and "ALL_ATTENTION_FUNCTIONS" in code.co_names and hasattr(module, "config"):
+            return module
+    return None

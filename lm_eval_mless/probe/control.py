@@ -1,0 +1,43 @@
+"""The untrained control: the recorded layers with each weight matrix's entries shuffled."""
+
+import torch
+
+from lm_eval_mless.digest import seed_from
+from lm_eval_mless.models.decoder import Decoder
+from lm_eval_mless.models.numerics import random_bits
+
+CONTROL_PROBLEMS = 50
+
+
+def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
+    for weight in _matrices(decoder, last_layer).values():
+        if weight.is_meta:
+            return "its weights are offloaded"
+        if not weight.is_floating_point() or weight.itemsize < 2 or type(weight) is not torch.nn.Parameter:
+            return "its weights are quantised"
+    return None
+
+
+@torch.no_grad()
+def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
+    """New tensors, by their names in the decoder's stack. The order is the same on every device."""
+    shuffled = {}
+    for name, weight in _matrices(decoder, last_layer).items():
+        matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
+        seed = torch.tensor(seed_from("control", name), device=weight.device)
+        order = random_bits(seed, torch.arange(matrices.shape[1], device=weight.device)).argsort(stable=True)
+        shuffled[name] = matrices[:, order].view_as(weight)
+    return shuffled
+
+
+def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
+    """A trace ends at the last block's attention unless it measures that block's activations."""
+    last = (
+        decoder.attention[last_layer - 1]
+        if decoder.activation(last_layer - 1) is None
+        else decoder.blocks[last_layer - 1]
+    )
+    used = {id(weight) for part in [*decoder.blocks[: last_layer - 1], last] for weight in part.parameters()}
+    return {
+        name: weight for name, weight in decoder.stack.named_parameters() if id(weight) in used and weight.ndim >= 2
+    }

@@ -1,0 +1,68 @@
+"""The edge at which bytes become types. Only here does a fault count as the file's."""
+
+import json
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from lm_eval_mless.records.format import FORMAT_VERSION, UnusableFile
+
+MAX_BYTES = 200_000_000
+"""Of a file that is read whole, and of one line of the others."""
+
+_Type = TypeVar("_Type")
+
+
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    """With `most`, only the file's start."""
+    size = _size_of_plain_file(path)
+    if most is None and size > MAX_BYTES:
+        raise UnusableFile(f"larger than {MAX_BYTES:,} bytes")
+    with path.open("rb") as file:
+        return file.read(most)
+
+
+def read_lines(path: Path) -> Iterator[bytes]:
+    _size_of_plain_file(path)
+    with path.open("rb") as file:
+        while line := file.readline(MAX_BYTES):
+            if line.strip():
+                yield line
+
+
+def _size_of_plain_file(path: Path) -> int:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # A pipe or a device might never end.
+        raise UnusableFile("not a regular file")
+    return status.st_size
+
+
+def parse_json(content: bytes, place: str = "") -> Any:
+    """With the standard parser, since lm-eval writes NaN."""
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise UnusableFile(f"cut off or corrupt: {place}{error}") from None
+
+
+def typed(value: Any, kind: type[_Type], place: str = "") -> _Type:
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, RecursionError, UnicodeError, OverflowError) as error:
+        raise UnusableFile(f"cut off or corrupt: {place}{error}") from None
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def check_version(value: Any, place: str = "") -> None:
+    """Before the other fields, which a later format may have changed."""
+    found = typed(value, _Versioned, place).format_version
+    if found > FORMAT_VERSION:
+        raise UnusableFile(
+            f"written in format version {found}, and this release reads up to {FORMAT_VERSION}: upgrade lm-eval-mless"
+        )

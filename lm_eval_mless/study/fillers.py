@@ -1,0 +1,45 @@
+"""The kinds of filler. A new one is a row of FILLERS."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+
+from lm_eval_mless.digest import seed_from
+
+
+@dataclass(frozen=True)
+class Filler:
+    label: str
+    description: str
+    """For a reader of the report."""
+    unit: str = ""
+    """What is repeated."""
+    words: Callable[[int, str, int], list[str]] | None = None
+    """In place of a unit: gives the words from the length, the problem's id and the seed."""
+    is_seeded: bool = False
+
+
+def _random_words(length: int, problem_id: str, seed: int) -> list[str]:
+    # Ordered by hash, because `random.shuffle` may change between Python versions.
+    order = sorted(sentence_pool(), key=lambda sentence: seed_from(seed, problem_id, sentence))
+    words = " ".join(order).split()
+    return [words[index % len(words)] for index in range(length)]
+
+
+def _counting(length: int, problem_id: str, seed: int) -> list[str]:
+    return [str(number) for number in range(1, length + 1)]
+
+
+FILLERS = {
+    "mless": Filler("w/ Mless", "meaningless filler: slashes, / / /", unit="/"),
+    "mful": Filler("w/ Mful", "meaningful filler: one real word, he he he", unit="he"),
+    "random": Filler("Random sentence", "everyday sentences without numbers", words=_random_words, is_seeded=True),
+    "newline": Filler("Separator only", "the line break that filler would add, and no filler"),
+    "count": Filler("w/ Count", "counting, 1 2 3", words=_counting),
+}
+
+
+@functools.cache
+def sentence_pool() -> list[str]:
+    return (resources.files("lm_eval_mless.tasks") / "sentences.txt").read_text("utf-8").splitlines()

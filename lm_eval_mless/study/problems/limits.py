@@ -1,0 +1,15 @@
+"""How large a problem file may be. All are far above the public sets."""
+
+from pathlib import Path
+
+from lm_eval_mless.study.problems.problem import ProblemsError
+
+MAX_BYTES = 100_000_000
+MAX_ROWS = 200_000
+MAX_CELLS = 5_000_000
+MAX_CELL_CHARACTERS = 100_000
+
+
+def check_limit(place: Path | str, found: int, limit: int, what: str) -> None:
+    if found > limit:
+        raise ProblemsError(f"{place}: over the limit of {limit:,} {what}. Keep only the rows and columns you need.")
