@@ -14,59 +14,79 @@ def _heads(text: str) -> list[int]:
     return list(dict.fromkeys(map(int, parts)))
 
 
+def _margin(text: str) -> float:
+    from lm_eval_mless.study.settings import checked_margin
+
+    try:
+        return checked_margin(float(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mless-report",
-        description="Turn lm_eval results of the *_mless tasks into one offline page, and print the leaderboard.",
+        description="Turn lm_eval results of the *_mless tasks into one offline page, and print the findings.",
     )
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="results folders or files")
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FILE",
-        help="the page (default: report.html in the first folder)",
-    )
+    add("-o", "--output", type=Path, metavar="FILE", help="the page (default: report.html in the first folder)")
+    add("--regrade", action="store_true", help="grade the stored responses with today's grader; changes no file")
+    add("--against", metavar="CONDITION", help="also compare the other fillers with this one, as in random55")
+    add("--margin", type=_margin, metavar="POINTS", help="the smallest effect that matters (default: the run's)")
     add("--json", type=Path, metavar="FILE", help="also write comparisons and mechanism as JSON")
     add("--csv", type=Path, metavar="FILE", help="also write the comparisons as CSV")
-    add("--markdown", type=Path, metavar="FILE", help="also write the tables as Markdown")
+    add("--outcomes", type=Path, metavar="FILE", help="also write a row for each response as CSV")
+    add("--markdown", type=Path, metavar="FILE", help="also write the findings and tables as Markdown")
+    add("--latex", type=Path, metavar="FILE", help="also write the tables as LaTeX, for booktabs")
     add("--figures", type=Path, metavar="DIR", help="also write each chart as PDF and PNG")
     add("--heads", type=_heads, metavar="12,13,14", help="heads to draw (default: the three most changed)")
     add("--problem", metavar="ID", help="the problem whose curves are drawn (default: the first)")
+    # Released abbreviations, which the newer flags would make ambiguous.
+    add("--out", "--ou", "--o", dest="output", type=Path, help=argparse.SUPPRESS)
+    add("--mar", "--ma", "--m", dest="markdown", type=Path, help=argparse.SUPPRESS)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    given = _parser().parse_args(argv)
     # Imported late, so that --help answers at once.
-    from . import exports, terminal
-    from .analysis import ReportError, analyse
-    from .page import render_page
+    from lm_eval_mless.records.folder import write_whole
 
-    first = next((path for path in arguments.paths if path.exists()), arguments.paths[0])
-    page = arguments.output or (first if first.is_dir() else first.parent) / "report.html"
-    asked = [
-        (page, lambda analysis: render_page(analysis, arguments.heads, arguments.figures)),
-        (arguments.json, exports.to_json),
-        (arguments.csv, exports.to_csv),
-        (arguments.markdown, exports.to_markdown),
-    ]
-    outputs = [(path, render) for path, render in asked if path]
+    from .analysis import ReportError, Request, analyse
+    from .output import documents, fields, terminal
+    from .output.page import render_page
+    from .sections import build_sections
+
+    first = next((path for path in given.paths if path.exists()), given.paths[0])
+    page = given.output or (first if first.is_dir() else first.parent) / "report.html"
     try:
-        analysis = analyse(arguments.paths, arguments.problem, arguments.heads)
-        targets = [path.resolve() for path, _ in outputs]
-        if len(set(targets)) < len(targets) or analysis.inputs.intersection(targets):
+        analysis = analyse(Request(given.paths, given.problem, given.heads, given.regrade, given.against, given.margin))
+        sections = build_sections(analysis)
+        asked = [
+            (page, lambda: render_page(sections, given.figures)),
+            (given.json, lambda: fields.to_json(analysis)),
+            (given.csv, lambda: fields.to_csv(analysis)),
+            (given.outcomes, lambda: fields.to_outcomes(analysis)),
+            (given.markdown, lambda: documents.to_markdown(sections)),
+            (given.latex, lambda: documents.to_latex(sections)),
+        ]
+        outputs = [(path, render) for path, render in asked if path]
+        targets = {path.resolve() for path, _ in outputs}
+        if len(targets) < len(outputs) or any(run.path.resolve() in targets for run in analysis.runs):
             raise ReportError("Each output needs a file of its own, and none may be one of the results files.")
-        if arguments.figures:
-            arguments.figures.mkdir(parents=True, exist_ok=True)
+        if given.figures:
+            given.figures.mkdir(parents=True, exist_ok=True)
         for path, render in outputs:
-            content = render(analysis).encode()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            content = render().encode(errors="replace")
+            if path is page and not given.output:  # The folder may be someone else's, with a link of this name in it.
+                write_whole(path, content)
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
     except (ReportError, OSError) as error:
         print(printable(f"mless-report: {error}"), file=sys.stderr)
         return 1
-    terminal.show(analysis)
+    terminal.show(sections, analysis.skipped)
     print(printable(f"Wrote {page}"))
     return 0

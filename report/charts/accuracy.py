@@ -1,76 +1,90 @@
-"""Accuracy and its paired differences."""
+"""Accuracy and its paired differences. These charts are narrow enough for a phone, and grow downwards."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from ..comparisons import Comparison
-from ..entries import featured
-from ..statistics import Difference
-from ..studies import Ranking, Study
+from ..analysis.entries import Entry, featured
+from ..analysis.pooling import Pooled
+from ..analysis.statistics import Estimate
+from ..analysis.studies import Ranking, Study
 from .canvas import Chart, add_legend, colour, error_bars, in_groups, panels, wrapped
+from .numbers import amount, axis_of
 
-_MODELS_PER_CHART = 6
 _ROWS_PER_CHART = 50
-_MAX_GROUPS = 20
+_MAX_GROUPS = 60
+_MARGIN_COLOUR = "#e8ecef"
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    entry: Entry | None = None
+    """None for a heading."""
+    estimate: Estimate | None = None
+    margin: float | None = None
+    is_pooled: bool = False
 
 
 def bars(ranking: Ranking, number: int) -> Iterator[Chart]:
-    for studies in in_groups(ranking.studies, _MODELS_PER_CHART):
-        shown = [[m for m in study.measured if m.entry in featured(study.entries)] for study in studies]
-        labels = {m.entry.label for group in shown for m in group}
-        most = max(map(len, shown))
-        width = max(7.0, min(10.0, len(studies) * 0.42 * (most + 1)))
-        figure, [[axes]] = panels(1, 1, width, 2.6, below=0.7, legend=len(labels))
-        step = 0.8 / max(most, 4)
-        for place, group in enumerate(shown):
-            for rank, measured in enumerate(group):
-                x = place + step * (rank - (len(group) - 1) / 2)
-                values, errors = error_bars([measured.accuracy], 100)
-                style = {"color": colour(measured.entry), "label": measured.entry.label}
-                axes.bar([x], values, step * 0.9, yerr=errors, error_kw={"lw": 0.8}, **style)
-                axes.annotate(
-                    f"{values[0]:.1f}",
-                    (x, 100 * measured.accuracy.high),
-                    (0, 2),
-                    textcoords="offset points",
-                    ha="center",
-                    size=7.5,
-                )
-        axes.locator_params(axis="y", nbins=6)
-        characters = int(width / len(studies) * 12)
-        axes.set_xticks(range(len(studies)), [wrapped(study.title, characters, lines=3) for study in studies])
-        axes.set(xlim=(-0.55, len(studies) - 0.45), ylim=(0, axes.get_ylim()[1] * 1.05), ylabel="Accuracy (%)")
-        axes.set_title(wrapped(f"Accuracy on {ranking.facts[0][1]}", 80))
-        add_legend(figure)
+    rows, is_share = [], all(study.is_share for study in ranking.studies)
+    for study in ranking.studies:
+        rows += [_Row(study.title), *(_Row(m.entry.label, m.entry, m.accuracy) for m in study.measured)]
+    scale, label = axis_of(ranking.studies[0].entries[0], is_share)
+    for group in in_groups(rows, _ROWS_PER_CHART):
+        figure, axes = _listing(group)
+        for place, row in enumerate(group):
+            if row.entry and row.estimate:
+                values, errors = error_bars([row.estimate], scale)
+                axes.barh([place], values, 0.75, xerr=errors, error_kw={"lw": 0.8}, color=colour(row.entry))
+                beside = {"xycoords": axes.get_yaxis_transform(), "va": "center", "size": 8}
+                axes.annotate(amount(row.estimate.value, is_share), (1.02, place), **beside)
+        axes.set_xlabel(label)
         caption = (
-            f"Table {number}: accuracy with 95% intervals. Overlapping intervals decide nothing; the paired "
-            "differences do."
+            f"Leaderboard {number}, with 95% intervals. Overlapping intervals decide nothing; paired differences do."
         )
         yield Chart("accuracy", caption, figure)
 
 
 def differences(ranking: Ranking, number: int) -> Iterator[Chart]:
-    rows: list[Study | Comparison] = []
-    for study in ranking.studies:
-        rows += [study, *study.comparisons] if study.comparisons else []
+    rows = []
+    for study in (study for study in ranking.studies if study.comparisons):
+        rows.append(_Row(study.title))
+        for c in study.comparisons:
+            rows.append(_Row(c.entry.label + ("" if c.ids else " (unpaired)"), c.entry, c.difference, c.outcome.margin))
+    caption = f"Leaderboard {number}: differences from the baseline, with uncorrected 95% intervals."
+    yield from _dot_charts("differences", caption, rows)
+
+
+def forest(pooled: list[Pooled]) -> Iterator[Chart]:
+    for benchmark in dict.fromkeys((found.entry.leaf.problem_set, found.entry.metric) for found in pooled):
+        rows = []
+        for found in (found for found in pooled if (found.entry.leaf.problem_set, found.entry.metric) == benchmark):
+            entry, margin = found.entry, found.outcome.margin
+            rows.append(_Row(entry.label))
+            rows += [_Row(study.title, entry, c.difference_on(found.ids), margin) for study, c in found.members]
+            rows.append(_Row("Pooled", entry, found.outcome.difference, margin, is_pooled=True))
+        caption = f"Each model and their mean (the diamond) on the problems of {benchmark[0]} that all ran, with 95% intervals."
+        yield from _dot_charts(f"forest {benchmark[0]}", caption, rows)
+
+
+def _dot_charts(name: str, caption: str, rows: list[_Row]) -> Iterator[Chart]:
+    entries = [row.entry for row in rows if row.entry]
     for group in in_groups(rows, _ROWS_PER_CHART):
-        figure, [[axes]] = panels(1, 1, 5, 0.2 * len(group) + 0.3, left=2.7, legend=0)
-        names = []
+        scale, label = axis_of(entries[0], all(entry.is_share for entry in entries), is_change=True)
+        figure, axes = _listing(group)
         for place, row in enumerate(group):
-            if isinstance(row, Study):
-                names.append(wrapped(row.title, 32, lines=1))
-            else:
-                names.append(wrapped(row.entry.label + ("" if row.ids else " (unpaired)"), 36, lines=1))
-                _dots(axes, [place], [row.difference], row)
-        _finish(axes, names, "Difference from the baseline")
-        axes.tick_params(axis="y", length=0)
-        for label, row in zip(axes.get_yticklabels(), group, strict=True):
-            label.set_fontweight("bold" if isinstance(row, Study) else "normal")
-        caption = (
-            f"Table {number}: differences with 95% intervals, which are not corrected for the number of comparisons."
+            if row.margin:
+                axes.barh(place, 2 * scale * row.margin, 1, -scale * row.margin, color=_MARGIN_COLOUR, lw=0)
+            if row.entry and row.estimate:
+                _dots(axes, [place], [row.estimate], row.entry, scale, row.is_pooled)
+        _centre_on_zero(axes, label)
+        yield Chart(
+            name, caption + (" The grey band is the margin." if any(row.margin for row in group) else ""), figure
         )
-        yield Chart("differences", caption, figure)
 
 
 def breakdown(study: Study) -> Iterator[Chart]:
@@ -81,6 +95,7 @@ def breakdown(study: Study) -> Iterator[Chart]:
     groups = {key: values for key, values in groups.items() if 1 < len(values) <= _MAX_GROUPS}
     if not groups:
         return
+    scale, label = axis_of(comparisons[0].entry, study.is_share, is_change=True)
     height = max(map(len, groups.values())) * (0.08 * len(comparisons) + 0.14)
     figure, [row] = panels(1, len(groups), 3.0, max(height, 1.2), left=2.0, legend=len(comparisons))
     for axes, (key, values) in zip(row, groups.items(), strict=True):
@@ -88,10 +103,12 @@ def breakdown(study: Study) -> Iterator[Chart]:
             parts = [[p for p in comparison.ids if getattr(samples[p], key) == value] for value in values]
             offset = 0.7 * ((rank + 0.5) / len(comparisons) - 0.5)
             places = [place + offset for place, ids in enumerate(parts) if ids]
-            _dots(axes, places, [comparison.difference_on(ids) for ids in parts if ids], comparison)
+            _dots(axes, places, [comparison.difference_on(ids) for ids in parts if ids], comparison.entry, scale)
         sizes = [sum(getattr(sample, key) == value for sample in samples.values()) for value in values]
-        names = [wrapped(f"{value} ({size})", 29, lines=1) for value, size in zip(values, sizes, strict=True)]
-        _finish(axes, names, wrapped(f"{study.title} by {key} (exploratory)", 42))
+        _name_rows(axes, [wrapped(f"{value} ({size})", 29, lines=1) for value, size in zip(values, sizes, strict=True)])
+        _centre_on_zero(axes, label)
+        by = "subtask" if comparisons[0].entry.leaf.info.is_wrapped else key
+        axes.set_title(wrapped(f"{study.title} by {by} (exploratory)", 42))
     add_legend(figure)
     caption = (
         "Exploratory: these many small comparisons are uncorrected, so some will stand out by chance. "
@@ -100,27 +117,29 @@ def breakdown(study: Study) -> Iterator[Chart]:
     yield Chart(f"{study.title} breakdown", caption, figure)
 
 
-def _dots(axes: Axes, places: list[float], found: list[Difference], comparison: Comparison) -> None:
-    values, errors = error_bars(found, 100)
-    entry = comparison.entry
-    axes.errorbar(
-        values,
-        places,
-        xerr=errors,
-        fmt="D" if entry.arm else "o",
-        ms=4,
-        color=colour(entry),
-        label=entry.label,
-    )
+def _listing(rows: list[_Row]) -> tuple[Figure, Axes]:
+    figure, [[axes]] = panels(1, 1, 2.4, 0.2 * len(rows) + 0.2, left=2.2, above=0.05, right=0.55, legend=0)
+    _name_rows(axes, [wrapped(row.name, 31 if row.entry else 26, lines=1) for row in rows])
+    axes.tick_params(axis="y", length=0)
+    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
+        label.set_fontweight("normal" if row.entry else "bold")
+    return figure, axes
 
 
-def _finish(axes: Axes, names: list[str], title: str) -> None:
-    reach = max(map(abs, axes.get_xlim()))
-    axes.axvline(0, color="black", lw=0.7)
+def _name_rows(axes: Axes, names: list[str]) -> None:
     axes.set_yticks(range(len(names)), names)
-    axes.set(
-        xlim=(-reach, reach),
-        ylim=(len(names) - 0.4, -0.6),
-        xlabel="Difference in accuracy (points)",
-        title=title,
+    axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _dots(axes: Axes, places: list[float], found: list, entry: Entry, scale: float, is_pooled: bool = False) -> None:
+    values, errors = error_bars(found, scale)
+    marker = "D" if is_pooled else "s" if entry.intervention else "o"
+    axes.errorbar(
+        values, places, xerr=errors, fmt=marker, ms=6 if is_pooled else 4, color=colour(entry), label=entry.label
     )
+
+
+def _centre_on_zero(axes: Axes, label: str) -> None:
+    reach = 1.05 * max(filter(math.isfinite, map(abs, axes.get_xlim())))
+    axes.axvline(0, color="black", lw=0.7)
+    axes.set(xlim=(-reach, reach), xlabel=label)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..internals import LayerView, Summary
+from ..analysis.summaries import LayerView, Summary
 from .canvas import Chart, add_legend, colour, dots_side_by_side, in_groups, panels, wrapped
 from .curves import CurvePainter
 
@@ -84,11 +84,12 @@ def mless_and_random(views: list[LayerView], asked: list[int] | None) -> Iterato
 
 
 def shares(view: LayerView) -> Iterator[Chart]:
-    fillers = [summary for summary in view.fillers if summary.entry.condition.length]
+    fillers = [summary for summary in view.fillers if any(summary.series["filler_tokens"])]
     if not fillers:
         return
-    figure, [[axes]] = panels(1, 1, 9.6, 2.0, legend=len(fillers) + 1)
+    figure, [[axes]] = panels(1, 1, 9.6, 2.0, legend=len(fillers) + 2)
     dots_side_by_side(axes, {summary.entry: summary.means("head_filler_share") for summary in fillers})
+    dots_side_by_side(axes, {s.entry: s.means("untrained_head_filler_share") for s in fillers}, is_control=True)
     for rank, summary in enumerate(fillers):
         axes.axhline(summary.mean("uniform_share").value, color=colour(summary.entry), ls=(4 * rank, (4, 4)), lw=0.9)
     axes.plot([], [], "k--", lw=0.9, label="Uniform share")

@@ -16,8 +16,8 @@ from matplotlib.ticker import MaxNLocator
 
 from lm_eval_mless.printing import printable
 
-from ..entries import Entry
-from ..statistics import Estimate
+from ..analysis.entries import Entry
+from ..analysis.statistics import Estimate
 
 # Okabe and Ito's colour-blind-safe palette, and for the user's own units Paul Tol's.
 BASELINE_COLOUR = "#6b6b6b"
@@ -27,8 +27,9 @@ _COLOURS = {
     "mful": "#e69f00",
     "random": "#009e73",
     "newline": "#56b4e9",
+    "count": "#8c6d31",
 }
-_ARM_COLOUR = "#d55e00"
+_INTERVENTION_COLOUR = "#d55e00"
 _TEXT_COLOURS = ("#cc79a7", "#332288", "#999933", "#882255", "#44aa99", "#aa4499")
 _STYLE = {
     "font.size": 9,
@@ -69,8 +70,8 @@ def chart_style() -> Iterator[None]:
 
 
 def colour(entry: Entry) -> str:
-    if entry.arm and entry.condition.is_baseline:
-        return _ARM_COLOUR
+    if entry.intervention and entry.condition.is_baseline:
+        return _INTERVENTION_COLOUR
     return _COLOURS.get(entry.condition.kind, _TEXT_COLOURS[entry.text_rank % len(_TEXT_COLOURS)])
 
 
@@ -92,13 +93,14 @@ def panels(
     height: float,
     left: float = 0.85,
     below: float = 0.55,
+    above: float = 0.45,
+    right: float = 0.2,
     legend: int = 4,
 ) -> tuple[Figure, list[list[Axes]]]:
     """A grid of axes, with margins in inches and room above for `legend` entries.
 
     The margins are fixed because matplotlib's automatic layout doubles the time that a report takes.
     """
-    above, right = 0.45, 0.2
     total_width = columns * (left + width) + right
     top = 0.1 + 0.2 * -(-legend // _legend_columns(total_width))
     total_height = rows * (above + height + below) + top
@@ -140,14 +142,18 @@ def in_groups(items: list[Any], size: int) -> list[list[Any]]:
 
 def error_bars(estimates: Sequence[Estimate], scale: float = 1) -> tuple[list[float], list[list[float]]]:
     """Values, and the distances to their intervals' ends, as matplotlib takes them."""
-    below = [max(e.value - e.low, 0) * scale for e in estimates]
-    above = [max(e.high - e.value, 0) * scale for e in estimates]
-    return [e.value * scale for e in estimates], [below, above]
+    distances = np.array([(e.value - e.low, e.high - e.value) for e in estimates]).reshape(-1, 2).T
+    return [e.value * scale for e in estimates], (scale * np.nan_to_num(distances, posinf=0).clip(0)).tolist()
 
 
-def dots_side_by_side(axes: Axes, estimates: dict[Entry, list[Estimate]]) -> None:
+def dots_side_by_side(axes: Axes, estimates: dict[Entry, list[Estimate]], is_control: bool = False) -> None:
     """Each entry's estimates with their intervals, around x = 1, 2, 3, ..."""
     for rank, (entry, row) in enumerate(estimates.items()):
         values, errors = error_bars(row)
         x = np.arange(1, len(row) + 1) + 0.6 * ((rank + 0.5) / len(estimates) - 0.5)
-        axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(entry), label=entry.label)
+        if not is_control:
+            axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(entry), label=entry.label)
+        elif row:
+            axes.plot(x, values, "x", ms=4, color=colour(entry))
+    if is_control and any(estimates.values()):
+        axes.plot([], [], "kx", ms=4, label="Untrained")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from lm_eval_mless.printing import printable
 
-from ..internals import LayerView, Summary, aligned_curve
+from ..analysis.summaries import LayerView, Summary, aligned_curve
 from .canvas import colour, wrapped
 
 SINK_NOTE = " Where the first token draws far more attention than any other, it is left out of the plotted range."
@@ -29,15 +29,16 @@ class CurvePainter:
     def paint(self, axes: Axes, view: LayerView, head: int, summaries: list[Summary], is_aligned: bool) -> None:
         """`head` counts from 1."""
         curves = [self._curve(summary, head - 1, is_aligned) for summary in summaries]
-        rest = max(float(np.nanmax(values[1:], initial=0)) for values, _ in curves)
-        first = int(any(values[0] > _SINK_RATIO * rest for values, _ in curves))
+        is_lined_up = self.is_mean and bool(summaries[-1].full.origin)
+        rest = max(_peak(values[1:]) for _, values, _ in curves)
+        first = int(not is_lined_up and any(values[0] > _SINK_RATIO * rest for _, values, _ in curves))
         self.has_left_out_sink |= bool(first)
-        for summary, (values, half) in zip(summaries, curves, strict=True):
-            x, shade = np.arange(first, len(values)), colour(summary.entry)
-            axes.plot(x, values[first:], color=shade, label=summary.entry.label)
+        for summary, (x, values, half) in zip(summaries, curves, strict=True):
+            x, values, shade = x[first:], values[first:], colour(summary.entry)
+            axes.plot(x, values, color=shade, label=summary.entry.label)
             if half is not None:
-                axes.fill_between(x, (values - half)[first:], (values + half)[first:], color=shade, alpha=0.25, lw=0)
-        axes.set_ylim(0, 1.18 * max(rest, 1e-6, *(float(np.nan_to_num(values[first])) for values, _ in curves)))
+                axes.fill_between(x, values - half[first:], values + half[first:], color=shade, alpha=0.25, lw=0)
+        axes.set_ylim(0, 1.18 * max(1e-6, *(_peak(values[first:]) for _, values, _ in curves)))
         if not is_aligned:
             self._shade_fillers(axes, summaries)
         title = f"{view.title} Head {head}"
@@ -45,15 +46,16 @@ class CurvePainter:
             title = f"{wrapped(view.study.title, _TITLE_CHARACTERS, lines=1)}\nLayer {view.layer} Head {head}"
         axes.set_title(printable(title))
         axes.set(
-            xlabel="Token position (aligned)" if is_aligned else "Token position",
+            xlabel=("Tokens from the filler's place" if is_lined_up else "Token position") + " (aligned)" * is_aligned,
             ylabel="Average attention weight",
         )
 
-    def _curve(self, summary: Summary, head: int, is_aligned: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    def _curve(self, summary: Summary, head: int, is_aligned: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         if self.is_mean:
             return (summary.aligned if is_aligned else summary.full).band(head)
         assert summary.example
-        return (aligned_curve(summary.example) if is_aligned else summary.example.received)[head], None
+        values = (aligned_curve(summary.example) if is_aligned else summary.example.received)[head]
+        return np.arange(len(values)), values, None
 
     def _shade_fillers(self, axes: Axes, summaries: list[Summary]) -> None:
         spans = [self._filler(summary) for summary in summaries]
@@ -76,4 +78,8 @@ class CurvePainter:
             assert summary.example
             return summary.example.filler
         start, size = (int(np.median(np.array(summary.series[name]))) for name in ("filler_start", "filler_tokens"))
-        return range(start, start + size)
+        return range(size) if summary.full.origin else range(start, start + size)
+
+
+def _peak(values: np.ndarray) -> float:
+    return float(values[np.isfinite(values)].max(initial=0))

@@ -1,0 +1,113 @@
+"""What makes two runs the same model, what makes them comparable, and what of them is safe to show."""
+
+import re
+from collections import defaultdict
+
+from lm_eval_mless.interventions.registry import ARGUMENTS
+from lm_eval_mless.records.run import Leaf, Run
+from lm_eval_mless.redaction import HIDDEN, redacted, without_credentials
+
+Facts = tuple[tuple[str, str], ...]
+"""Pairs of a name and a value, as a reader would put them."""
+
+_HF_BACKENDS = ("hf", "hf-auto", "huggingface", "hf-mless", "HFLM", "MlessLM")
+_NAMING = ("revision", "subfolder", "gguf_file", "peft", "delta", "lora_local_path")
+_CHANGING_ANSWERS = (
+    *("quantization", "load_in_4bit", "load_in_8bit", "autogptq", "gptqmodel", "mixed_precision_dtype"),
+    *("tokenizer", "add_bos_token", "enable_thinking", "think_end_token", "chat_template_args"),
+)
+_DETAILS = ("backend", "dtype", *_CHANGING_ANSWERS, "commit", "adapter commit", "weights")
+# Secrets go by too many names to list, so only arguments known to be harmless are ever shown.
+_SHOWN = {
+    *_NAMING,
+    *_CHANGING_ANSWERS,
+    *("pretrained", "model", "dtype", "max_length", "max_model_len", "attn_implementation", "parallelize"),
+    *("tensor_parallel_size", "data_parallel_size", "seed", "tokenized_requests", "tokenizer_backend"),
+    *("record_layers", "resume", "draft_tokens", "decoding", "compile_blocks", "use_kernels"),
+    *ARGUMENTS,
+}
+
+
+def shown_arguments(run: Run) -> str:
+    return ", ".join(
+        f"{name}={without_credentials(value) if name in _SHOWN else HIDDEN}"
+        for name, value in run.model_args.items()
+        if name in _SHOWN or re.fullmatch(r"[a-z_]{1,30}", name)
+    )
+
+
+def model_names(runs: list[Run]) -> list[str]:
+    """A name for each run. Runs share one only if they ran the same weights in the same way."""
+    plain, details = [_plain_name(run) for run in runs], [_details(run) for run in runs]
+    telling: list[list[str]] = [[] for _ in runs]
+    # Each detail is named only where those before it have not told two runs apart.
+    for key in _DETAILS:
+        values = defaultdict[tuple[str, ...], set[str]](set)
+        for name, told, facts in zip(plain, telling, details, strict=True):
+            values[name, *told] |= {facts[key]} if key in facts else set()
+        for name, told, facts in zip(plain, telling, details, strict=True):
+            if len(values[name, *told]) > 1 and facts.get(key):
+                told.append(facts[key])
+    return [f"{name} ({', '.join(told)})" if told else name for name, told in zip(plain, telling, strict=True)]
+
+
+def _plain_name(run: Run) -> str:
+    arguments = run.model_args
+    name = without_credentials(run.model).rstrip("/")
+    if arguments.get("revision") not in (None, "", "main"):
+        name += f"@{arguments['revision']}"
+    return " + ".join([name, *(without_credentials(arguments[key]) for key in _NAMING[1:] if arguments.get(key))])
+
+
+def _details(run: Run) -> dict[str, str]:
+    """A missing key is unknown; an empty value is a known default."""
+    details = {"backend": "hf" if run.backend in _HF_BACKENDS else run.backend}
+    known = run.environment
+    if known.dtype:
+        details["dtype"] = known.dtype
+    for key in _CHANGING_ANSWERS:
+        value = run.model_args.get(key)
+        details[key] = "" if value is None else f"{key}={without_credentials(value)}"
+    for key, value in (("commit", known.commit), ("adapter commit", known.adapter_commit), ("weights", known.weights)):
+        if value:
+            details[key] = f"{key} {value[:7]}"
+    return details
+
+
+def protocol(run: Run, leaf: Leaf) -> Facts:
+    """What must agree, beside the problems, before runs are paired or ranked."""
+    info, generation = leaf.info, redacted(leaf.generation | leaf.info.sent)
+    budget, until = generation.pop("max_gen_toks", None), generation.pop("until", [])
+    repeats = f", {leaf.repeats} repeats" if leaf.repeats > 1 else ""
+    seed = f" (seed {info.wording_seed})" if info.wording_seed else ""
+    filtered = f", filter {info.metric.filter}" if info.metric.filter != "none" else ""
+    return (
+        ("prompt style", "" if info.is_wrapped else f"style {leaf.condition.style}"),
+        ("chat template", "chat template" if run.chat_template else "no chat template"),
+        ("system instruction", f"system instruction {run.system_instruction!r}" if run.system_instruction else ""),
+        ("token budget", "" if budget is None else f"{budget} new tokens"),
+        ("sampling", _sampling(generation) + repeats if leaf.generation else "log-likelihoods"),
+        ("stop strings", f"stops at {until!r}" if leaf.generation else ""),
+        ("task version", f"task version {info.prompt_version}"),
+        ("grader", "" if info.is_wrapped else f"grader version {info.grader_version}"),
+        ("wordings", f"{info.wordings} wordings{seed}" if info.wordings > 1 else ""),
+        ("metric", f"metric {info.metric.name}{filtered}" if info.is_wrapped else ""),
+        ("few-shot examples", f"{leaf.fewshot}-shot (seed {run.environment.fewshot_seed})" if leaf.fewshot else ""),
+    )
+
+
+def _sampling(generation: dict[str, object]) -> str:
+    is_sampled = generation.pop("do_sample", generation.get("temperature"))
+    for unused in ("seed",) if is_sampled else ("seed", "temperature", "top_p", "top_k", "min_p"):
+        generation.pop(unused, None)
+    if generation.get("repetition_penalty") == 1:
+        del generation["repetition_penalty"]
+    options = [
+        f"{name}={f'{value:g}' if isinstance(value, float) else value}" for name, value in sorted(generation.items())
+    ]
+    return ", ".join(["sampled" if is_sampled else "greedy", *options])
+
+
+def differing(facts: list[Facts]) -> list[str]:
+    """The names of the facts on which these do not all agree."""
+    return [column[0][0] for column in zip(*facts, strict=True) if len(set(column)) > 1]

@@ -1,0 +1,47 @@
+"""Accuracies from Tables 1 and 2 of Shi et al. 2025 (arXiv:2510.01032), to show beside ours.
+
+Its "AIME 2024" is left out: that file holds the 90 problems of 2022 to 2024, and `aime24_mless` 30.
+"""
+
+import csv
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from lm_eval_mless.study.conditions import DEFAULT_LENGTH, Condition
+
+from .entries import Entry
+
+
+@dataclass(frozen=True)
+class Published:
+    table: int
+    """The paper's."""
+    percent: float
+    gain: float | None
+
+
+def published(entry: Entry) -> list[Published]:
+    """Empty unless the paper reports this model, set and condition."""
+    run, applied = entry.run, entry.intervention
+    if entry.condition.is_baseline:
+        condition = applied.name if applied else "none"
+    elif entry.condition == Condition("mless", DEFAULT_LENGTH, style=entry.condition.style) and not applied:
+        condition = "mless"
+    else:
+        return []
+    if entry.leaf.info.is_wrapped or any(run.model_args.get(key) for key in ("peft", "delta", "lora_local_path")):
+        return []
+    key = run.model.lower(), entry.leaf.problem_set
+    rows = [row for row in _rows() if (row["model"].lower(), row["problem_set"]) == key]
+    figures = {(int(row["table"]), row["condition"]): float(row["percent"]) for row in rows}
+    return [
+        Published(table, figure, None if name == "none" else figure - figures[table, "none"])
+        for (table, name), figure in figures.items()
+        if name == condition
+    ]
+
+
+@functools.cache
+def _rows() -> list[dict[str, str]]:
+    return list(csv.DictReader(Path(__file__).with_name("published.csv").read_text("utf-8").splitlines()))

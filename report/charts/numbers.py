@@ -1,0 +1,39 @@
+"""Numbers as text, for charts and sections alike."""
+
+import math
+
+from ..analysis.entries import Entry
+from ..analysis.statistics import Estimate
+
+
+def amount(value: float, is_share: bool = True) -> str:
+    return f"{value:.1%}" if is_share else f"{value:.4g}"
+
+
+def change(value: float, is_share: bool = True) -> str:
+    """Of a share, in points."""
+    text = f"{100 * value:+.1f}" if is_share else f"{value:+.3g}"
+    return "0.0" if text[1:] == "0.0" else text
+
+
+def interval(estimate: Estimate, is_share: bool = True) -> str:
+    return f"{change(estimate.low, is_share)} to {change(estimate.high, is_share)}"
+
+
+def with_interval(estimate: Estimate, digits: int = 3) -> str:
+    if math.isnan(estimate.value):
+        return "–"
+    ends = "" if math.isnan(estimate.low) else f" ({estimate.low:.{digits}f} to {estimate.high:.{digits}f})"
+    return f"{estimate.value:.{digits}f}{ends}"
+
+
+def measure_name(entry: Entry) -> str:
+    if not entry.leaf.info.is_wrapped:
+        return "Accuracy"
+    return "Log-likelihood" if entry.metric.name == "perplexity" else entry.metric.name
+
+
+def axis_of(entry: Entry, is_share: bool, is_change: bool = False) -> tuple[float, str]:
+    """The factor for values, and the axis's label."""
+    name = f"Difference in {measure_name(entry).lower()}" if is_change else measure_name(entry)
+    return (100, f"{name} ({'points' if is_change else '%'})") if is_share else (1, name)

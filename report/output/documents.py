@@ -1,0 +1,38 @@
+"""The whole report as Markdown, and its tables as LaTeX."""
+
+from ..sections.blocks import Block, Finding, Passage, Section, Table, Text, walk
+from .tables import as_latex, as_markdown, markdown_text
+
+_TABLES_BETWEEN_PAGE_BREAKS = 12  # LaTeX can hold back only so many floats.
+
+
+def to_markdown(sections: list[Section]) -> str:
+    parts = []
+    for section in (section for section in sections if section.in_markdown):
+        if written := list(filter(None, map(_markdown, walk(section.blocks)))):
+            parts += [f"## {section.title}", markdown_text(section.help), *written]
+    return "\n\n".join(parts) + "\n"
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Table():
+            return as_markdown(block)
+        case Text(text):
+            return markdown_text(text)
+        case Finding(subject, statements):
+            lines = (f"- {markdown_text(f'{found.conclusion} {found.evidence}')}" for found in statements)
+            return "\n".join([f"**{markdown_text(subject)}**\n", *lines])
+        case Passage(title, text, is_code):
+            body = f"    {' '.join(text.splitlines())}" if is_code else markdown_text(text)
+            return f"**{markdown_text(title)}**\n\n{body}"
+        case _:
+            return ""
+
+
+def to_latex(sections: list[Section]) -> str:
+    parts = [r"% Needs \usepackage{booktabs}."]
+    tables = (block for section in sections for block in walk(section.blocks) if isinstance(block, Table))
+    for number, table in enumerate(tables, 1):
+        parts += [as_latex(table), *[r"\clearpage"] * (number % _TABLES_BETWEEN_PAGE_BREAKS == 0)]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,74 @@
+"""Assembles the page: one file, with every chart, script, font and piece of data inside it."""
+
+import base64
+import gzip
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from lm_eval_mless.printing import printable
+
+from ..sections.blocks import Charts, Finding, Fold, Section, Table, Widget, walk
+from . import gallery
+from .tables import as_csv, as_latex, as_markdown
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_VENDOR = _TEMPLATES / "vendor"
+_OWN_SCRIPTS = ("common.js", "page.js", "prose.js", "explorer.js", "flips.js")
+
+
+def render_page(sections: list[Section], figures: Path | None = None) -> str:
+    blocks = [block for section in sections for block in walk(section.blocks)]
+    charts = [block for block in blocks if isinstance(block, Charts)]
+    tables = [block for block in blocks if isinstance(block, Table)]
+    data = {name: _packed(value) for block in blocks if isinstance(block, Widget) for name, value in block.data()}
+    data["tables"] = _packed(
+        [{"csv": as_csv(t), "md": as_markdown(t) + "\n", "tex": as_latex(t) + "\n"} for t in tables]
+    )
+    scripts = [_text(path) for path in sorted(_VENDOR.glob("*.js"))]
+    scripts.append("\n".join(_text(_TEMPLATES / name) for name in _OWN_SCRIPTS))
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("page.html").render(
+        sections=sections,
+        models=[block for block in blocks if isinstance(block, Finding) and block.model_id],
+        anchors={(s.id, block.model_id) for s in sections for block in s.blocks if isinstance(block, Fold)},
+        images=dict(zip(charts, gallery.draw([block.draw for block in charts], figures), strict=True)),
+        data=data,
+        licences=_text(_VENDOR / "LICENSES.txt"),
+        style=Markup("\n".join([*map(_with_fonts, sorted(_VENDOR.glob("*.css"))), _text(_TEMPLATES / "page.css")])),
+        scripts=[Markup(script) for script in scripts],
+        script_hashes=[_base64(hashlib.sha256(script.encode()).digest()) for script in scripts],
+    )
+
+
+def _packed(value: Any) -> str:
+    return _base64(gzip.compress(json.dumps(value, separators=(",", ":")).encode(), compresslevel=6, mtime=0))
+
+
+def _with_fonts(stylesheet: Path) -> str:
+    def embedded(font: re.Match[str]) -> str:
+        return f'src:url(data:font/woff2;base64,{_base64((_VENDOR / font[1]).read_bytes())}) format("woff2")'
+
+    return re.sub(r"src:url\(fonts/([\w-]+\.woff2)\)[^;}]*", embedded, _text(stylesheet))
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

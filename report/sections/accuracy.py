@@ -1,0 +1,105 @@
+"""How often each model was right, why it was not, and how that varies over a sweep."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from ..analysis import Analysis
+from ..analysis.comparisons import Comparison
+from ..analysis.entries import Entry, Measured
+from ..analysis.studies import Study
+from ..charts import accuracy, arm, sweeps
+from ..charts.numbers import amount, change
+from .blocks import Block, Cell, Charts, Column, Section, Table, by_model
+from .columns import percent, points
+from .wording import REASONS
+
+_HELP = "How often each model was right, how far each condition moved that, and why responses did not count."
+
+
+def section(analysis: Analysis) -> Section:
+    blocks: list[Block] = []
+    for number, ranking in enumerate(analysis.rankings, 1):
+        blocks += [Charts(partial(chart, ranking, number)) for chart in (accuracy.bars, accuracy.differences)]
+    return Section("accuracy", "Accuracy", _HELP, blocks + by_model(analysis, _of_study))
+
+
+def _of_study(study: Study) -> Iterator[Block]:
+    yield from sweep_tables(study)
+    if passes := [name for name in study.measured[0].metrics if name.startswith("pass@")]:
+        columns = [_label(), *(Column(name, partial(_metric, name)) for name in passes)]
+        note = "The chance that k responses to a problem include a right one."
+        yield Table.of(f"{study.title}: pass@k", columns, study.measured, note)
+    if any(measured.share_of("right") is not None for measured in study.measured):
+        columns = [_label(), *(Column(text.capitalize(), partial(_reason, reason)) for reason, text in REASONS.items())]
+        note = "Shares of responses. One that was cut off after giving its answer counts by that answer."
+        yield Table.of(f"{study.title}: reasons for the grades", columns, study.measured, note)
+    if graded := [c for c in study.comparisons if "substring_match" in c.treated.metrics.keys() & c.baseline.metrics]:
+        yield _papers_grader(study, graded)
+    if study.comparisons:
+        yield Charts(lambda: [*sweeps.lengths(study), *arm.grid(study), *accuracy.breakdown(study)])
+
+
+def _label() -> Column[Measured]:
+    return Column("Condition", lambda measured: measured.entry.label)
+
+
+def _metric(name: str, measured: Measured) -> Cell | None:
+    return percent(measured.metrics.get(name))
+
+
+def _reason(reason: str, measured: Measured) -> Cell | None:
+    return percent(measured.share_of(reason))
+
+
+def _papers_grader(study: Study, comparisons: list[Comparison]) -> Table:
+    def substring(measured: Measured) -> float:
+        return measured.metrics["substring_match"]
+
+    columns: list[Column[Comparison]] = [
+        Column("Condition", lambda c: c.entry.label),
+        Column("Accuracy", lambda c: percent(c.treated.accuracy.value)),
+        Column("Difference", lambda c: points(c.difference.value)),
+        Column("Substring accuracy", lambda c: percent(substring(c.treated))),
+        Column("Substring difference", lambda c: points(substring(c.treated) - substring(c.baseline))),
+    ]
+    note = "An approximation: the paper's script accepts a box that is any part of the gold. Use it only beside its figures."
+    return Table.of(f"{study.title}: under the paper's grader", columns, comparisons, note)
+
+
+def sweep_tables(study: Study) -> Iterator[Table]:
+    fillers = [c for c in study.comparisons if not c.entry.intervention and not c.entry.condition.template_name]
+    positions = {c.entry.condition.position for c in fillers}
+    lengths = {c.entry.condition.length for c in fillers} - {0}
+
+    def position(entry: Entry) -> str:
+        return entry.condition.position
+
+    def filler(entry: Entry) -> str:
+        return entry.condition.filler_label
+
+    if len(positions) > 1:
+        yield _pivot(study, "position", fillers, column=position, row=filler)
+    if len(positions) > 1 or len(lengths) > 1 or any(c.entry.condition.text for c in fillers):
+        yield _pivot(study, "token", fillers, column=filler, row=position)
+
+
+def _pivot(
+    study: Study, by: str, comparisons: list[Comparison], column: Callable[[Entry], str], row: Callable[[Entry], str]
+) -> Table:
+    cells: dict[str, dict[str, Cell]] = {}
+    for c in comparisons:
+        condition, verdict = c.entry.condition, "" if c.verdict == "inconclusive" else f", {c.verdict}"
+        name = (
+            row(c.entry)
+            + f" ×{condition.length}" * bool(condition.length)
+            + f", seed {condition.seed}" * bool(condition.seed)
+        )
+        text = f"{amount(c.treated.accuracy.value, study.is_share)} ({change(c.difference.value, study.is_share)}{verdict})"
+        cells.setdefault(name, {})[column(c.entry)] = Cell(text, c.difference.value)
+
+    def cell(header: str, name: str) -> Cell | None:
+        return cells[name].get(header)
+
+    headers = dict.fromkeys(column(c.entry) for c in comparisons)
+    columns = [Column[str]("Filler", str), *(Column(header, partial(cell, header)) for header in headers)]
+    return Table.of(f"{study.title}: by {by}", columns, cells, "The score, and its difference from the baseline.")

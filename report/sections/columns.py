@@ -1,0 +1,54 @@
+"""The columns of a measurement and of a comparison, described once for every table that has them."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..analysis.statistics import Outcome
+from ..charts.numbers import change, interval
+from .blocks import Cell, Column
+from .wording import bound_of, p_value, tone_of
+
+_Row = TypeVar("_Row")
+
+
+def count(number: int) -> Cell:
+    return Cell(str(number), number)
+
+
+def percent(share: float | None, prefix: str = "") -> Cell | None:
+    return None if share is None else Cell(f"{prefix}{share:.1%}", share)
+
+
+def points(share: float | None) -> Cell | None:
+    return None if share is None else Cell(change(share), share)
+
+
+def outcome_columns(outcome_of: Callable[[_Row], Outcome | None]) -> list[Column[_Row]]:
+    def where_compared(cell: Callable[[Outcome], Cell | str | None]) -> Callable[[_Row], Cell | str | None]:
+        return lambda row: cell(outcome) if (outcome := outcome_of(row)) else None
+
+    return [
+        Column("Difference", where_compared(_difference), "In points, for a score between 0 and 1."),
+        Column("95% interval", where_compared(_interval), "Not corrected for the number of comparisons.", priority=2),
+        Column("Gained / lost", where_compared(_flips), "Problems that got better, and worse.", priority=3),
+        Column("Holm p", where_compared(_p), "The primary comparison is tested alone.", priority=3),
+        Column("Verdict", where_compared(lambda o: Cell(o.verdict, tone=tone_of(o))), "It needs a p below 0.05."),
+        Column("Bound", where_compared(bound_of), "What the interval rules out, against the margin.", priority=2),
+    ]
+
+
+def _difference(outcome: Outcome) -> Cell:
+    return Cell(change(outcome.difference.value, outcome.margin is not None), outcome.difference.value)
+
+
+def _interval(outcome: Outcome) -> Cell:
+    return Cell(interval(outcome.difference, outcome.margin is not None), outcome.difference.low)
+
+
+def _flips(outcome: Outcome) -> Cell | str:
+    gained, lost = outcome.gains_and_losses
+    return "unpaired" if gained is None or lost is None else Cell(f"{gained}/{lost}", gained - lost)
+
+
+def _p(outcome: Outcome) -> Cell:
+    return Cell(p_value(outcome.p_adjusted), outcome.p_adjusted, "(primary)" if outcome.is_primary else "")

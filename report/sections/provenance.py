@@ -1,0 +1,83 @@
+"""What was run, with what, and on which prompts."""
+
+import datetime
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from lm_eval_mless.records.run import Run
+from lm_eval_mless.redaction import without_credentials
+
+from ..analysis import Analysis
+from ..analysis.identity import shown_arguments
+from ..analysis.studies import Study
+from .blocks import Block, Facts, Fold, Passage, Section, Text, by_model
+
+_HELP = "What was run, and one prompt of each condition exactly as the backend received it."
+
+
+def section(analysis: Analysis) -> Section:
+    skipped: list[Block] = [Text(f"{_short_path(analysis, file.path)}: {file.reason}") for file in analysis.skipped]
+    blocks = [
+        *by_model(analysis, partial(_of_study, analysis)),
+        *[Fold("Skipped files", skipped, is_open=True)] * bool(skipped),
+    ]
+    return Section("provenance", "Provenance", _HELP, blocks, in_markdown=False)
+
+
+def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
+    methods = dict.fromkeys(comparison.difference.method for comparison in study.comparisons)
+    yield Facts(
+        {
+            "Model": f"{study.model} (leaderboard {analysis.table_of(study)})",
+            "Settings": "; ".join(value for _, value in study.protocol if value),
+            "Statistics": "; ".join(methods) or "no comparison",
+        }
+    )
+    yield from (Facts(_run_facts(run)) for run in study.runs)
+    sizes = {s.entry: s.series["filler_tokens"] for view in analysis.views_of(study) for s in view.treated}
+    for entry in study.entries:
+        heading = f"{entry.label} ({entry.task})"
+        if entry in sizes and not entry.condition.is_baseline:
+            low, high = int(min(sizes[entry])), int(max(sizes[entry]))
+            heading += f": {low if low == high else f'{low} to {high}'} filler tokens"
+        sample = next(iter(entry.leaf.samples.values()), None)
+        context = sample.context if sample else "Not logged: the run had no --log_samples."
+        text = context if isinstance(context, str) else json.dumps(context, indent=2, ensure_ascii=False)
+        yield Fold(heading, [Passage("", text, is_code=True)])
+
+
+def _run_facts(run: Run) -> dict[str, str]:
+    manifest, known = run.record.manifest if run.record else None, run.environment
+    started = datetime.datetime.fromtimestamp(run.date, datetime.UTC)
+    facts = {
+        "Results": run.path.name,
+        "Started": f"{started:%Y-%m-%d %H:%M} UTC",
+        "Backend": run.backend,
+        "Model arguments": shown_arguments(run),
+        "Model commit": known.commit,
+        "Ran on": known.device,
+        "Decoding": known.decoding,
+        "Batch size": known.batch_size,
+        "Seed": "" if known.seed is None else str(known.seed),
+        "Versions": _listed(run.versions | known.libraries),
+    }
+    if run.intervention:
+        facts["Intervention"] = f"{run.intervention.title}: {json.dumps(asdict(run.intervention))}"  # type: ignore[call-overload]
+    if manifest and manifest.source == "mless-probe":
+        facts["Probed"] = f"{without_credentials(manifest.checkpoint)} on {manifest.device}, {manifest.dtype}"
+        facts["Probed with"] = _listed(manifest.versions)
+    return {name: value for name, value in facts.items() if value}
+
+
+def _listed(versions: dict[str, str]) -> str:
+    by_name = {name.replace("_", "-"): version for name, version in versions.items()}
+    return ", ".join(f"{name} {version}" for name, version in by_name.items())
+
+
+def _short_path(analysis: Analysis, path: Path) -> str:
+    """From the folder that was given, so that the page neither shows nor depends on where that lies."""
+    root = next((root for root in analysis.request.paths if root in path.parents), None)
+    return (path.relative_to(root) if root else Path(path.name)).as_posix()
