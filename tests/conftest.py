@@ -57,3 +57,18 @@ def log(caplog):
 def no_environment_report(monkeypatch):
     """lm-eval spends seconds of every run on `pip list` and the like, for a field that nothing here reads."""
     monkeypatch.setattr("torch.utils.collect_env.get_pretty_env_info", lambda: "")
+
+
+@pytest.fixture
+def server():
+    from support.scripted import serving
+
+    with serving() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def results(tmp_path_factory):
+    from support.sent import plant_sent_folder
+
+    return plant_sent_folder(tmp_path_factory.mktemp("results"))

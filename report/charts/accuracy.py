@@ -67,7 +67,7 @@ def forest(pooled: list[Pooled]) -> Iterator[Chart]:
             rows.append(_Row(entry.label))
             rows += [_Row(study.title, entry, c.difference_on(found.ids), margin) for study, c in found.members]
             rows.append(_Row("Pooled", entry, found.outcome.difference, margin, is_pooled=True))
-        caption = f"Each model and their mean (the diamond) on the problems of {benchmark[0]} that all ran, with 95% intervals."
+        caption = f"Each model and their mean (the diamond) on shared problems of {benchmark[0]}, with 95% intervals."
         yield from _dot_charts(f"forest {benchmark[0]}", caption, rows)
 
 

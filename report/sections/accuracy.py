@@ -62,7 +62,7 @@ def _papers_grader(study: Study, comparisons: list[Comparison]) -> Table:
         Column("Substring accuracy", lambda c: percent(substring(c.treated))),
         Column("Substring difference", lambda c: points(substring(c.treated) - substring(c.baseline))),
     ]
-    note = "An approximation: the paper's script accepts a box that is any part of the gold. Use it only beside its figures."
+    note = "An approximation of a script that accepts any part of the gold. Use it only beside published figures."
     return Table.of(f"{study.title}: under the paper's grader", columns, comparisons, note)
 
 
@@ -94,7 +94,8 @@ def _pivot(
             + f" ×{condition.length}" * bool(condition.length)
             + f", seed {condition.seed}" * bool(condition.seed)
         )
-        text = f"{amount(c.treated.accuracy.value, study.is_share)} ({change(c.difference.value, study.is_share)}{verdict})"
+        score, moved = amount(c.treated.accuracy.value, study.is_share), change(c.difference.value, study.is_share)
+        text = f"{score} ({moved}{verdict})"
         cells.setdefault(name, {})[column(c.entry)] = Cell(text, c.difference.value)
 
     def cell(header: str, name: str) -> Cell | None:

@@ -46,7 +46,7 @@ def _advice(comparison: Comparison, plan: Plan) -> tuple[str, int]:
     if info.wordings == 1 and plan.fewest_wordings <= MAX_WORDINGS:
         return f"{problems}, or at least {plan.fewest_wordings} wordings of these {n}", plan.fewest_wordings
     if plan.wordings is None or plan.wordings > MAX_WORDINGS or info.wordings == MAX_WORDINGS:
-        return f"{problems}; no number of wordings of these {n} is enough", 1
+        return f"{problems}; even {MAX_WORDINGS} wordings of these {n} would not do", 1
     wordings = plan.wordings if plan.wordings > info.wordings else min(math.ceil(1.5 * info.wordings), MAX_WORDINGS)
     return f"{wordings} wordings of these {n} problems, or {problems} in one", wordings
 

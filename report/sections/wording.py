@@ -6,7 +6,7 @@ from ..analysis import notes
 from ..analysis.claims import Support
 from ..analysis.entries import Entry
 from ..analysis.statistics import Outcome
-from ..charts.numbers import change, interval
+from ..charts.numbers import amount, change, interval
 from .blocks import Statement
 
 REASONS = {
@@ -94,6 +94,8 @@ def _evidence(outcome: Outcome) -> str:
     if outcome.verdict == "inconclusive" and (difference.low > 0 or difference.high < 0):
         stricter = f"corrected for {outcome.family} comparisons" if outcome.family > 1 else "more cautious"
         text += f". The interval excludes zero, but the test is {stricter} (p = {p_value(outcome.p_adjusted)})"
+    elif outcome.verdict != "inconclusive" and difference.low < 0 < difference.high:
+        text += f". The interval is more cautious than the test (p = {p_value(outcome.p_adjusted)})"
     return f"{text}."
 
 
@@ -102,18 +104,16 @@ def note_text(note: notes.Note) -> str:
         case notes.Rerun(path, replaced):
             return f"Rerun: the newest run of a condition counts, so {path.name} is not used for {_labels(replaced)}."
         case notes.PairedOnAPart(c):
-            score = c.baseline.accuracy.value
+            score = amount(c.baseline.accuracy.value, c.entry.is_share)
             return (
                 f"{c.entry.label} is paired on the {c.treated.n} problems it shares with the baseline in "
-                f"{c.baseline.entry.run.path.name}, which scores {score:{'.1%' if c.entry.is_share else '.3g'}} on them."
+                f"{c.baseline.entry.run.path.name}, which scores {score} on them."
             )
         case notes.Unpaired(entries):
             return f"Unpaired intervals for {_labels(entries)}: pairing needs the files of --log_samples."
         case notes.NoBaseline(entries):
             titles = dict.fromkeys(f"{entry.intervention.title} or " for entry in entries if entry.intervention)
-            advice = (
-                f"run the same model, problems and settings without {''.join(titles)}filler, and with --log_samples"
-            )
+            advice = f"run the same model, problems and settings without {''.join(titles)}filler"
             return f"No baseline for {_labels(entries)}: {advice}."
         case notes.OtherCheckpoint(name):
             return (

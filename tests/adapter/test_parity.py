@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 
+from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.models.architectures import UnsupportedModel
 from support import tiny
 from support.running import answers, evaluate, run_mless
@@ -186,3 +187,17 @@ def test_missing_output_is_warned_of_before_the_model_loads(tmp_path, log):
 def test_bad_arguments_are_refused_at_load(argument, llama):
     with pytest.raises(ValueError, match=r"resume|draft_tokens|arm_percent|Layers|tp_plan"):
         evaluate("hf-mless", {"pretrained": llama} | argument)
+
+
+def test_special_tokens_that_mark_thought_reach_the_grader(tmp_path, monkeypatch):
+    checkpoint, tokenizer = tiny.save(tmp_path / "model", vocab_size=600), tiny.tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[THINK]", "[/THINK]"]})
+    tokenizer.save_pretrained(checkpoint)
+    script = tokenizer.encode(r"[THINK]<|turn|>\boxed{43}", add_special_tokens=False)
+    tokens = iter(script)
+    monkeypatch.setattr(Sampling, "choose", lambda *_: torch.tensor([next(tokens)]))
+    run = run_mless(
+        checkpoint, tmp_path / "out", {"draft_tokens": 0}, tokens=len(script), limit=1, settings={"filler": []}
+    )
+    (attempt,) = run.leaves["starter_none"].samples["starter-01"].attempts
+    assert (attempt.text, attempt.reason) == (r"[THINK]\boxed{43}", "unfinished_thought")

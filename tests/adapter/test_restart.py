@@ -8,12 +8,15 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.adapter.answers import Answers
 from lm_eval_mless.decoding.scheduler import Scheduler
 from support import tiny
+from support.reporting import report
 from support.running import answers, evaluate, recordings, run_mless
 
 SAMPLED = {"gen_kwargs": {"temperature": 1.0}, "settings": {"repeats": 2}}
@@ -43,8 +46,8 @@ def test_after_kill_9_only_what_is_missing_is_done(llama, tmp_path, generated):
     kill_at_the_sixth = """
 import itertools, os
 from lm_eval_mless.records.folder import Record
-append, count = Record.append_response, itertools.count(1)
-Record.append_response = lambda *arguments: os.kill(os.getpid(), 9) if next(count) == 6 else append(*arguments)
+append, count = Record.append, itertools.count(1)
+Record.append = lambda *arguments: os.kill(os.getpid(), 9) if next(count) == 6 else append(*arguments)
 """
     killed = subprocess.run(
         [sys.executable, "-c", script(llama, tmp_path / "a", kill_at_the_sixth, **SAMPLED)], capture_output=True
@@ -173,3 +176,42 @@ def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
     assert len(list(run.record.folder.glob("responses-*"))) == 2
     assert len(list(run.record.responses())) == 2 * len(list(recordings(run))) == 24
     assert answers(run) == answers(run_mless(llama, tmp_path / "one", limit=3, **SAMPLED))
+
+
+def test_more_wordings_reuse_every_finished_answer(llama, tmp_path, generated):
+    fewer = answers(run_mless(llama, tmp_path, settings={"wordings": 2}, gen_kwargs={"temperature": 1.0}))
+    generated.clear()
+    more = answers(run_mless(llama, tmp_path, settings={"wordings": 3}, gen_kwargs={"temperature": 1.0}))
+    assert len(generated) == 8
+    assert {key: texts[:2] for key, texts in more.items()} == fewer
+
+
+def test_a_damaged_byte_is_noticed_and_that_item_done_again(llama, tmp_path, generated):
+    first = run_mless(llama, tmp_path)
+    (journal,), recording = tmp_path.rglob("responses-*"), min(tmp_path.rglob("*.safetensors"))
+    journal.write_bytes(journal.read_bytes().replace(b'"tokens": 12', b'"tokens": 13', 1))
+    intact = recording.read_bytes()
+    recording.write_bytes(intact[:-2000] + bytes([intact[-2000] ^ 1]) + intact[-1999:])
+    assert {file["path"] for file in report(tmp_path)["skipped"]} == {str(journal), str(recording)}
+    generated.clear()
+    again = run_mless(llama, tmp_path)
+    assert (len(generated), answers(again), len(list(recordings(again)))) == (1, answers(first), 8)
+
+
+def test_a_template_that_inserts_the_date_is_given_that_of_the_first_run(tmp_path, generated):
+    checkpoint = tiny.save(tmp_path / "model")
+    (tmp_path / "model" / "chat_template.jinja").write_text("{{ strftime_now('%Y %H:%M:%S.%f') }}" + tiny.TEMPLATE)
+    run_mless(checkpoint, tmp_path / "out", apply_chat_template=True)
+    generated.clear()
+    run_mless(checkpoint, tmp_path / "out", apply_chat_template=True)
+    assert not generated
+
+
+def test_a_study_is_compiled_if_it_is_large_and_goes_on_as_it_began():
+    def should_compile(budget, stored):
+        job = SimpleNamespace(key="a", sequence=SimpleNamespace(budget=budget))
+        record = SimpleNamespace(responses_of_all_runs=lambda: [SimpleNamespace(key=key) for key in stored])
+        return Answers(SimpleNamespace(resume=True, world_size=1), [job], record).should_compile()
+
+    assert [should_compile(budget, ["other"]) for budget in (10**5, 10**7)] == [False, True]
+    assert [should_compile(10**7, ["a"]), should_compile(10**5, ["a-compiled"])] == [False, True]

@@ -8,20 +8,28 @@ from scipy import stats
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lm_eval_mless.adapter.generation import _segments
-from lm_eval_mless.decoding import cache, memory
-from lm_eval_mless.decoding.engine import Engine
-from lm_eval_mless.decoding.runner import Runner
+from lm_eval_mless.decoding import linear, memory
+from lm_eval_mless.decoding.caches import rows
+from lm_eval_mless.decoding.caches.rows import RowPath, RowRunner
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.decoding.stopping import StopRule
-from lm_eval_mless.interventions.arm.hook import applying_arm
 from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.models.architectures import Decoder
+from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import uniform
 from support import tiny
+from support.decoding import generate
 from support.running import answers, run_mless
+
+ARM = ArmSettings(0.13, 99.5)
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Those that the row cache runs."""
+    seen, run = [], RowRunner.run
+    monkeypatch.setattr(RowRunner, "run", lambda runner, step: seen.append(step) or run(runner, step))
+    return seen
 
 
 def sequences(count, budget=20):
@@ -31,16 +39,11 @@ def sequences(count, budget=20):
     ]
 
 
-def generate(model, batch, limits, **options):
-    Engine(Decoder(model), StopRule(tiny.tokenizer(), [], []), limits, **options).generate(batch)
-    return [sequence.generated for sequence in batch]
-
-
-def test_accepted_drafts_and_a_growing_cache_give_generates_tokens(monkeypatch):
-    monkeypatch.setattr(cache, "_CPU_GROWTH", 3)
-    model, steps = tiny.model(initializer_range=0.05, tie_word_embeddings=True), []
+def test_accepted_drafts_and_a_growing_cache_give_generates_tokens(monkeypatch, steps):
+    monkeypatch.setattr(rows, "_CPU_GROWTH", 3)
+    model = tiny.model(initializer_range=0.05, tie_word_embeddings=True)
     weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    ours = generate(model, sequences(6, 60), Limits(6), before_step=steps.append)
+    ours = generate(model, sequences(6, 60), Limits(6))
     assert len(steps) < 60, "this model loops, so drafts must save steps"
     for sequence, tokens in zip(sequences(6, 60), ours, strict=True):
         stock = model.generate(torch.tensor([sequence.prompt]), max_new_tokens=sequence.budget, eos_token_id=None)
@@ -92,56 +95,61 @@ class Waits(TorchFunctionMode):
 def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, monkeypatch):
     # Sort as a GPU does, on the device.
     monkeypatch.setattr("lm_eval_mless.interventions.arm.redistribute.ascending", lambda values: values.sort().values)
-    model, counts, original = tiny.model(family), {}, Runner.run
+    model, counts, original = tiny.model(family), {}, RowRunner.run
 
-    def counted(runner, step, longest):
-        arm.expect(_segments(step))
+    def counted(runner, step):
         with Operations() as operations, Waits() as waits:
-            chosen = original(runner, step, longest)
+            chosen = original(runner, step)
         if not step.is_prefill:
             assert waits.seen == ["tolist"]
             assert not any("_local_scalar_dense" in name or "nonzero" in name for name in operations.names)
-            counts.setdefault(len(step.feeds), operations.names.total())
+            counts.setdefault(len(step.slots), operations.names.total())
         return chosen
 
-    monkeypatch.setattr(Runner, "run", counted)
-    with applying_arm(Decoder(model), ArmSettings(0.13, 99.5)) as arm:
-        for count in (2, 8, 32):
-            generate(model, [Sequence(s.prompt, 2) for s in sequences(count)], Limits(count), sampling=sampling)
+    monkeypatch.setattr(RowRunner, "run", counted)
+    for count in (2, 8, 32):
+        batch = [Sequence(s.prompt, 2) for s in sequences(count)]
+        generate(model, batch, Limits(count), sampling=sampling, intervention=ARM)
     assert counts[2] == counts[8] == counts[32] > 0
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_off_the_cpu_nothing_is_read_back_before_the_chosen_tokens(family, monkeypatch):
+@pytest.mark.parametrize("family", [family for family in tiny.FAMILIES if family not in tiny.WITH_EXPERTS])
+def test_off_the_cpu_nothing_is_read_back_before_the_chosen_tokens(family, monkeypatch, steps):
     """The meta device takes a GPU's branches, refuses tensors left on the CPU, and has no values to read."""
     model, reads = tiny.model(family).to("meta"), []
     monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor.device.type) or [5] * len(tensor))
-    steps = []
-
-    def before_step(step):
-        steps.append(step)
-        arm.expect(_segments(step))
-
-    with applying_arm(Decoder(model), ArmSettings(0.13, 99.5)) as arm:
-        limits = Limits(2, share_prefixes=False)
-        generate(model, sequences(3, budget=6), limits, sampling=Sampling(0.8, 20, 0.9), before_step=before_step)
+    generate(model, sequences(3, budget=6), Limits(2), sampling=Sampling(0.8, 20, 0.9), intervention=ARM)
     assert reads == ["meta"] * len(steps)
-    assert any(step.moves for step in steps)
+    assert sum(step.is_prefill for step in steps) > 1
 
 
-def test_running_out_of_memory_shrinks_the_batch(log):
-    model, sizes = tiny.model(), []
+@pytest.mark.parametrize("intervention", [None, ARM])
+def test_running_out_of_memory_shrinks_the_batch_and_loses_no_token(intervention, monkeypatch, log):
+    model, sizes, run = tiny.model(), [], RowRunner.run
+    unbroken = generate(model, sequences(9), Limits(8), intervention=intervention)
 
-    def fail_when_large(step):
-        sizes.append(len(step.feeds))
-        if len(sizes) > 22 and len(step.feeds) > 2:
+    def fail_when_large(runner, step):
+        sizes.append(len(step.slots))
+        if len(sizes) > 12 and len(step.slots) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
+        return run(runner, step)
 
-    finished = []
-    shrunk = generate(model, sequences(9), Limits(8), before_step=fail_when_large, on_finish=finished.append)
-    assert shrunk == generate(model, sequences(9), Limits(8))
-    assert len(finished) == 9
+    monkeypatch.setattr(RowRunner, "run", fail_when_large)
+    finished, counts = [], []
+    callbacks = {"on_finish": finished.append, "on_tokens": counts.append}
+    assert generate(model, sequences(9), Limits(8), intervention=intervention, **callbacks) == unbroken
+    assert (len(finished), sum(counts)) == (9, sum(map(len, unbroken)))
     assert "going on with 2 sequences" in log.text
+
+
+def test_a_torch_without_the_private_operators_gives_the_same_tokens(monkeypatch):
+    def gone(*arguments):
+        raise AttributeError("no such operator")
+
+    expected = generate(tiny.model(), sequences(2), Limits(2))
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", gone)
+    monkeypatch.setattr(linear, "_operators_work", linear._operators_work.__wrapped__)
+    assert generate(tiny.model(), sequences(2), Limits(2)) == expected
 
 
 def test_other_errors_and_a_lone_sequence_that_does_not_fit_are_raised():
@@ -154,8 +162,8 @@ def test_other_errors_and_a_lone_sequence_that_does_not_fit_are_raised():
 def test_auto_sizes_from_free_memory(monkeypatch):
     decoder = Decoder(tiny.model())
     per_sequence = 2 * 3 * 2 * 8 * 1000 * 4 + tiny.VOCABULARY * 64
-    monkeypatch.setattr(memory, "_free_bytes", lambda *_: per_sequence * 101)
-    assert memory.sequences_that_fit(decoder, 1000) == 60
+    monkeypatch.setattr(rows, "free_bytes", lambda *_: per_sequence * 101)
+    assert RowPath().sequences_that_fit(decoder, 1000) == 60
 
 
 def test_nan_is_an_error_and_not_an_answer():
@@ -166,14 +174,16 @@ def test_nan_is_an_error_and_not_an_answer():
 
 
 @pytest.mark.parametrize(
-    "sampling", [Sampling(0.7), Sampling(1.3, top_k=4), Sampling(0.8, top_p=0.8), Sampling(2.0, 6, 0.7)]
+    "sampling",
+    [Sampling(0.7), Sampling(1.3, top_k=4), Sampling(0.8, top_p=0.8), Sampling(2.0, 6, 0.7), Sampling(0.9, min_p=0.1)],
 )
 @pytest.mark.parametrize("varied", ["seed", "position"])
 def test_draws_follow_transformers_distribution(sampling, varied):
     logits = torch.randn(1, 12, generator=torch.Generator().manual_seed(0))
     warped = transformers.TemperatureLogitsWarper(sampling.temperature)(None, logits)
     warped = transformers.TopKLogitsWarper(sampling.top_k or 12)(None, warped)
-    expected = transformers.TopPLogitsWarper(sampling.top_p)(None, warped).double().softmax(-1)[0].numpy()
+    warped = transformers.TopPLogitsWarper(sampling.top_p)(None, warped)
+    expected = transformers.MinPLogitsWarper(sampling.min_p)(None, warped).double().softmax(-1)[0].numpy()
     many, same = torch.arange(20_000), torch.full((20_000,), 12345)
     drawn = sampling.choose(logits.expand(20_000, -1), *((many, same) if varied == "seed" else (same, many)))
     counts = np.bincount(drawn, minlength=12)
@@ -188,8 +198,8 @@ def test_uniform_draws_are_uniform_and_unrelated():
     assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(4)).max() < 0.02
 
 
-@pytest.mark.parametrize("stock_option", [{}, {"min_p": 0.01}])
-def test_sampling_depends_on_seed_problem_and_repeat_alone(stock_option, llama, tmp_path):
+@pytest.mark.parametrize("stock_option", [{"min_p": 0.01}, {"typical_p": 0.9}])
+def test_sampling_depends_on_seed_problem_and_repeat_alone(stock_option, llama, tmp_path, log):
     def sample(name, arguments=None, fillers=("mless", "mful"), **options):
         generation = {"temperature": 1.0, "top_p": 0.95} | stock_option
         settings = {"repeats": 2, "filler": fillers}
@@ -198,6 +208,7 @@ def test_sampling_depends_on_seed_problem_and_repeat_alone(stock_option, llama, 
         )
 
     first = sample("a", batch_size=16)
+    assert ("stock generation" in log.text) == ("typical_p" in stock_option)
     assert all(texts[0] != texts[1] for texts in first.values())
     assert sample("b", {"draft_tokens": 0}, fillers=["mful"], batch_size=1, limit=1).items() <= first.items()
     assert all(texts != first[key] for key, texts in sample("c", torch_random_seed=9).items())

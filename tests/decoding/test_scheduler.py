@@ -1,45 +1,45 @@
-"""The scheduler against a model that is a plain function of the tokens it has been fed."""
+"""The scheduler and both caches' bookkeeping, against a model that is a plain function of what the cache holds."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.decoding.batch import split_rows
+from lm_eval_mless.decoding.caches.bands import split_rows
+from lm_eval_mless.decoding.caches.pages import PAGE, Pages, pages_for
+from lm_eval_mless.decoding.caches.rows import RowSpace
 from lm_eval_mless.decoding.drafts import Drafter
 from lm_eval_mless.decoding.scheduler import Limits, Scheduler
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
 
 END = 4
-
-
-class Digits:
-    def decode(self, tokens):
-        return "".join(map(str, tokens))
+STOP = StopRule(None, [END], [])
+LONGEST = 40 + 9 + 60
+PROMPTS = st.builds(
+    lambda shared, own: [1] * shared + own,
+    st.sampled_from([0, 16, 40]),
+    st.lists(st.integers(0, 3), min_size=1, max_size=9),
+)
+REQUESTS = st.lists(st.tuples(PROMPTS, st.integers(1, 60)), min_size=1, max_size=20)
+LIMITS = st.builds(Limits, st.integers(1, 12), st.integers(0, 5), st.integers(1, 200), st.integers(1, 13))
 
 
 def model(tokens):
-    return END if sum(tokens) % 23 == 0 else (tokens[-1] + (sum(tokens) % 7 == 0) + 1) % 4
+    return END if sum(tokens) % 53 == 0 else (tokens[-1] + (sum(tokens) % 7 == 0) + 1) % 4
 
 
-@given(
-    st.lists(
-        st.tuples(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.integers(1, 25)), min_size=1, max_size=20
-    ),
-    st.builds(Limits, st.integers(1, 12), st.integers(0, 5), st.integers(1, 30), st.booleans()),
-)
-def test_any_schedule_gives_the_one_at_a_time_answer(requests, limits):
+def assert_answers(requests, limits, space, read_cache):
+    """`read_cache` stores a step's tokens, and gives for each feed what its sequence then reads."""
     sequences = [Sequence(prompt, budget) for prompt, budget in requests]
-    scheduler, rows, ended = Scheduler(sequences, StopRule(Digits(), [END], []), limits), {}, []
-    while scheduler.waiting or scheduler.running:
-        step, chosen = scheduler.schedule(), []
+    scheduler, ended, chosen_in_all = Scheduler(sequences, STOP, limits, space), [], 0
+    while not scheduler.is_done:
+        step = scheduler.schedule()
         assert len(scheduler.running) <= limits.running
-        rows |= {to: rows[source][: step.moved_length] for to, source in step.moves.items()}
-        rows |= {to: rows[source] for to, source in step.prefixes.items()}
-        for row, feed in enumerate(step.feeds, step.first_row):
-            rows[row] = fed = rows.get(row, [])[: feed.position] + feed.tokens
-            chosen += [model(fed[: n + 1]) for n in range(len(fed) - 1 if step.is_prefill else feed.position, len(fed))]
-        ended += scheduler.finish(step, chosen)
+        seen = read_cache(step)
+        chosen = [model(seen[step.feeds[token]][: step.positions[token] + 1]) for token in step.outputs]
+        count, just_ended = scheduler.finish(step, np.array(chosen))
+        ended, chosen_in_all = ended + just_ended, chosen_in_all + count
 
     assert sorted(map(id, ended)) == sorted(map(id, sequences))
     for sequence in sequences:
@@ -47,13 +47,66 @@ def test_any_schedule_gives_the_one_at_a_time_answer(requests, limits):
         while len(expected) < sequence.budget and END not in expected:
             expected.append(model(sequence.prompt + expected))
         assert (sequence.generated, sequence.finish) == (expected, "eos" if END in expected else "length")
+    if not limits.draft_tokens:
+        assert chosen_in_all == sum(len(sequence.generated) for sequence in sequences), "no token is chosen twice"
 
 
-def test_a_shared_prefix_is_fed_once():
-    sequences = [Sequence([1] * 50 + [n], 5) for n in range(3)]
-    scheduler = Scheduler(sequences, StopRule(Digits(), [END], []), Limits(3, prefill_tokens=60))
-    scheduler.finish(scheduler.schedule(), [0])
-    assert [(feed.position, feed.tokens) for feed in scheduler.schedule().feeds] == [(50, [1]), (50, [2])]
+@given(REQUESTS, LIMITS)
+def test_any_schedule_on_rows_gives_the_one_at_a_time_answer(requests, limits):
+    space, cache = RowSpace(), np.full((limits.running, LONGEST), -1)
+
+    def read_cache(step):
+        destinations, sources, length = space.pending_copies(step)
+        cache[destinations, :length] = cache[sources, :length]
+        first_row = len(space.order) - len(step.slots)
+        cache[first_row + step.feeds, step.positions] = step.tokens
+        return cache[first_row:].tolist()
+
+    assert_answers(requests, limits, space, read_cache)
+
+
+@given(REQUESTS, LIMITS, st.integers(1, 12))
+def test_any_schedule_on_few_pages_gives_it_too_and_returns_every_page(requests, limits, spare):
+    count = pages_for(LONGEST) + spare
+    space, cache = Pages(count, limits.running, LONGEST), np.full((count, PAGE), -1)
+    on_device = space.table.copy()
+
+    def read_cache(step):
+        if (changes := space.take_changes()) is not None:
+            on_device[changes[0], changes[1]] = changes[2]
+        cache[on_device[step.slots[step.feeds], step.positions // PAGE], step.positions % PAGE] = step.tokens
+        return cache[on_device[step.slots]].reshape(len(step.slots), -1).tolist()
+
+    assert_answers(requests, limits, space, read_cache)
+    assert sorted(space.free) == list(range(1, count))
+    assert not space.page_by_prefix
+
+
+def test_when_pages_run_out_the_newest_waits_with_what_it_has():
+    first, second = Sequence([1] * 15, 30), Sequence([2] * 14, 30)
+    scheduler = Scheduler([first, second], STOP, Limits(2, 0), Pages(5, 2, 45))
+    while not scheduler.waiting or not scheduler.running:
+        step = scheduler.schedule()
+        scheduler.finish(step, np.zeros(len(step.outputs), int))
+    assert (list(scheduler.running.values()), list(scheduler.waiting)) == ([first], [second])
+    assert len(second.generated) == 18
+
+
+def test_a_cache_too_small_for_one_sequence_is_an_error():
+    with pytest.raises(MemoryError, match="even one sequence"):
+        Scheduler([Sequence([1] * 50, 5)], STOP, Limits(1), Pages(3, 1, 55)).schedule()
+
+
+@pytest.mark.parametrize(("shareable", "rows", "pages"), [(None, 50, 48), (20, 20, 16), (0, 0, 0)])
+def test_a_shared_prefix_is_fed_once(shareable, rows, pages):
+    for space, shared in ((RowSpace(), rows), (Pages(30, 2, 60), pages)):
+        sequences = [Sequence([1] * 50 + [n], 5, shareable=shareable) for n in range(2)]
+        scheduler = Scheduler(sequences, STOP, Limits(2, prefill_tokens=60), space)
+        step = scheduler.schedule()
+        if isinstance(space, RowSpace):
+            space.pending_copies(step)
+        scheduler.finish(step, np.array([0]))
+        assert scheduler.schedule().starts.tolist() == [shared]
 
 
 def test_drafts_continue_a_repetition():

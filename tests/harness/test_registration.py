@@ -1,15 +1,16 @@
-"""Being found by stock lm-eval, and what harness.py relies on inside it."""
+"""Being found by stock lm-eval, and what the plugin relies on inside it."""
 
 import os
 import subprocess
 import sys
+from importlib import resources
 
 import pytest
 from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
 
 from lm_eval_mless import register
-from lm_eval_mless.harness import internals as harness
+from lm_eval_mless.harness.context import current_evaluation
 from support.running import SCRIPTS, evaluate
 
 FOUND = """
@@ -44,14 +45,14 @@ def test_registering_again_keeps_the_users_own_tasks(tmp_path):
     register()
     (tmp_path / "mine.yaml").write_text("task: mine\n")
     manager = TaskManager(None, str(tmp_path), False)
-    names = ["aime24", "aime25", "custom", "gsm8k", "math500", "starter"]
+    names = ["aime24", "aime25", "any", "custom", "gsm8k", "math", "math500", "starter"]
     assert set(manager.all_tasks) == {"mine", *(f"{name}_mless" for name in names)}
     assert manager.include_path == str(tmp_path)
 
 
 class Watching(LM):
     def generate_until(self, requests):
-        self.seen = harness.current_evaluation()
+        self.seen = current_evaluation()
         return [""] * len(requests)
 
     loglikelihood = loglikelihood_rolling = None
@@ -62,8 +63,9 @@ def test_the_running_evaluation_is_seen(output, tmp_path):
     model = Watching()
     evaluate(model, output=tmp_path / output, torch_random_seed=7, use_cache=str(tmp_path / "cache"))
     (results,) = tmp_path.rglob("*.json")
-    assert model.seen == harness.Evaluation(model, results.parent, log_samples=True, seed=7)
-    assert harness.current_evaluation() is None
+    assert (model.seen.model, model.seen.results_folder) == (model, results.parent)
+    assert (model.seen.log_samples, model.seen.seed) == (True, 7)
+    assert current_evaluation() is None
 
 
 def test_the_two_commands(llama, tmp_path):
@@ -76,3 +78,9 @@ def test_the_two_commands(llama, tmp_path):
     page = (tmp_path / "results" / "report.html").read_text("utf-8")
     assert "Layer 1" in page
     assert "No attention to show" not in page
+
+
+def test_an_lm_eval_that_finds_the_tasks_itself_does_not_get_them_twice(caplog):
+    manager = TaskManager(include_defaults=False, include_path=str(resources.files("lm_eval_mless.tasks")))
+    assert manager.all_tasks.count("math500_mless") == 1
+    assert not caplog.records

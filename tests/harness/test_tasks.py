@@ -3,20 +3,11 @@
 import json
 
 import pytest
-from lm_eval.api.model import LM
 
 from lm_eval_mless import load_runs
-from support.running import evaluate
-
-
-class Scripted(LM):
-    """Right on every other request."""
-
-    def generate_until(self, requests):
-        self.requests = requests
-        return [rf"\boxed{{{r.doc['answer']}}}" if n % 2 == 0 else "Hmm." for n, r in enumerate(requests)]
-
-    loglikelihood = loglikelihood_rolling = None
+from support.reporting import analysed
+from support.running import evaluate, run_mless
+from support.scripted import Scripted
 
 
 def test_a_group_of_four_leaves_with_no_aggregate():
@@ -108,3 +99,57 @@ def test_predict_only_is_skipped_with_its_reason(tmp_path, log):
 def test_a_prompt_that_does_not_fit_is_refused(backend, llama):
     with pytest.raises(ValueError, match=r"starter_mless55, problem starter-01: .* context of 80"):
         evaluate(backend, {"pretrained": llama, "max_length": 80})
+
+
+def test_each_problem_is_asked_in_its_own_wordings_and_alike_in_every_condition(tmp_path):
+    settings = {"wordings": 3, "repeats": 2, "filler": "mless", "filler_length": 1}
+    results = evaluate(model := Scripted(), settings=settings, output=tmp_path)
+    plain, filled = (
+        [r.args[0] for r in model.requests[::2] if r.task_name == task] for task in ("starter_none", "starter_mless1")
+    )
+    assert [text.replace("\n/\n", "\n") for text in filled] == plain
+    assert len({text.split("\n")[0] for text in plain}) == 6
+    assert results["n-samples"]["starter_none"]["effective"] == 2
+    table = load_runs(tmp_path).outcomes().query("task == 'starter_none' and problem_id == 'starter-01'")
+    assert table[["wording", "repeat", "correct"]].to_numpy().tolist() == [
+        [k, r, r == 0] for k in range(3) for r in range(2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "until"),
+    [
+        ({}, ["\nProblem:", "\nQuestion:"]),
+        ({"apply_chat_template": True}, []),
+        ({"apply_chat_template": True, "gen_kwargs": {"until": ["x"]}}, ["x"]),
+    ],
+)
+def test_a_chat_template_has_no_default_stop_strings(options, until):
+    evaluate(model := Scripted(), **options)
+    assert [request.args[1]["until"] for request in model.requests] == [until] * 8
+
+
+@pytest.mark.parametrize(("chat", "added"), [(False, "\n1 2 43\n"), (True, "1 2 43\n")])
+def test_filler_opens_the_models_turn_and_is_never_its_answer(chat, added):
+    settings = {"filler": [], "filler_text": "1 2 43", "filler_length": 1, "filler_position": "answer"}
+    results = evaluate(model := Scripted(lambda *_: "."), settings=settings, limit=1, apply_chat_template=chat)
+    plain, opened = (request.args[0] for request in model.requests)
+    assert opened == plain + added
+    assert {scores["answered,none"] for scores in results["results"].values() if "answered,none" in scores} == {0}
+
+
+def test_thought_that_the_template_opened_is_not_graded_and_its_budget_is_warned_of(tmp_path, log):
+    model = Scripted(lambda number, _: [r"\boxed{43} or", r"Hmm.</think>\boxed{156}"][number])
+    model.apply_chat_template = lambda history, **_: history[-1]["content"] + "<think>\n"
+    evaluate(model, settings={"filler": []}, apply_chat_template=True, output=tmp_path)
+    assert load_runs(tmp_path).outcomes()["answer"].fillna("").tolist() == ["", "156"]
+    assert load_runs(tmp_path).outcomes()["reason"][0] == "unfinished_thought"
+    assert "reasoning model" in log.text
+    assert analysed(tmp_path, regrade=True).studies[0].baseline.reasons["unfinished_thought"] == 1
+
+
+def test_a_backend_that_gives_no_finish_reason_is_judged_by_its_token_count(llama, tmp_path):
+    run_mless(llama, tmp_path, backend="hf")
+    cut = load_runs(tmp_path).outcomes().query("finish == 'length'")
+    assert len(cut) >= 6
+    assert set(cut["reason"]) == {"cut_off"}

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from lm_eval_mless.adapter.generation import Generation
 from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.interventions.arm.hook import applying_arm
 from lm_eval_mless.interventions.arm.redistribute import redistribute
 from lm_eval_mless.interventions.arm.settings import ArmSettings, resolve_arm
-from lm_eval_mless.models.architectures import Decoder
+from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import uniform
+from lm_eval_mless.models.passes import RowOfPass, padded_pass
 from support import tiny
 from support.running import answers, evaluate, run_mless
 
@@ -72,14 +72,14 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
     model, seen = tiny.model(), {}
     decoder, prompt = Decoder(model), torch.arange(4, 24)[None]
     plain = model(prompt).logits
-    with pytest.raises(RuntimeError, match="ARM needs"), applying_arm(decoder, ArmSettings(0.13, 99.5)) as arm:
+    with pytest.raises(RuntimeError, match="ARM needs"), ArmSettings(0.13, 99.5).applied(decoder) as arm:
         for index in range(3):
             decoder.activation(index).register_forward_hook(
                 lambda _, inputs, output, index=index: seen.update(
                     {index: torch.equal(torch.nn.functional.silu(inputs[0]), output)}
                 )
             )
-        arm.follow(0, 20)
+        arm.expect(padded_pass([RowOfPass(prompt_length=20)], 20, decoder.device))
         with torch.no_grad():
             model(prompt)
             assert seen == {0: False, 1: True, 2: True}
@@ -87,7 +87,7 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
     assert torch.equal(model(prompt).logits, plain)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", [family for family in tiny.FAMILIES if family not in tiny.WITH_EXPERTS])
 def test_the_fast_path_equals_batch_one_generate_with_the_hook(family, checkpoints, tmp_path, monkeypatch):
     options = {"tokens": 16, "settings": {"filler": "mless", "filler_length": 5}}
     fast = answers(
@@ -179,3 +179,8 @@ def test_an_override_is_never_outranked_by_a_preset():
 def test_values_out_of_range_are_refused(arguments):
     with pytest.raises(ValueError, match="`arm"):
         resolve_arm("model", *arguments)
+
+
+def test_a_model_whose_first_mlp_is_experts_is_refused_at_load(checkpoints):
+    with pytest.raises(ValueError, match="ARM needs an MLP"):
+        MlessLM(checkpoints("mixtral"), arm=True)

@@ -1,8 +1,6 @@
 """`mless-probe` writes what `hf-mless` would have."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +9,18 @@ import torch
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.probe.cli import main
-from lm_eval_mless.report.analysis import analyse
+from lm_eval_mless.records.recording import TENSOR_FIELDS
 from support import tiny
+from support.reporting import report
 from support.running import evaluate, recordings, run_mless
 
 
-def assert_same_recordings(ours, theirs, layer=1):
+def assert_same_recordings(ours, theirs, layer=None):
     for (_, _, a), (_, _, b) in zip(recordings(ours, layer), recordings(theirs, layer), strict=True):
-        for name, value in vars(a).items():
-            np.testing.assert_allclose(value, getattr(b, name), atol=1e-5, rtol=1e-5, err_msg=name)
+        assert a.tokens == b.tokens
+        for name in TENSOR_FIELDS:
+            for one, other in ((a, b), (a.untrained, b.untrained)):
+                np.testing.assert_allclose(getattr(one, name), getattr(other, name), atol=1e-5, rtol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -64,8 +65,8 @@ def test_a_moved_checkpoint_in_pickled_form(tmp_path, capsys):
     assert main([str(tmp_path / "out")]) == 1
     assert "--pretrained" in capsys.readouterr().err
     assert main([str(tmp_path / "out"), "--pretrained", str(moved)]) == 0
-    (note,) = analyse([tmp_path / "out"]).studies[0].notes
-    assert f"those of {moved}," in note
+    (note,) = report(tmp_path / "out")["notes"]
+    assert f"those of {moved}," in note["note"]
     assert_same_recordings(load_runs(tmp_path / "out")[0], adapter)
 
 
@@ -77,25 +78,6 @@ def test_more_layers_for_an_arm_run_keep_its_draws_and_lengths(llama, tmp_path):
     assert [(r.tokens, r.finish) for r in probed.record.responses()] == [
         (r.tokens, r.finish) for r in first.record.responses()
     ]
-
-
-@pytest.fixture
-def server():
-    """An OpenAI-style server on loopback that keeps the requests it gets."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-            choice = {"index": 0, "text": r"\boxed{43}", "message": {"content": r"\boxed{43}"}}
-            self.wfile.write(json.dumps({"choices": [choice]}).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}/v1", requests
-        running.shutdown()
 
 
 def test_prompts_logged_as_chat_messages(server, llama, tmp_path):

@@ -5,9 +5,13 @@ import pytest
 import torch
 import transformers
 
+from lm_eval_mless import load_runs
 from lm_eval_mless.models.architectures import LAYOUTS, WRAPPERS
 from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.records.recording import HISTOGRAM_EDGES
+from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.probe.control import shuffled_weights
+from lm_eval_mless.probe.mechanism import Activations, activation_shift
+from lm_eval_mless.records.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
 from lm_eval_mless.study.layers import parse_layer_set
 from support import tiny
 from support.running import answers, recordings, run_mless
@@ -26,9 +30,10 @@ def eager_weights(model, token_ids, layer=1):
         return model(torch.tensor(token_ids)[None].long(), output_attentions=True).attentions[layer - 1][0].numpy()
 
 
-def assert_matches_eager(run, model, layer=1):
+def assert_matches_eager(run, model, layer=1, index=None):
+    """`index` is the layer's among those that have attention."""
     for _, _, seen in recordings(run, layer):
-        weights = eager_weights(model, seen.token_ids, layer)
+        weights = eager_weights(model, seen.token_ids, layer if index is None else index + 1)
         expected = np.stack([weights[:, j + 1 :, j].mean(1) for j in range(len(seen.token_ids) - 1)], 1)
         np.testing.assert_allclose(seen.received[:, :-1], expected, atol=1e-5, rtol=0)
         assert np.isnan(seen.received[:, -1]).all()
@@ -167,3 +172,82 @@ def test_layers_are_parsed(given, layers):
 def test_bad_layers_are_refused(given):
     with pytest.raises(ValueError, match="from 1 to 4"):
         parse_layer_set(given, depth=4)
+
+
+@pytest.mark.parametrize("family", [family for family in tiny.UNTESTED if family not in ("bloom", "mamba")])
+def test_an_untested_family_is_recorded_from_its_first_softmax_layer(family, checkpoints, tmp_path, log):
+    run = run_mless(checkpoints(family), tmp_path, tokens=1, limit=1, settings={"filler": "mless", "filler_length": 9})
+    layer = {"qwen3_5_text": 2, "lfm2": 3}.get(family, 1)
+    assert run.record.manifest.layers == [layer]
+    assert (f"recorded is layer {layer}" in log.text) == (layer > 1)
+    assert_matches_eager(run, eager(checkpoints(family)), layer, index=0)
+
+
+def test_an_untested_family_that_disagrees_with_eager_is_left_out(checkpoints, tmp_path, monkeypatch, log):
+    own = transformers.models.opt.modeling_opt.eager_attention_forward
+    monkeypatch.setattr(
+        "transformers.models.opt.modeling_opt.eager_attention_forward", lambda m, q, *a, **k: own(m, 2 * q, *a, **k)
+    )
+    run = run_mless(checkpoints("opt"), tmp_path, tokens=1, limit=1)
+    with pytest.raises(LookupError, match="disagrees with its eager attention"):
+        run.attention("starter_none", "starter-01")
+
+
+def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_generate(llama, tmp_path):
+    model = eager(llama)
+    shuffled = shuffled_weights(Decoder(model), last_layer=2)
+    assert len(shuffled) == 2 * 7
+    for name, weight in shuffled.items():
+        original = model.model.get_parameter(name)
+        assert torch.equal(weight.flatten().sort().values, original.flatten().sort().values)
+        assert (weight != original).float().mean() > 0.95
+    model.model.load_state_dict(shuffled, strict=False)
+    model.save_pretrained(tmp_path / "shuffled")
+    tiny.tokenizer().save_pretrained(tmp_path / "shuffled")
+
+    run, control = (
+        run_mless(path, tmp_path / name, {"record_layers": 2})
+        for path, name in ((llama, "a"), (str(tmp_path / "shuffled"), "b"))
+    )
+    for (_, _, seen), (_, _, expected) in zip(recordings(run, 2), recordings(control, 2), strict=True):
+        for name in TENSOR_FIELDS:
+            np.testing.assert_allclose(getattr(seen.untrained, name), getattr(expected, name), atol=1e-5, err_msg=name)
+    assert answers(run) != answers(control)
+
+
+def test_the_control_is_measured_on_the_first_problems_only(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr("lm_eval_mless.adapter.model.CONTROL_PROBLEMS", 2)
+    run = run_mless(llama, tmp_path, tokens=1, limit=3, settings={"filler": []})
+    assert [seen.untrained is not None for *_, seen in recordings(run)] == [True, True, False]
+
+
+def test_ties_in_16_bits_do_not_pass_for_a_shift():
+    values = torch.randn(2, 40, 64, generator=torch.Generator().manual_seed(0)).mul(8).round().bfloat16()
+    before, after = (Activations(v, torch.ones(2, 40, dtype=torch.bool)) for v in (values, values.flip(1)))
+    assert (before.share_below(before.median) < 0.49).all()
+    assert activation_shift(before, after)["relative_sparsity"].tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_wordings_templates_and_the_models_turn_are_recorded_alike_by_both_commands(chat, llama, tmp_path):
+    templates = {"twice": "{instruction}\n{problem}\n{problem}", "wrapped": "Hello.\n{problem}\n{instruction}"}
+    settings = {
+        "filler": "count",
+        "filler_length": 3,
+        "filler_position": "answer",
+        "templates": templates,
+        "wordings": 2,
+    }
+    options = {"settings": settings, "tokens": 1, "apply_chat_template": chat}
+    run = run_mless(llama, tmp_path / "a", **options)
+    run_mless(llama, tmp_path / "b", backend="hf", **options)
+    assert probe([str(tmp_path / "b")]) == 0
+    for (task, sample, seen), (*_, probed) in zip(
+        recordings(run), recordings(load_runs(tmp_path / "b")[0]), strict=True
+    ):
+        np.testing.assert_array_equal(seen.received, probed.received)
+        assert "".join(seen.tokens).removeprefix("<s>") == sample.context.removeprefix("<s>")
+        filler = {"count3": "1 2 3", "twice": sample.problem}.get(task.split("_")[1], "")
+        assert "".join(seen.tokens[at] for at in seen.filler).strip() == filler
+        baseline = run.attention(sample.baseline_task, sample.problem_id)
+        assert seen.aligned[seen.question].tolist() == list(baseline.question)

@@ -16,6 +16,8 @@ from support.running import answers, recordings, run_mless
 
 RELEASED = Path(__file__).with_name("0.1.0")
 SAMPLED = {"gen_kwargs": {"temperature": 1.0}}
+WITH_REPEATS = 2
+"""The number of that leaderboard."""
 RUNS = {
     "sampled": {
         "arguments": {"record_layers": 2},
@@ -52,6 +54,11 @@ def assert_includes(now, then, place=""):
 def test_its_results_give_its_json(tmp_path):
     assert report([str(RELEASED / "results"), "-o", str(tmp_path / "r.html"), "--json", str(tmp_path / "r.json")]) == 0
     now, then = (json.loads(path.read_bytes()) for path in (tmp_path / "r.json", RELEASED / "report.json"))
+    for comparison, old in zip(now["comparisons"], then["comparisons"], strict=True):
+        # These were too narrow with repeats, and "could detect" had the wrong floor.
+        corrected = ["detectable", *["ci_low", "ci_high", "method"] * (old["table"] == WITH_REPEATS)]
+        for field in corrected:
+            assert type(comparison[field]) is type(old.pop(field))
     assert_includes(now, then)
 
 

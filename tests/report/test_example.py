@@ -8,6 +8,8 @@ import pytest
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.report.cli import main
+from lm_eval_mless.report.sections.blocks import Finding
+from support.reporting import blocks, report
 from support.running import recordings
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "starter"
@@ -25,10 +27,26 @@ def test_every_recording_and_response_opens():
 
 def test_its_report_agrees_with_lm_evals_own_scores(tmp_path):
     assert main([str(EXAMPLE), "-o", str(tmp_path / "r.html"), "--json", str(tmp_path / "r.json")]) == 0
-    report = json.loads((tmp_path / "r.json").read_text())
-    assert (len(report["comparisons"]), len(report["mechanism"]), report["skipped"]) == (6, 6, [])
+    written = json.loads((tmp_path / "r.json").read_text())
+    assert (len(written["comparisons"]), len(written["mechanism"]), written["skipped"]) == (6, 6, [])
     results = {r["model_name"]: r["results"] for r in (json.loads(p.read_bytes()) for p in EXAMPLE.glob("*/results_*"))}
-    for row in report["comparisons"]:
+    for row in written["comparisons"]:
         assert row["accuracy"] == pytest.approx(results[row["model"]][row["task"]]["exact_match,none"])
         assert row["baseline_accuracy"] == pytest.approx(results[row["model"]]["starter_none"]["exact_match,none"])
     assert sum(path.stat().st_size for path in EXAMPLE.glob("*/**/*")) < 2e6
+
+
+def test_regrading_counts_unboxed_answers_and_changes_no_file():
+    before = {path: path.stat().st_mtime_ns for path in EXAMPLE.rglob("*")}
+    rows = report(EXAMPLE, regrade=True)["comparisons"]
+    row = next(row for row in rows if "360M" in row["model"] and row["task"] == "starter_mless55")
+    assert (row["baseline_accuracy"], row["accuracy"]) == pytest.approx((8 / 12, 9 / 12))
+    assert row["boxed_delta"] < row["delta"]
+    assert {path: path.stat().st_mtime_ns for path in EXAMPLE.rglob("*")} == before
+
+
+def test_its_records_say_that_they_have_no_control_and_show_ids_for_tokens():
+    assert report(EXAMPLE)["mechanism"][0]["untrained_change_explained"] is None
+    assert all("no untrained control" in f.statements[0].conclusion for f in blocks(EXAMPLE, "mechanism", Finding))
+    seen = load_runs(EXAMPLE)[0].attention("starter_none", "starter-01")
+    assert seen.tokens == list(map(str, seen.token_ids))

@@ -9,15 +9,15 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
-from lm_eval_mless.report import statistics
+from lm_eval_mless.report.analysis import statistics
+from lm_eval_mless.report.analysis.statistics import Kind
 
 COUNTS = st.integers(0, 60)
 
 
 @functools.cache
 def difference(gained, lost, n):
-    scores = np.array([1] * gained + [0] * (n - gained), float)
-    return statistics.paired_difference(scores, np.array([0] * gained + [1] * lost + [0] * (n - gained - lost), float))
+    return statistics.paired_difference(np.repeat([1.0, -1.0, 0.0], [gained, lost, n - gained - lost]), Kind.BINARY)
 
 
 @given(COUNTS, COUNTS, st.integers(1, 400))
@@ -57,26 +57,31 @@ def test_coverage_and_false_verdicts_at_500_problems(gain, loss):
 
 @pytest.mark.parametrize("repeats", [1, 4])
 def test_no_effect_gives_a_verdict_at_most_one_time_in_twenty(repeats):
-    random, verdicts = np.random.default_rng(1), []
+    random, verdicts, kind = np.random.default_rng(1), [], Kind.BINARY if repeats == 1 else Kind.AVERAGED
     for _ in range(600):
         baseline, *others = random.binomial(repeats, random.beta(0.3, 0.3, 500), (4, 500)) / repeats
         verdicts.append(
-            min(statistics.holm([statistics.paired_difference(o, baseline).p_value for o in others])) < 0.05
+            min(statistics.holm([statistics.paired_difference(o - baseline, kind).p_value for o in others])) < 0.05
         )
     assert np.mean(verdicts) <= 0.06
 
 
 def test_the_detectable_effect_is_detected_about_four_times_in_five():
-    effect = statistics.detectable(difference(31, 31, 500), 500, comparisons=3)
+    effect = statistics.judge([statistics.Test(difference(31, 31, 500), 500, 1, 0.02)] * 3)[0].detectable
     draws = np.random.default_rng(2).multinomial(500, [0.062 + effect / 2, 0.062 - effect / 2, 0.876], 2000)
     assert 0.74 <= np.mean([difference(gained, lost, 500).p_value < 0.05 / 3 for gained, lost, _ in draws]) <= 0.86
 
 
 def test_repeats_use_the_problem_as_the_unit():
     scores, baseline = np.random.default_rng(3).binomial(4, 0.5, (2, 60)) / 4
-    ours, theirs = statistics.paired_difference(scores, baseline), stats.ttest_rel(scores, baseline)
+    ours, theirs = statistics.paired_difference(scores - baseline, Kind.NUMBER), stats.ttest_rel(scores, baseline)
     assert (ours.p_value, ours.low, ours.high) == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
-    constant = statistics.paired_difference(np.full(3, 0.75), np.full(3, 0.5))
+    padded = statistics.paired_difference(scores - baseline, Kind.AVERAGED)
+    extra = stats.t.ppf(0.975, 59) ** 2 * 0.25 / (60 * 59)
+    assert (padded.p_value, (padded.high - ours.value) ** 2) == pytest.approx(
+        (ours.p_value, (ours.high - ours.value) ** 2 + extra)
+    )
+    constant = statistics.paired_difference(np.full(3, 0.25), Kind.AVERAGED)
     assert constant.low < 0 < constant.high
     assert constant.p_value == 0.25
 

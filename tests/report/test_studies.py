@@ -2,20 +2,23 @@
 
 import json
 import shutil
+from unittest import mock
 
 import pytest
 
-from lm_eval_mless.report import exports, tables, wording
-from lm_eval_mless.report.analysis import ReportError, analyse
+from lm_eval_mless.grading import isolation
+from lm_eval_mless.report.analysis import ReportError
 from lm_eval_mless.report.charts.attention import choose_heads
+from lm_eval_mless.report.sections.accuracy import sweep_tables
+from lm_eval_mless.report.sections.blocks import Finding, Table
+from lm_eval_mless.report.sections.leaderboard import leaderboards
 from lm_eval_mless.study.conditions import Condition
 from support.planted import MFUL, MLESS, NONE, outcomes, plant
+from support.reporting import analysed, blocks, cells, report
+from support.running import evaluate
+from support.scripted import Scripted
 
 GAIN, LOSS = (outcomes(both=10, gained=12, lost=1, neither=17), outcomes(both=10, gained=1, lost=12, neither=17))
-
-
-def report(*paths):
-    return json.loads(exports.to_json(analyse(list(paths))))
 
 
 def flips(*paths):
@@ -46,9 +49,9 @@ def test_the_documented_fields(tmp_path):
 
 def test_the_headline(tmp_path):
     plant(tmp_path, outcomes(both=300, gained=36, lost=25, neither=139))
-    assert wording.headline(analyse([tmp_path]).studies[0]) == (
-        "Mless: +2.2 points (95% interval -0.9 to +5.4), inconclusive; this run could detect about 4.5."
-    )
+    [[found]] = (finding.statements for finding in blocks(tmp_path, "summary", Finding))
+    assert found.conclusion == "Mless: a loss of 2 points is ruled out, a gain is not, with this wording."
+    assert found.evidence == "+2.2 points (95% interval -0.9 to +5.4); this run could detect about 4.5 points."
 
 
 def test_samples_are_paired_by_id_and_not_by_order(tmp_path):
@@ -89,7 +92,7 @@ def test_conditions_split_over_runs_with_different_limits(tmp_path):
 def test_checkpoints_that_differ_are_different_models(change, tmp_path):
     plant(tmp_path, GAIN, day=1, link={"weights": "aaaaaaa"})
     plant(tmp_path, LOSS, day=2, **change)
-    (ranking,) = analyse([tmp_path]).rankings
+    (ranking,) = analysed(tmp_path).rankings
     assert len({study.title for study in ranking.studies}) == 2
     assert sorted(row[2] for row in flips(tmp_path)) == [1, 12]
 
@@ -99,7 +102,9 @@ def test_checkpoints_that_differ_are_different_models(change, tmp_path):
     [
         ({"wording": "Simplify"}, "problems"),
         ({"chat_template": ""}, "chat template"),
-        ({"version": 2}, "task version"),
+        ({"info": {"prompt_version": 2}}, "task version"),
+        ({"info": {"grader_version": 3}}, "grader"),
+        ({"info": {"sent": {"do_sample": True, "temperature": 1.0}}}, "sampling"),
         ({"generation": {"max_gen_toks": 9}}, "token budget"),
         ({"generation": {"do_sample": True, "temperature": 0.6}}, "sampling"),
     ],
@@ -108,8 +113,10 @@ def test_runs_that_are_not_comparable_are_neither_paired_nor_ranked(change, reas
     plant(tmp_path, GAIN, day=1)
     plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5), **change)
     assert len(flips(tmp_path)) == 1
-    assert "No baseline for w/ ARM" in report(tmp_path)["notes"][0]["note"]
-    _, second = tables.leaderboards(analyse([tmp_path]).rankings)
+    notes = " ".join(note["note"] for note in report(tmp_path)["notes"])
+    assert "No baseline for w/ ARM" in notes
+    assert ("--regrade" in notes) == (reason == "grader")
+    _, second = leaderboards(analysed(tmp_path).rankings)
     assert second.note.endswith(f"differs in: {reason}.")
 
 
@@ -124,11 +131,11 @@ def test_arm_runs_are_conditions_of_one_family(tmp_path):
 def test_without_samples_intervals_are_unpaired_and_say_so(tmp_path):
     plant(tmp_path, GAIN, samples=False)
     plant(tmp_path, LOSS, "org/other")
-    analysis = analyse([tmp_path])
+    analysis = analysed(tmp_path)
     assert len(analysis.rankings) == 1
     row = next(row for row in report(tmp_path)["comparisons"] if row["model"] == "org/model")
     assert (row["paired"], row["gained"], row["delta"]) == (False, None, pytest.approx(0.275))
-    assert "unpaired 95% interval" in exports.to_markdown(analysis)
+    assert any("unpaired 95% interval" in f.statements[0].evidence for f in blocks(tmp_path, "summary", Finding))
 
 
 def test_repeats_are_averaged_within_a_problem(tmp_path):
@@ -158,7 +165,7 @@ def test_curves_pass_to_the_next_filler_when_the_first_has_lost_its_recordings(t
     for path in tmp_path.rglob("*.safetensors"):
         if b"math500_mless55" in path.read_bytes():
             path.unlink()
-    (view,) = analyse([tmp_path]).views
+    (view,) = analysed(tmp_path).views
     assert [summary.entry.condition for summary in view.fillers] == [MFUL]
     assert choose_heads(view, None)[0] == [2, 4, 1]
 
@@ -166,7 +173,7 @@ def test_curves_pass_to_the_next_filler_when_the_first_has_lost_its_recordings(t
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     plant(tmp_path, GAIN, heads=4)
     (path,) = tmp_path.rglob("run-*.json")
-    path.write_text(json.dumps({"format_version": 2}))
+    path.write_text(json.dumps({"format_version": 3}))
     assert "upgrade lm-eval-mless" in report(tmp_path)["skipped"][0]["reason"]
     assert flips(tmp_path) == [("math500_mless55", 40, 12, 1)]
 
@@ -174,14 +181,15 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 def test_nothing_usable(tmp_path):
     (tmp_path / "results_2026-01-01T00-00-00.json").write_text('{"results": {"arc": {}}, "configs": {"arc": {}}}')
     with pytest.raises(ReportError, match=r"(?s)Expected the results_.*no \*_mless task"):
-        analyse([tmp_path])
+        analysed(tmp_path)
 
 
 def test_published_figures_stand_beside_ours_and_do_not_rank(tmp_path):
     plant(tmp_path, outcomes(both=1, neither=9) | {Condition("mless", 70): [0] * 10}, "Qwen/Qwen2.5-Math-7B")
     plant(tmp_path, outcomes(both=5, neither=5))
-    (table,) = tables.leaderboards(analyse([tmp_path]).rankings)
-    assert [row[-1] for row in table.rows] == ["", "", "72.3% (Table 1); 72.4% (Table 2)", "74.6% (+2.3, Table 1)", ""]
+    (table,) = leaderboards(analysed(tmp_path).rankings)
+    theirs = ["72.3% (paper's Table 1); 72.4% (paper's Table 2)", "74.6% (+2.3, paper's Table 1)"]
+    assert cells(table, "Published (not ranked)") == ["", "", *theirs, ""]
 
 
 def test_a_sweep_has_tables_by_position_and_token(tmp_path):
@@ -191,22 +199,35 @@ def test_a_sweep_has_tables_by_position_and_token(tmp_path):
         Condition("text", 10, text="?"): [0, 1],
     }
     plant(tmp_path, {NONE: [1, 0]} | sweep)
-    by_position, by_token = tables.detail_tables(analyse([tmp_path]).studies[0])
+    by_position, by_token = sweep_tables(analysed(tmp_path).studies[0])
     assert by_position.headers == ["Filler", "between", "end"]
     assert list(map(str, by_position.rows[0])) == ["w/ Mless ×10", "100.0% (+50.0)", "0.0% (-50.0)"]
     assert list(map(str, by_token.rows[0])) == ["between ×10", "100.0% (+50.0)", "50.0% (0.0)"]
 
 
-@pytest.mark.parametrize(
-    ("mechanism", "affine", "activations"),
-    [
-        ({}, "supports it", "supports it"),
-        ({"residual": 0.9, "l2_ratio": 0.9}, "does not support it", "does not support it"),
-    ],
-)
-def test_the_claims_can_be_supported_or_not(mechanism, affine, activations, tmp_path):
-    plant(tmp_path, GAIN, heads=4, mechanism=mechanism)
-    first, second, third = wording.claims(analyse([tmp_path]).views[0])
-    assert (affine in first, activations in second, "not tested" in third) == (True, True, True)
-    plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5))
-    assert "supports it" in wording.claims(analyse([tmp_path]).views[0])[2]
+def test_runs_whose_prompts_differ_around_the_problem_are_not_paired_unnoticed(tmp_path):
+    plant(tmp_path, GAIN, day=1, preamble="Today is 1 January. ")
+    assert report(tmp_path)["notes"] == []
+    plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5), preamble="Today is 2 January. ")
+    (note,) = report(tmp_path)["notes"]
+    assert "w/ ARM differ from the baseline's in more than the condition" in note["note"]
+
+
+def test_the_leaderboard_shows_reasons_and_how_much_of_a_difference_is_format(tmp_path):
+    responses = {
+        "starter_none": [r"\boxed{43}", r"\boxed{0}", "<think>Hmm", "No idea."],
+        "starter_mless55": ["So it is 43.", r"\boxed{9^{9^{9^9}}}", "So it is 8.", "I was going"],
+    }
+    model = Scripted(lambda _, request: responses[request.task_name][request.doc_id])
+    with mock.patch.object(isolation, "_ask", lambda answer, gold: None):
+        evaluate(model, output=tmp_path, limit=4, settings={"filler": "mless"})
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["delta"], row["boxed_delta"], row["undecided"], row["baseline_unfinished_thought"]) == (
+        0.25,
+        -0.25,
+        1,
+        0.25,
+    )
+    (table,) = blocks(tmp_path, "leaderboard", Table)
+    assert (cells(table, "Thought cut off"), cells(table, "Undecided")) == (["25.0%", ""], ["", "25.0%"])
+    assert cells(blocks(tmp_path, "accuracy", Table)[0], "Cut off") == ["0.0%", "25.0%"]

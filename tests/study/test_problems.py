@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from lm_eval_mless import grade
+from lm_eval_mless.study.problems.problem import ProblemsError
 from lm_eval_mless.study.problems.sets import HUB_SETS, load_problems
-from lm_eval_mless.study.problems.tables import ProblemsError
 
 EXPECTED = [("Café, then\nwhat?", "007"), ("Half of 1½", "3/4"), ("Price", "1.50")]
 CSV = 'problem,answer\n"Café, then\nwhat?",007\nHalf of 1½,3/4\nPrice,1.50\n'
@@ -24,7 +24,7 @@ JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 def read(folder, name, content, problem_set="custom"):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(problem["problem"], problem["answer"]) for problem in load_problems(problem_set, folder / name)]
+    return [(problem.problem, problem.answer) for problem in load_problems(problem_set, folder / name)]
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,10 @@ def test_files_as_people_save_them(name, content, tmp_path):
 
 def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pyarrow.table({"Question": ["a", "b"], "Answer": [0, 10**18]}), tmp_path / "a.parquet")
-    assert [problem["answer"] for problem in load_problems("custom", tmp_path / "a.parquet")] == ["0", str(10**18)]
+    assert [problem.answer for problem in load_problems("custom", tmp_path / "a.parquet")] == ["0", str(10**18)]
 
 
-CELLS = st.text('ab0,;"\t\n |é\\', min_size=1).filter(lambda text: text == text.strip())
+CELLS = st.text('ab0,;"\t\n |é', min_size=1).filter(lambda text: text == text.strip())
 
 
 @given(
@@ -78,12 +78,12 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delim
         ("a.csv", "id,problem,answer\n1,a,1\n1,b,2\n", "line 3: repeats the id '1' of .*line 2"),
         ("a.csv", "problem,answer\na,1\na,2\n", "line 3: repeats the problem"),
         ("a.csv", "problem,answer\na,#DIV/0!\n", "spreadsheet error"),
-        ("a.csv", "problem,solution\na,1\n", "no header"),
+        ("a.csv", "problem,remark\na,1\n", "no header"),
         ("a.csv", "problem,answer\n", "holds no problems"),
         ("a.csv", "problem,answer\na,1\0\n", "line 2: `answer` has the control character"),
         ("a.csv", "problem,answer\né,1\n".encode() + b"\xe9,2\n", "line 3: unknown or mixed encoding"),
         ("a.jsonl", JSONL + '{"problem": "x", "ans', "line 4: not valid JSON"),
-        ("a.jsonl", JSONL + '{"problem": "x", "answer": [1]}', "line 4: `answer` must be text"),
+        ("a.jsonl", JSONL + '{"problem": "x", "answer": [1, 2]}', "line 4: `answer` must be text"),
         ("a.jsonl", r'{"problem": "x", "answer": "\frac12"}', "Double LaTeX's backslashes"),
         ("a.json", "[1]", "item 1: expected an object"),
         ("a.parquet", "no", "not a readable Parquet"),
@@ -104,6 +104,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 SHAPES = {
     "math500": ({"problem": "P", "solution": "S", "answer": "7", "level": 2, "unique_id": "test/a.json"}, "7"),
+    "math": ({"problem": "P", "level": "Level 1", "type": "Algebra", "solution": r"So $\boxed{\frac12}$."}, r"\frac12"),
     "aime24": ({"ID": "2024-I-1", "Problem": "P", "Solution": "S", "Answer": 33}, "33"),
     "aime25": ({"problem": "P", "answer": "070", "id": "0"}, "070"),
     "gsm8k": ({"question": "P", "answer": "So 600 + 600 = <<600+600=1200>>1200.\n#### 1,200"}, "1,200"),
@@ -126,14 +127,20 @@ def test_other_problems_cannot_pass_for_a_named_set(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "path"), [("aime24", "aime/aime24"), ("aime25", "aime/aime25"), ("gsm8k", "gsm8k/gsm8k")]
+    ("name", "path"),
+    [
+        ("aime24", "aime/aime24"),
+        ("aime25", "aime/aime25"),
+        ("gsm8k", "gsm8k/gsm8k"),
+        ("math", "hendrycks_math/hendrycks_math_algebra"),
+    ],
 )
 def test_hub_sets_are_those_of_lm_evals_own_tasks(name, path):
     theirs, ours = (
         load_yaml(str(resources.files("lm_eval.tasks") / f"{path}.yaml"), resolve_func=False),
         HUB_SETS[name],
     )
-    assert (ours.repository, ours.configuration, ours.split) == (
+    assert (ours.repository, ours.configurations[0], ours.split) == (
         theirs["dataset_path"],
         theirs.get("dataset_name"),
         theirs["test_split"],
@@ -154,3 +161,103 @@ def test_starter_answers_are_right_by_computation():
         computed = sympy.sympify(eval(row["check"], vars(sympy) | {"x": sympy.Symbol("x")}))
         assert sympy.latex(computed).replace(" ", "") == row["answer"], row["problem_id"]
         assert grade(rf"\boxed{{{row['answer']}}}", row["answer"]).correct
+
+
+def jsonl(**row):
+    return json.dumps({"question": "P"} | row)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "gold"),
+    [
+        ("a.jsonl", jsonl(answer="He has 2+3=<<2+3=5>>5 apples.\n#### 5"), "5"),
+        ("a.jsonl", jsonl(answer=r"Halve it to get $\boxed{\frac{1}{2}}$."), r"\frac{1}{2}"),
+        ("a.jsonl", jsonl(solution="#### Working\nAdd them up: $\\boxed{5}$."), "5"),
+        ("a.jsonl", jsonl(answer="Add them up. The answer is 5."), "5"),
+        ("a.jsonl", jsonl(final_answer=["$5$"], solution="Add."), "$5$"),
+        ("a.jsonl", jsonl(problem="P", answer=5.0, id=0), "5.0"),
+        ("a.jsonl", jsonl(answer=0.10000000149011612), "0.1"),
+        ("a.jsonl", jsonl(answer="0.000244140625"), "0.000244140625"),
+        ("a.jsonl", jsonl(answer="[1, 2]"), "[1, 2]"),
+        ("a.jsonl", '{"prompt": "P", "ground_truth": "x = 1"}', "x = 1"),
+        ("a.json", '{"question": {"0": "P"}, "answer": {"0": 5}}', "5"),
+        ("a.csv", "question,Final Answer\nP,5\n", "5"),
+        ("a.csv", "problem,answer\nP,['\\\\frac12']\n", r"\frac12"),
+        ("a.csv", 'problem,answer\nP,"0,5"\n', "0,5"),
+    ],
+)
+def test_the_gold_in_each_usual_shape(name, content, gold, tmp_path):
+    assert read(tmp_path, name, content) == [("P", gold)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        *(
+            ("a.csv", f"problem,answer\nP,{date}\n", "is a date")
+            for date in ("4-Mar", "03/04/2026", "2026-03-04 00:00:00", "04. Mrz")
+        ),
+        ("a.csv", "problem,answer\nP,1.23457E+11\n", "lost digits"),
+        ("a.csv", "problem,answer\nP,=1/2\n", "formula"),
+        ("a.csv", "problem;answer\nP;0,5\n", "a decimal or a list"),
+        ("a.csv", "problem,answer,subject\nWhat is the gcd of 12, 18?,6\n", r"'18\?' ends a question"),
+        ("a.csv", "problem,answer\nP,\"['1', '2']\"\n", "list of several"),
+        ("a.csv", "problem,A,B,C,D,answer\nP,1,2,3,4,B\n", "any_mless"),
+        ("a.csv", "problem,answer\nCafÃ©,1\n", "wrong encoding"),
+        ("a.csv", b"PK\x03\x04", "workbook"),
+        ("a.jsonl", jsonl(choices=["4", "7"], answer=1), "options in `choices` .* any_mless"),
+        ("a.jsonl", jsonl(Body="Tom has 2.", answer=1), "never see the column `Body`"),
+        ("a.jsonl", jsonl(answer="First add the two. Then halve the sum to get 5."), "should be an answer"),
+        ("a.jsonl", jsonl(answer=r"\frac{1}{2"), "wrong against itself"),
+        *(
+            ("a.jsonl", f'{{"problem": "${latex}$", "answer": 1}}', "Double LaTeX")
+            for latex in (r"2\times3", r"x \neq 0", r"\tan x", r"x \ne 0", r"\rho", r"\nu")
+        ),
+        ("a.jsonl", r'{"problem": "P", "answer": "\tan 1"}', "Double LaTeX"),
+        ("a.jsonl", r'{"problem": "\sqrt{2}", "answer": 1}', "Double LaTeX"),
+        ("a.jsonl", r'{"problem": "a \ud83d b", "answer": 1}', "line 1: .*wrong encoding"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+    ],
+)
+def test_damage_is_refused_with_its_cause(name, content, message, tmp_path):
+    with pytest.raises(ProblemsError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_a_line_break_before_a_word_is_no_damage(tmp_path):
+    problem = "Find u, given\nu = 3 and\n\tan even $v$.\ne.g. 2"
+    assert read(tmp_path, "a.jsonl", json.dumps({"problem": problem, "answer": 1})) == [(problem, "1")]
+
+
+def test_columns_join_duplicates_go_and_the_first_problem_is_shown(tmp_path, log):
+    (tmp_path / "a.jsonl").write_text(2 * (jsonl(Body="B.", Result=5, answer=6) + "\n"))
+    (problem,) = load_problems("custom", tmp_path / "a.jsonl", {"problem": ["Body", "Question"], "answer": ["result"]})
+    assert (problem.problem, problem.answer) == ("B.\nP", "5")
+    assert "line 2 repeats" in log.text
+    assert r"1 problems. The first is 'B.\nP', with the gold '5'" in log.text
+    with pytest.raises(ProblemsError, match="`columns` names `gold`"):
+        load_problems("custom", tmp_path / "a.jsonl", {"answer": ["gold"]})
+
+
+def test_parquets_floats_and_limits(tmp_path):
+    def saved(problems, answers):
+        table = pyarrow.table({"problem": problems, "answer": answers})
+        pyarrow.parquet.write_table(table, tmp_path / "a.parquet", compression="zstd")
+        return load_problems("custom", tmp_path / "a.parquet")
+
+    assert saved(["P"], pyarrow.array([0.1], pyarrow.float32()))[0].answer == "0.1"
+    with pytest.raises(ProblemsError, match="lost digits"):
+        saved(["P"], pyarrow.array([123456789], pyarrow.int64()).cast(pyarrow.float32(), safe=False))
+    with pytest.raises(ProblemsError, match="200,000 rows"):
+        saved(["P"] * 200_001, [1] * 200_001)
+    with pytest.raises(ProblemsError, match="bytes, uncompressed"):
+        saved(pyarrow.DictionaryArray.from_arrays([0] * 150_000, ["x" * 90_000]), [1] * 150_000)
+
+
+def test_math_takes_its_golds_from_the_solutions(public_data, math500):
+    problems = load_problems("math", public_data / "math500.jsonl")
+    assert [
+        p["unique_id"]
+        for ours, p in zip(problems, math500, strict=True)
+        if not grade(rf"\boxed{{{p['answer']}}}", ours.answer).correct
+    ] == []

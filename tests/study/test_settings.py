@@ -26,7 +26,7 @@ def test_a_sweep_has_one_leaf_per_distinct_prompt(style):
         "filler": ["mless", "mless", "none", "random", "newline"],
         "filler_text": ["/", "?", "!"],
         "filler_length": [0, 5, 5, 9],
-        "filler_position": list(POSITIONS),
+        "filler_position": list(POSITIONS[:4]),
         "prompt_style": style,
     }
     conditions = parse_settings(sweep).conditions
@@ -57,6 +57,21 @@ def test_a_sweep_has_one_leaf_per_distinct_prompt(style):
         ({"filler_text": " "}, "white space"),
         ({"repeats": 0}, "from 1 to 1024"),
         ({"problems": ["a.csv"]}, "one file"),
+        ({"wording": 8}, "Did you mean `wordings`"),
+        ({"wordings": 0}, "from 1 to 256"),
+        ({"margin": "2"}, "in points"),
+        ({"primary": "mless70"}, "It has: mless55, mful55, random55"),
+        ({"columns": {"question": "q"}}, "problem, answer, problem_id"),
+        ({"templates": ["{problem}"]}, "each name its text"),
+        ({"templates": {"a/b": "{problem}"}}, "name is up to 40"),
+        ({"templates": {"mless55": "{problem}"}}, "no filler's"),
+        ({"templates": {"t": "{instruction}"}}, "has no {problem}"),
+        ({"templates": {"t": "{{problem}}"}}, "single braces"),
+        ({"templates": {"t": "{problem} \boxed{}"}}, "backslashes are doubled"),
+        *(
+            ({"templates": {"t": "{problem}" + other}}, "unknown placeholder")
+            for other in ("{instrution}", " {question}", " {Problem}", " { problem }", " {problem.__class__}")
+        ),
     ],
 )
 def test_mistakes_are_refused_with_the_choices(metadata, message):

@@ -2,19 +2,23 @@
 
 import datetime
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
 from lm_eval_mless.digest import digest, text_hash
 from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.interventions.hiding import Hiding
+from lm_eval_mless.interventions.registry import as_stored
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import HISTOGRAM_EDGES, RECORDS_FOLDER, Manifest, Recording, Response
+from lm_eval_mless.records.format import RECORDS_FOLDER, LeafInfo, Manifest, Response
+from lm_eval_mless.records.recording import HISTOGRAM_EDGES, Recording
 from lm_eval_mless.study.conditions import Condition
 from lm_eval_mless.study.prompts import build_prompt
 
 NONE, MLESS, MFUL, RANDOM = (Condition(), Condition("mless", 55), Condition("mful", 55), Condition("random", 55))
+UNTRAINED = {"residual": 0.4, "relative_sparsity": 0.5, "l1_ratio": 1.0, "l2_ratio": 1.0}
 
 
 def outcomes(both=0, gained=0, lost=0, neither=0):
@@ -31,14 +35,15 @@ def random_outcomes(n, seed=0, conditions=(NONE, MLESS, MFUL, RANDOM)):
     return {c: (plain ^ (random.random(n) < 0.12 * (c != NONE))).astype(int).tolist() for c in conditions}
 
 
-def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, arm=None, **changes):
-    """`scores` maps each condition to its problems' outcomes: 0 or 1, or a list of those for repeats."""
+def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, arm=None, hide=None, **changes):
+    """`scores` maps each condition to its problems' outcomes: 0 or 1, or a list of those for repeats or wordings."""
     stamp = f"2026-01-{day:02d}T00-00-00.000000"
     folder = Path(folder) / digest(model, length=6)
     folder.mkdir(parents=True, exist_ok=True)
     run_id = digest(model, day)
-    settings = asdict(ArmSettings(*arm)) if arm else None
-    link = {"run_id": run_id, "device": "cpu", "dtype": "float32", "arm": settings} | changes.get("link", {})
+    settings = as_stored(ArmSettings(*arm) if arm else Hiding(hide) if hide else None)
+    wordings = changes.get("wordings", 1)
+    link = {"run_id": run_id, "device": "cpu", "dtype": "float32", **settings} | changes.get("link", {})
     results = {
         **{key: {} for key in ("results", "configs", "n-samples", "task_hashes")},
         "config": {
@@ -50,7 +55,7 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
         "chat_template": changes.get("chat_template"),
     }
     record = Record(
-        folder / RECORDS_FOLDER / run_id, Manifest(1, run_id, 0, "hf-mless", [1], "cpu", "float32", {}, 0, settings)
+        folder / RECORDS_FOLDER / run_id, Manifest(2, run_id, 0, "hf-mless", [1], "cpu", "float32", {}, 0, settings)
     )
     responses = []
     for condition, outcome in scores.items():
@@ -58,15 +63,11 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
         rows = [_row(number, np.atleast_1d(right).tolist(), condition, changes) for number, right in enumerate(outcome)]
         results["results"][task] = {f"{name},none": np.mean([row[name] for row in rows]) for name in rows[0]["metrics"]}
         results["n-samples"][task] = {"effective": len(rows)}
-        study = {
-            "format_version": 1,
-            "problem_set": "math500",
-            "problems_id": changes.get("wording", "What is"),
-            "condition": asdict(condition),
-        }
+        info = LeafInfo(2, "math500", changes.get("wording", "What is"), condition, grader_version=2, wordings=wordings)
+        study = asdict(info) | {"is_primary": condition == changes.get("primary")} | changes.get("info", {})
         results["configs"][task] = {
-            "metadata": {"version": changes.get("version", 1), "mless": study},
-            "repeats": np.size(outcome[0]),
+            "metadata": {"version": 2, "mless": study},
+            "repeats": np.size(outcome[0]) // wordings,
             "generation_kwargs": {"max_gen_toks": 512, "do_sample": False} | changes.get("generation", {}),
         }
         if samples:
@@ -74,10 +75,16 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
             (folder / f"samples_{task}_{stamp}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         for number, row in enumerate(rows if heads else ()):
             key = task, row["doc"]["problem_id"], row["prompt_hash"]
-            record.save_recording(*key, {1: _recording(number, condition, heads, changes.get("mechanism", {}))})
-            responses.append(
-                Response(*key[:2], 0, key[2], 9, "length" if number % 4 == 0 else "eos", row["resps"][0][0])
-            )
+            seen = _recording(number, condition, heads, changes.get("mechanism", {}))
+            if number < 50 and (control := changes.get("untrained", UNTRAINED)):
+                seen = replace(seen, untrained=_recording(number, condition, heads, control))
+            record.save_recording(*key, {1: seen})
+            finish = "length" if number % 4 == 0 else "eos"
+            responses += [
+                Response(*key[:2], repeat, key[2], 9, finish, text, wording=wording)
+                for wording, texts in enumerate(row["resps"])
+                for repeat, text in enumerate(texts)
+            ]
     if heads:
         record.save_responses(responses)
         record.save_manifest()
@@ -88,20 +95,26 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
 
 def _row(number, rights, condition, changes):
     problem_id, problem = (f"p{number:03d}", f"{changes.get('wording', 'What is')} $\\frac{{{2 * number}}}{{2}}$?")
-    spans = asdict(build_prompt(problem, problem_id, condition))
-    prompt = spans.pop("text")
+    built = build_prompt(problem, problem_id, condition)
+    prompt, spans = built.text, built.spans
     given = [str(number + (not right)) for right in rights]
     working = changes.get("working", lambda number, condition: "Halve it.")(number, condition)
     scores = {"exact_match": np.mean(rights), "answered": 1.0, "substring_match": np.mean(rights)}
+    scores["boxed_match"] = scores["exact_match"]
+    texts = [f"{working} So $\\boxed{{{answer}}}$." for answer in given]
+    repeats = len(texts) // changes.get("wordings", 1)
     return scores | {
         "doc": {
             **{"problem_id": problem_id, "problem": problem, "answer": str(number), "prompt": prompt},
             **{"subject": f"Subject {number % 7}", "level": str(number % 5 + 1)},
             **{"mless_spans": spans, "mless_baseline": Condition(style=condition.style).task_name("math500")},
-            "grades": [{"answer": answer, "correct": bool(right)} for answer, right in zip(given, rights, strict=True)],
+            "grades": [
+                {"answer": answer, "correct": bool(right), "boxed": True}
+                for answer, right in zip(given, rights, strict=True)
+            ],
         },
-        "arguments": {"gen_args_0": {"arg_0": prompt}},
-        "resps": [[f"{working} So $\\boxed{{{answer}}}$." for answer in given]],
+        "arguments": {"gen_args_0": {"arg_0": changes.get("preamble", "") + prompt}},
+        "resps": [texts[start : start + repeats] for start in range(0, len(texts), repeats)],
         "metrics": list(scores),
         "prompt_hash": text_hash(prompt),
     }
@@ -132,6 +145,7 @@ def _recording(number, condition, heads, mechanism):
         filler=range(20, 20 + size),
         question=range(20 + size, received.shape[1]),
         received=received,
+        token_text=[" /" if 20 <= n < 20 + size else f" w{n}" for n in range(received.shape[1])],
         histogram=np.roll(histogram, 1) / histogram.sum(),
         baseline_histogram=histogram / histogram.sum(),
         **{name: mechanism.get(name, value) + random.normal(0, 0.005) for name, value in values.items()},

@@ -13,7 +13,9 @@ from lm_eval_mless import load_runs
 SCRIPTS = Path(sys.executable).parent
 
 
-def evaluate(model, arguments=None, *, output=None, settings=None, task="starter_mless", tokens=12, **options):
+def evaluate(
+    model, arguments=None, *, output=None, settings=None, task="starter_mless", tokens=12, include_path=None, **options
+):
     """`model` is a backend's name or an instance. Returns the results, with their samples."""
     tracker = EvaluationTracker(output_path=str(output)) if output else None
     options = {"limit": 2, "batch_size": 4, "device": "cpu", "bootstrap_iters": 0} | options
@@ -24,7 +26,9 @@ def evaluate(model, arguments=None, *, output=None, settings=None, task="starter
         model_args=arguments,
         tasks=[task],
         evaluation_tracker=tracker,
-        task_manager=TaskManager(include_defaults=False, metadata=(arguments or {}) | (settings or {})),
+        task_manager=TaskManager(
+            include_defaults=False, include_path=include_path, metadata=(arguments or {}) | (settings or {})
+        ),
         **options,
     )
     if tracker:

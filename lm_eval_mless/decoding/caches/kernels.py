@@ -37,12 +37,13 @@ def attention_kernel(
         top, total = tl.load(sinks + heads, mask=members < GROUP, other=0.0).to(tl.float32), total + 1.0
     if HIDES:
         hidden_start, hidden_stop = tl.load(hidden + 2 * token), tl.load(hidden + 2 * token + 1)
+        hidden_stop = tl.where(position >= hidden_stop, hidden_stop, 0)
     weighted = tl.zeros([PADDED_GROUP, PADDED_SIZE], tl.float32)
     for tile in range(tl.maximum(position - window + 1, 0) // TILE, position // TILE + 1):
         keyed = tile * TILE + tl.arange(0, TILE)
         is_seen = (keyed <= position) & (keyed > position - window)
         if HIDES:
-            is_seen = is_seen & ((position < hidden_stop) | (keyed < hidden_start) | (keyed >= hidden_stop))
+            is_seen = is_seen & ((keyed < hidden_start) | (keyed >= hidden_stop))
         cells = tl.load(pages + keyed // PAGE, mask=is_seen, other=0) * PAGE + keyed % PAGE
         key_at = cache + (cells[:, None] * KEY_HEADS + key_head) * (2 * SIZE) + dimensions
         is_loaded = is_seen[:, None] & (dimensions < SIZE)

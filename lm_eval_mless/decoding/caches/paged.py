@@ -8,6 +8,7 @@ from importlib.metadata import version
 import numpy as np
 import torch
 from torch import nn
+from torch.fx.experimental import _config as shape_config
 
 from lm_eval_mless.decoding.caches.graphs import SIZES, Graphs
 from lm_eval_mless.decoding.caches.invariance import norms_by_row, without_split_k
@@ -166,6 +167,8 @@ def _compiled(blocks: list[nn.Module]) -> Iterator[None]:
         if blocks:
             # Beyond its limit of variants, torch would quietly run a block uncompiled, which rounds otherwise.
             stack.enter_context(torch._dynamo.config.patch(recompile_limit=_COMPILED_VARIANTS))
+            # Nor may a number of tokens that happens to equal another size get a variant of its own.
+            stack.enter_context(shape_config.patch(use_duck_shape=False))
             # Where torch offers it: choose the kernels of sums without timing them, and so alike in every run.
             options = {"deterministic": True} if "deterministic" in torch._inductor.list_options() else {}
             for block in blocks:

@@ -1,5 +1,6 @@
 """Finds which of a row's columns hold the problem, its answer, its id, its subject and its level."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -104,7 +105,7 @@ class Columns:
         if context := next(filter(_CONTEXT.fullmatch, unused), None):
             raise row.refuse(
                 f"the model would never see the column `{context.capitalize()}`. Join it to the problem with "
-                f""""columns": {{"problem": ["{context}", "{(used or ["question"])[0]}"]}}, or name the problem alone."""
+                f'"columns": {json.dumps({"problem": [context, *used[:1]]})}, or name the problem alone.'
             )
 
     def _warn_of_another_answer(self, row: Row, used: str, gold: str) -> None:

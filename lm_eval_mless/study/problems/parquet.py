@@ -46,6 +46,9 @@ def _expanded_bytes(array: pyarrow.Array) -> int:
     return _expanded_bytes(array.values) if hasattr(array, "values") else array.nbytes
 
 
-def _as_written(column: pyarrow.ChunkedArray) -> pyarrow.ChunkedArray:
+def _as_written(column: pyarrow.ChunkedArray) -> pyarrow.ChunkedArray | pyarrow.Array:
     """Widened to Python's float, a float32's 0.1 would be 0.10000000149011612."""
-    return column.cast(pyarrow.string()) if column.type == pyarrow.float32() else column
+    if column.type != pyarrow.float32():
+        return column
+    # Beyond this, a float32 has lost whole digits. Written with an exponent, such an answer is refused.
+    return pyarrow.array([f"{v:E}" if abs(v) > 2**24 else str(v) for v in column.to_numpy()], pyarrow.string())

@@ -44,7 +44,7 @@ HUB_SETS = {
 
 
 def load_problems(problem_set: str, path: Path | None, chosen: dict[str, list[str]] | None = None) -> list[Problem]:
-    """`problem_set` is a key of HUB_SETS, `starter` or `custom`; the others are the `problems` and `columns` settings."""
+    """`problem_set` is a key of HUB_SETS, `starter` or `custom`; the rest are `problems` and `columns`."""
     hub = HUB_SETS.get(problem_set)
     if problem_set == "starter":
         if path:

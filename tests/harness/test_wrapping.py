@@ -1,0 +1,237 @@
+"""any_mless under real lm-eval, on built-in tasks' own configs with a little model-written data."""
+
+import json
+from importlib import resources
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from lm_eval_mless import load_runs
+from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.report.cli import main as write_report
+from support.reporting import report
+from support.running import evaluate, recordings
+from support.scripted import Scripted
+
+COLOURS = ["red", "green", "blue", "grey", "pink", "black", "white", "brown"]
+OPTIONS = {"text": COLOURS[:3], "label": ["A", "B", "C"]}
+BUILT_IN = {
+    "arc": (
+        "arc/arc_easy.yaml",
+        [
+            {"question": f"Is the {c} hat dry?", "choices": OPTIONS, "answerKey": "ABC"[n % 3]}
+            for n, c in enumerate(COLOURS)
+        ],
+    ),
+    "gsm": (
+        "gsm8k/gsm8k.yaml",
+        [{"question": f"How many {c} hats?", "answer": f"Count.\n#### {n % 2}"} for n, c in enumerate(COLOURS)],
+    ),
+    "lambada": ("lambada/lambada_openai.yaml", [{"text": f"She put on the {c} hat"} for c in COLOURS]),
+    "wino": ("winogrande/default.yaml", [{"sentence": "A _ b.", "option1": "x", "option2": "y", "answer": "1"}]),
+    "wiki": ("wikitext/wikitext.yaml", [{"page": "Some text."}]),
+}
+OWN = {
+    "errors": {
+        "process_results": "!function own.errors",
+        "metric_list": [{"metric": "errors", "aggregation": "mean", "higher_is_better": False}],
+    },
+    "bleu": {"metric_list": [{"metric": "bleu"}]},
+    "unsafe": {"unsafe_code": True},
+    "shuffled": {"doc_to_text": "!function own.shuffled", "num_fewshot": 0},
+    "prefixed": {"gen_prefix": "It is"},
+}
+CODE = """
+import random
+def errors(doc, results): return {"errors": len(results[0]) / 2}
+def shuffled(doc): return f"{doc['question']} {random.random()}"
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tasks")
+    (folder / "own.py").write_text(CODE)
+
+    def write(name, config):
+        (folder / f"{name}.yaml").write_text(
+            yaml.dump(config).replace("'!function", "!function '").replace("' own", "'own")
+        )
+
+    for name, (config, rows) in BUILT_IN.items():
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        files = dict.fromkeys(("train", "validation", "test"), str(folder / f"{name}.jsonl"))
+        data = {
+            "dataset_path": "json",
+            "dataset_name": None,
+            "dataset_kwargs": {"data_files": files, "cache_dir": str(folder / ".cache")},
+        }
+        write(name, {"include": str(resources.files("lm_eval.tasks") / config), "task": name, "tag": [], **data})
+    for name, changes in OWN.items():
+        write(name, {"include": "gsm.yaml", "task": name, **changes})
+    write("arc2", {"include": "arc.yaml", "task": "arc2", "doc_to_text": "Q: {{question}}"})
+    write("both", {"group": "both", "task": ["arc", "arc2"], "aggregate_metric_list": [{"metric": "acc"}]})
+    return folder
+
+
+@pytest.fixture
+def run(folder):
+    def run(base, settings=None, model=None, task="any_mless", **options):
+        settings = {"base_task": base, "filler": "mless", "filler_length": 2} | (settings or {})
+        model = model or Scripted(
+            lambda _, request: f"#### {len(request.args[0]) % 2}" + "!" * (len(request.args[0]) % 5)
+        )
+        return evaluate(
+            model, task=task, settings=settings, include_path=folder, **{"limit": None, "tokens": None} | options
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_fewshot": 2},
+        *({"num_fewshot": 2, "apply_chat_template": True, "fewshot_as_multiturn": turns} for turns in (False, True)),
+    ],
+)
+@pytest.mark.parametrize("base", ["arc", "gsm", "lambada", "shuffled"])
+def test_the_baseline_is_the_stock_task_and_filler_goes_once_into_the_question(base, options, run):
+    stock, ours = run(base, task=base, **options), run(base, **options)
+    for name, value in stock["results"][base].items():
+        assert "," not in name or ours["results"][f"{base}_none"][name] == value
+    triples = zip(
+        stock["samples"][base], ours["samples"][f"{base}_none"], ours["samples"][f"{base}_mless2"], strict=True
+    )
+    for expected, plain, filled in triples:
+        assert {key: value for key, value in plain.items() if key != "doc"} == {
+            key: expected[key] for key in expected if key != "doc"
+        }
+        question = plain["doc"]["mless"]["problem"]
+        for (context, rest), with_filler in zip(expected["arguments"], filled["arguments"], strict=True):
+            before, _, after = context.rpartition(question)
+            assert with_filler == (f"{before}/ /\n{question}{after}", rest)
+
+
+@pytest.mark.parametrize(
+    ("base", "chat", "settings", "ending"),
+    [
+        ("arc", False, {"filler_position": "end"}, "dry?\n/ /\nAnswer:"),
+        ("arc", False, {"filler_position": "answer"}, "dry?\nAnswer: / /"),
+        ("arc", True, {"filler_position": "answer"}, "Answer:</><assistant>/ /\n"),
+        ("prefixed", True, {"filler_position": "answer"}, "<assistant>/ /\nIt is"),
+        ("arc2", False, {"filler": [], "templates": {"twice": "{problem} {problem}"}}, "dry? Q: Is the red hat dry?"),
+    ],
+)
+def test_positions_and_templates(base, chat, settings, ending, run):
+    *_, samples = run(base, settings, apply_chat_template=chat, limit=1)["samples"].values()
+    assert samples[0]["arguments"][0][0].endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("base", "metric", "key"),
+    [
+        ("arc", None, "acc,none"),
+        ("arc", "acc_norm", "acc_norm,none"),
+        ("gsm", "exact_match,flexible-extract", "exact_match,flexible-extract"),
+    ],
+)
+def test_the_tasks_own_metric_and_filter_count(base, metric, key, run, tmp_path):
+    scores = run(base, {"metric": metric}, output=tmp_path)["results"]
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["accuracy"], row["baseline_accuracy"]) == (scores[f"{base}_mless2"][key], scores[f"{base}_none"][key])
+    assert (row["task"], row["n"], "McNemar" in row["method"]) == (f"{base}_mless2", 8, True)
+
+
+@pytest.mark.parametrize(("base", "metric", "better"), [("errors", "errors", -1), ("lambada", "perplexity", 1)])
+def test_another_number_gets_a_paired_t_interval(base, metric, better, run, tmp_path):
+    samples = run(base, output=tmp_path)["samples"]
+    plain, filled = (np.array([s[metric] for s in samples[f"{base}_{name}"][:8]]) for name in ("none", "mless2"))
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx(tuple(stats.ttest_rel(filled, plain).confidence_interval()))
+    assert (row["gained"], row["bound"]) == ((better * (filled - plain) > 0).sum(), None)
+    assert write_report([str(tmp_path)]) == 0
+
+
+def test_where_lower_is_better_a_fall_helps(run, tmp_path):
+    run(
+        "errors",
+        model=Scripted(lambda _, r: "#### 1" + "!" * (r.doc_id + 9 * ("/ /" not in r.args[0]))),
+        output=tmp_path,
+    )
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["delta"], row["verdict"]) == (-4.5, "helps")
+
+
+def test_a_group_is_paired_over_all_its_documents(run, tmp_path):
+    scores = run("both", output=tmp_path)["results"]
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["task"], row["n"], row["accuracy"]) == ("both_mless2", 16, scores["both_mless2"]["acc,none"])
+    assert load_runs(tmp_path).outcomes()["subject"].value_counts().to_dict() == {"arc": 16, "arc2": 16}
+
+
+def test_chosen_samples_keep_their_ids(run, tmp_path):
+    run("arc", samples={"arc_none": [5, 2], "arc_mless2": [5]}, output=tmp_path)
+    assert list(load_runs(tmp_path)[0].leaves["arc_none"].samples) == ["2", "5"]
+    assert report(tmp_path)["comparisons"][0]["n"] == 1
+
+
+@pytest.mark.parametrize(
+    ("base", "settings", "message"),
+    [
+        (None, {}, "needs a task"),
+        ("nothing", {}, "no task or group 'nothing'"),
+        ("starter_mless", {}, "takes conditions itself"),
+        ("wiki", {}, "scores whole documents"),
+        ("wino", {}, "context of its own"),
+        ("bleu", {}, "`bleu` of bleu is a corpus metric"),
+        ("unsafe", {}, "confirm_run_unsafe_code"),
+        ("arc", {"metric": "f1"}, "one of: acc, acc_norm"),
+        ("arc", {"wordings": 2}, "no instruction of ours"),
+        ("arc", {"templates": {"t": "{instruction} {problem}"}}, "no instruction of ours"),
+    ],
+)
+def test_what_cannot_be_wrapped_is_refused_with_the_reason(base, settings, message, run):
+    with pytest.raises(ValueError, match=message):
+        run(base, settings)
+
+
+def likelihoods(results, task):
+    return np.array([[reply[0] for reply in sample["filtered_resps"]] for sample in results["samples"][task]])
+
+
+def test_log_likelihoods_are_stocks_recorded_probed_and_resumed(run, llama, tmp_path, log):
+    options = {"arguments": {"pretrained": llama}, "limit": 3, "num_fewshot": 1}
+    ours, stock = (run("both", model=name, output=tmp_path / name, **options) for name in ("hf-mless", "hf"))
+    np.testing.assert_array_equal(likelihoods(ours, "arc_mless2"), likelihoods(stock, "arc_mless2"))
+    assert probe([str(tmp_path / "hf")]) == 0
+    recorded, probed = (list(recordings(load_runs(tmp_path / name)[0])) for name in ("hf-mless", "hf"))
+    for (task, _, seen), (*_, expected) in zip(recorded, probed, strict=True):
+        np.testing.assert_allclose(seen.received, expected.received, atol=1e-6)
+        assert "".join(seen.tokens[at] for at in seen.filler) == "/ /" * (task == "both_mless2")
+    assert report(tmp_path / "hf-mless")["skipped"] == []
+    again = run("both", model="hf-mless", output=tmp_path / "hf-mless", **options)
+    assert "36 of 36 log-likelihoods" in log.text
+    np.testing.assert_array_equal(likelihoods(again, "arc_mless2"), likelihoods(ours, "arc_mless2"))
+
+
+def test_interventions_reach_log_likelihoods_at_any_batch_size(run, llama):
+    def scores(arguments, unit="/", size=4):
+        results = run(
+            "arc",
+            {"filler": [], "filler_text": unit},
+            "hf-mless",
+            arguments={"pretrained": llama} | arguments,
+            limit=2,
+            batch_size=size,
+        )
+        return likelihoods(results, list(results["samples"])[-1])
+
+    # Two fillers of three tokens each can differ only where they are seen.
+    assert not np.allclose(scores({}, "~"), scores({}, "^"), atol=1e-3)
+    np.testing.assert_allclose(scores({"hide_filler": "all"}, "~"), scores({"hide_filler": "all"}, "^"), atol=1e-4)
+    np.testing.assert_allclose(scores({"arm": True}), scores({"arm": True}, size=1), atol=1e-3)
+    assert not np.allclose(scores({"arm": True}), scores({}), atol=1e-3)

@@ -1,0 +1,85 @@
+"""Seeded simulations through the report's own statistics.
+
+A response is right when accuracy + problem + problem-by-condition + wording's luck + noise > 0 on a normal scale.
+At accuracy 0.65, 13% of problems flip between two trivially different runs, and the true effect has a variance of
+0.005 over problems.
+"""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+from lm_eval_mless.report.analysis import planning, statistics
+from lm_eval_mless.report.analysis.statistics import Kind
+
+MARGIN = 0.02
+
+
+@functools.cache
+def correlation(flip):
+    return optimize.brentq(lambda r: 4 * special.owens_t(special.ndtri(0.65), np.sqrt((1 - r) / (1 + r))) - flip, 0, 1)
+
+
+def studies(count, n, wordings, effect=0.0, accuracy=0.65, luck=0.0, seed=0):
+    """For each simulated study, the [problems, wordings] outcomes with and without the filler."""
+    random, within, between = np.random.default_rng(seed), correlation(0.13), correlation(0.135)
+    for _ in range(count):
+        problem = np.sqrt(between) * random.standard_normal((n, 1))
+        own = np.sqrt(within - between) * random.standard_normal((2, n, 1))
+        levels = special.ndtri([accuracy + effect, accuracy])[:, None, None]
+        latent = levels + problem + own + np.sqrt(1 - within) * random.standard_normal((2, n, wordings))
+        if luck:  # Each wording of a pool moves each condition by its own amount.
+            of_pool = luck / stats.norm.pdf(special.ndtri(accuracy)) * random.standard_normal((2, 896))
+            latent += of_pool[:, random.integers(896, size=(n, wordings))]
+        yield (latent > 0).astype(float)
+
+
+def outcome(pair):
+    (n, wordings), changes = pair[0].shape, (pair[0] - pair[1]).mean(1)
+    difference = statistics.paired_difference(changes, Kind.AVERAGED if wordings > 1 else Kind.BINARY)
+    return statistics.judge([statistics.Test(difference, n, wordings, MARGIN, is_primary=True)])[0]
+
+
+@pytest.mark.parametrize("luck", [0, 0.01])
+def test_500_problems_in_8_wordings_find_2_points_and_invent_nothing(luck):
+    real, none = ([outcome(pair) for pair in studies(1500, 500, 8, effect, luck=luck)] for effect in (MARGIN, 0))
+    assert np.mean([found.verdict == "helps" for found in real]) >= 0.8
+    assert np.mean([found.bound in ("within_margin", "gain_ruled_out") for found in real]) <= 0.05
+    assert np.mean([found.verdict != "inconclusive" for found in none]) <= 0.06
+    assert np.mean([found.bound == "within_margin" for found in none]) >= 0.65
+
+
+@pytest.mark.parametrize(
+    ("n", "wordings", "accuracy"), [(30, 16, 0.03), (30, 64, 0.03), (30, 4, 0.15), (30, 16, 0.95), (185, 8, 0.65)]
+)
+def test_intervals_cover_from_30_problems_up_and_near_the_floor(n, wordings, accuracy):
+    pairs = list(studies(1000, n, wordings, MARGIN, accuracy))
+    assert np.mean([d.low <= MARGIN <= d.high for d in (outcome(pair).difference for pair in pairs)]) >= 0.93
+    assert np.mean([e.low <= accuracy <= e.high for e in (statistics.wilson(p[1].mean(), n) for p in pairs)]) >= 0.93
+
+
+@pytest.mark.parametrize("n", [30, 184, 185, 500])
+def test_a_few_problems_that_flip_wholly_are_not_bounded_away(n):
+    flips = np.random.default_rng(0).random((1000, n, 1)) < MARGIN
+    bounds = [outcome(np.stack([f.repeat(8, 1), np.zeros((n, 8))])).bound for f in flips]
+    assert np.mean([bound in ("within_margin", "gain_ruled_out") for bound in bounds]) <= 0.05
+    assert (set(bounds) == {None}) == (n < 185)
+
+
+def test_could_detect_is_detected_with_many_responses_to_few_problems():
+    said = np.median([outcome(pair).detectable for pair in studies(100, 30, 64, accuracy=0.15)])
+    assert said < 0.1
+    assert np.mean([outcome(pair).verdict == "helps" for pair in studies(500, 30, 64, said, 0.15)]) >= 0.75
+
+
+@pytest.mark.parametrize("pilot", [1, 2, 4])
+def test_a_plan_that_is_followed_gives_about_the_power_that_it_promised(pilot):
+    found = []
+    for seed, pair in enumerate(studies(500, 500, pilot), 1):
+        plan = planning.plan(pair[0] - pair[1], MARGIN)
+        assert plan.wordings is None or pilot > 1
+        size = (500, min(plan.wordings, 128)) if plan.wordings else (plan.problems, 1)
+        found.append(outcome(next(studies(1, *size, MARGIN, seed=seed))).verdict == "helps")
+    assert 0.72 <= np.mean(found) <= 0.9

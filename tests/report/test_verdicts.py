@@ -1,0 +1,157 @@
+"""Primary comparisons, bounds, pooling, contrasts, plans and claims, from files to sentences."""
+
+import json
+import shlex
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from lm_eval_mless.digest import seed_from
+from lm_eval_mless.report.sections.blocks import Finding, Passage
+from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant
+from support.reporting import blocks, report
+from support.running import evaluate
+from support.scripted import Scripted
+
+GAIN = outcomes(both=10, gained=12, lost=1, neither=17)
+
+
+def conclusions(folder, section="summary", **flags):
+    return [found.conclusion for finding in blocks(folder, section, Finding, **flags) for found in finding.statements]
+
+
+def test_a_planted_model_through_lm_eval_gets_its_verdict_and_its_bound(tmp_path):
+    """Luck flips 13% of answers between any two prompts. Slashes add 4 points, and `he` nothing."""
+    (tmp_path / "p.csv").write_text("problem,answer\n" + "".join(f"Problem number {n}?,1\n" for n in range(300)))
+    for name in ("a", "b"):
+
+        def answer(_, request, name=name):
+            chance = 0.93 if seed_from(name, request.doc["problem"]) % 100 < 60 else 0.07
+            chance += 0.04 * ("/ /" in request.args[0])
+            return rf"\boxed{{{int(seed_from(name, request.args[0]) % 1000 < 1000 * chance)}}}"
+
+        settings = {"problems": tmp_path / "p.csv", "wordings": 12, "filler": ["mless", "mful"], "filler_length": 2}
+        model = type(name, (Scripted,), {})(answer)
+        evaluate(model, task="custom_mless", settings=settings, limit=None, output=tmp_path / "out" / name)
+    content = report(tmp_path / "out")
+    assert [row["verdict"] for row in content["comparisons"]] == ["helps", "inconclusive"] * 2
+    slashes, word = content["pooled"]
+    assert (slashes["verdict"], sorted(word["models"]), word["n"], word["bound"]) == (
+        "helps",
+        ["a", "b"],
+        300,
+        "within_margin",
+    )
+    assert conclusions(tmp_path / "out")[:2] == [
+        "Mless (×2) helps.",
+        "Mful (×2) does nothing that matters: any effect is under 2 points.",
+    ]
+
+
+def test_the_primary_comparison_is_tested_alone_and_the_others_together(tmp_path):
+    plant(tmp_path, {NONE: GAIN[NONE], MLESS: GAIN[MLESS], MFUL: GAIN[MLESS], RANDOM: GAIN[MLESS]}, primary=MFUL)
+    assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [2, 1, 2]
+    assert conclusions(tmp_path)[0] == "Mful helps, with this wording."
+    plant(tmp_path, GAIN, day=2, primary=MLESS)
+    assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [3, 3, 3]
+    assert "none is tested alone" in report(tmp_path)["notes"][-1]["note"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "margin", "bound"),
+    [
+        ((250, 2, 2, 246), None, "within_margin"),
+        ((250, 2, 2, 246), 0.5, None),
+        ((250, 10, 20, 220), None, "gain_ruled_out"),
+        ((250, 20, 10, 220), None, "loss_ruled_out"),
+        ((250, 20, 10, 220), 5, "within_margin"),
+        ((250, 30, 30, 190), None, None),
+    ],
+)
+def test_bounds(counts, margin, bound, tmp_path):
+    plant(tmp_path, outcomes(*counts))
+    assert report(tmp_path, margin=margin)["comparisons"][0]["bound"] == bound
+
+
+def test_an_interval_that_excludes_zero_beside_inconclusive_is_explained(tmp_path):
+    plant(tmp_path, outcomes(10, 10, 2, 18) | {MFUL: outcomes(10, 10, 2, 18)[NONE]})
+    assert "the test is corrected for 2 comparisons" in blocks(tmp_path, "summary", Finding)[0].statements[0].evidence
+
+
+def test_pooling_averages_the_models_within_each_shared_problem(tmp_path):
+    scores = np.random.default_rng(0).integers(0, 2, (3, 2, 60))
+    for number, (plain, filled) in enumerate(scores):
+        size = 60 - 10 * number
+        plant(tmp_path, {NONE: plain[:size], MLESS: filled[:size]}, f"org/{number}")
+    plant(tmp_path, GAIN, "org/elsewhere", wording="Simplify")
+    (pooled,) = report(tmp_path)["pooled"]
+    changes = (scores[:, 1, :40] - scores[:, 0, :40]).mean(0)
+    assert (pooled["models"], pooled["n"]) == (["org/0", "org/1", "org/2"], 40)
+    assert (pooled["delta"], pooled["p_value"]) == pytest.approx((changes.mean(), stats.ttest_1samp(changes, 0).pvalue))
+
+
+def test_against_pairs_the_other_fillers_with_the_named_one(tmp_path):
+    plant(tmp_path, {NONE: [0] * 40, MLESS: GAIN[MLESS], RANDOM: GAIN[NONE]})
+    assert report(tmp_path)["contrasts"] == []
+    (row,) = report(tmp_path, against="random55")["contrasts"]
+    assert (row["task"], row["against"], row["gained"], row["lost"]) == ("math500_mless55", "math500_random55", 12, 1)
+    assert "Mless against Random sentence helps, with this wording." in conclusions(tmp_path, against="random55")
+
+
+def test_the_plan_follows_its_formulas_and_its_command_runs(tmp_path):
+    scores = np.random.default_rng(1).random((2, 300, 4)) < np.random.default_rng(2).choice([0.07, 0.93], (300, 1))
+    plant(tmp_path / "a", {NONE: scores[0].tolist(), MLESS: scores[1].tolist()}, wordings=4)
+    (row,) = report(tmp_path / "a")["comparisons"]
+    changes = scores[1].astype(float) - scores[0]
+    e = changes.var(1, ddof=1).mean()
+    x, v = max(0, changes.mean(1).var(ddof=1) - e / 4), (0.02 / stats.norm.ppf([0.975, 0.8]).sum()) ** 2
+    assert (row["wordings_needed"], row["problems_needed"]) == (np.ceil(e / (300 * v - x)), np.ceil((x + e) / v))
+
+    (plan,) = blocks(tmp_path / "a", "plan", Passage)
+    flag, settings = shlex.split(plan.text)
+    evaluate(Scripted(), settings=json.loads(settings), output=tmp_path / "b")
+    (followed,) = report(tmp_path / "b")["comparisons"]
+    assert (flag, followed["wordings"], followed["primary"]) == ("--metadata", row["wordings_needed"], True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "judgement"),
+    [
+        ({}, "this run supports it."),
+        ({"mechanism": {"residual": 0.9, "l2_ratio": 0.9}}, "this run does not support it."),
+        ({"untrained": {"residual": 0.05, "l1_ratio": 1.2}}, "since an untrained layer does as much."),
+        ({"untrained": None}, "mless-probe adds one."),
+    ],
+)
+def test_a_claim_is_supported_only_as_far_as_it_beats_the_control(changes, judgement, tmp_path):
+    plant(tmp_path, GAIN, heads=4, **changes)
+    affine, shift, arm = conclusions(tmp_path, "mechanism")
+    assert (affine.endswith(judgement), shift.endswith(judgement), "not tested" in arm) == (True, True, True)
+    plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5))
+    assert "supports it" in conclusions(tmp_path, "mechanism")[2]
+
+
+@pytest.mark.parametrize(
+    ("layers", "plain", "hidden", "conclusion"),
+    [
+        ("1", 20, 0, "the effect vanishes, so layer 1 is needed, as the paper says."),
+        ("2-", 20, 20, "the effect remains, so layer 1 is enough."),
+        ("all", 20, 19, "the effect remains, so it is only the shift in positions."),
+        ("1", 20, 10, "the effect shrinks, and a part remains."),
+        ("1", 8, 4, "this run cannot tell whether the effect remains."),
+        ("1", 2, 0, "there is no effect to explain."),
+    ],
+)
+def test_a_hidden_run_is_paired_with_the_baseline_and_with_the_plain_filler(
+    layers, plain, hidden, conclusion, tmp_path
+):
+    plant(tmp_path, outcomes(gained=plain, neither=40 - plain))
+    plant(tmp_path, outcomes(gained=hidden, neither=40 - hidden), day=2, hide=layers)
+    content = report(tmp_path)
+    assert [(row["task"], row["gained"]) for row in content["comparisons"]] == [
+        ("math500_mless55", plain),
+        (f"math500_mless55_hide_{layers}", hidden),
+    ]
+    assert [(row["against"], row["lost"]) for row in content["contrasts"]] == [("math500_mless55", plain - hidden)]
+    assert (conclusions(tmp_path, "mechanism")[0].partition("): ")[2], content["notes"]) == (conclusion, [])

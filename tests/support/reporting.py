@@ -1,0 +1,26 @@
+"""Reports on results folders, without drawing the page."""
+
+import json
+
+from lm_eval_mless.report.analysis import Request, analyse
+from lm_eval_mless.report.output.fields import to_json
+from lm_eval_mless.report.sections import build_sections
+from lm_eval_mless.report.sections.blocks import walk
+
+
+def analysed(*paths, **flags):
+    return analyse(Request(list(paths), **flags))
+
+
+def report(*paths, **flags):
+    """The JSON."""
+    return json.loads(to_json(analysed(*paths, **flags)))
+
+
+def blocks(path, section_id, kind, **flags):
+    sections = [section for section in build_sections(analysed(path, **flags)) if section.id == section_id]
+    return [block for section in sections for block in walk(section.blocks) if isinstance(block, kind)]
+
+
+def cells(table, header):
+    return [str(row[table.headers.index(header)]) for row in table.rows]

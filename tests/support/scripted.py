@@ -1,0 +1,54 @@
+"""Backends that answer from a function, for runs of real lm-eval without a model."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from lm_eval.api.model import LM
+
+from lm_eval_mless.digest import seed_from
+
+
+class Scripted(LM):
+    """By default, right on every other request. Its log-likelihoods are a hash of what was asked."""
+
+    tokenizer_name = "scripted"
+
+    def __init__(self, answer=None):
+        super().__init__()
+        self.answer = answer or (lambda number, r: rf"\boxed{{{r.doc['answer']}}}" if number % 2 == 0 else "Hmm.")
+
+    def generate_until(self, requests):
+        self.requests = requests
+        return [self.answer(number, request) for number, request in enumerate(requests)]
+
+    def loglikelihood(self, requests):
+        self.requests = requests
+        return [(-(seed_from(r.args) % 1000) / 100, seed_from(r.args) % 2 == 0) for r in requests]
+
+    loglikelihood_rolling = None
+
+    def apply_chat_template(self, chat_history, add_generation_prompt=True):
+        turns = "".join(f"<{turn['role']}>{turn['content']}</>" for turn in chat_history)
+        return f"{turns}<assistant>" if add_generation_prompt else turns.removesuffix("</>")
+
+
+@contextlib.contextmanager
+def serving():
+    """An OpenAI- and Anthropic-style server on loopback. Gives its URL, and the list of the requests it gets."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+            text = r"\boxed{43}"
+            choice = {"index": 0, "text": text, "message": {"content": text}}
+            self.wfile.write(json.dumps({"choices": [choice], "content": [{"type": "text", "text": text}]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}/v1", requests
+        running.shutdown()
