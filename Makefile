@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo gpu recipes test lint install
 
 install: $(INSTALLED)
 
@@ -19,6 +19,16 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+recipes: install
+	MLESS_RECIPES=1 $(BIN)/pytest tests/test_manual.py
+
+# DATA is a folder with math500.jsonl and qwen_responses.jsonl.
+gpu: install
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'this needs a CUDA device'"
+	$(BIN)/pytest tests/decoding/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py $(DATA) --shape 1.5b
+	$(BIN)/python benchmarks/gpu.py $(DATA) --shape 7b
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,13 +1,18 @@
 """Measures `mless-report` on planted results: time, peak memory and page size as the models multiply.
 
-python benchmarks/report.py
+python benchmarks/report.py --models 1 10 --wordings 8
+python benchmarks/report.py --models 4 --browser
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import numpy as np
+from playwright.sync_api import sync_playwright
 from processes import SCRIPTS, run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -27,18 +32,50 @@ def working(number: int, condition: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, nargs="+", default=[1, 10])
-    counts = sorted(parser.parse_args().models)
+    parser.add_argument("--wordings", type=int, default=1)
+    parser.add_argument("--browser", action="store_true", help="also time the last page in Chromium")
+    arguments = parser.parse_args()
+    counts = sorted(arguments.models)
     print(f"--help: {run(COMMAND, '--help')[0]:.2f} s")
     print("| Models | Seconds | Against the first | Peak MB | Page MB |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         first = None
         for planted, count in zip([0, *counts], counts, strict=False):
             for model in range(planted, count):
-                plant(folder, random_outcomes(500, model), f"org/model-{model}", heads=32, working=working)
+                scores = outcomes(model, arguments.wordings)
+                plant(folder, scores, f"org/model-{model}", heads=32, working=working, wordings=arguments.wordings)
             seconds, megabytes = run(COMMAND, folder)
             first = first or seconds
             size = Path(folder, "report.html").stat().st_size / 1e6
             print(f"| {count} | {seconds:.1f} | {seconds / first:.1f}x | {megabytes:.0f} | {size:.1f} |")
+        if arguments.browser:
+            in_a_browser(Path(folder, "report.html"))
+
+
+def outcomes(model: int, wordings: int) -> dict:
+    """Wordings are the same problems with luck of their own."""
+    first, random = random_outcomes(500, model), np.random.default_rng(model)
+    luck = (wordings > 1) * 0.07
+    return {
+        c: (np.array(rights)[:, None] ^ (random.random((500, wordings)) < luck)).tolist() for c, rights in first.items()
+    }
+
+
+def in_a_browser(path: Path) -> None:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        started = time.perf_counter()
+        page.goto(path.as_uri())
+        for ready in (".flip", "#explorer-prompt span"):
+            page.wait_for_selector(ready)
+        loaded = time.perf_counter()
+        page.get_by_label("Search").fill("frac{88}")
+        searched = time.perf_counter()
+        page.get_by_label("Search").fill("")
+        elements, height = page.evaluate("[document.querySelectorAll('*').length, document.body.scrollHeight]")
+        page.pdf()
+        print(f"{elements} elements, {height} px tall; usable in {loaded - started:.1f} s, ", end="")
+        print(f"searched in {searched - loaded:.2f} s, printed in {time.perf_counter() - searched:.1f} s")
 
 
 if __name__ == "__main__":

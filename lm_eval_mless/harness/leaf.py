@@ -43,7 +43,7 @@ class StudyLeaf:
     """Mixed into an lm-eval task, ahead of it."""
 
     info: LeafInfo
-    model: LM | None = None
+    backend: LM | None = None
     speaks_for_the_study: bool = False
     """Of a study's leaves, one gives the warnings that hold for all."""
     config: Any
@@ -54,8 +54,8 @@ class StudyLeaf:
 
     def build_all_requests(self, **options: Any) -> None:
         evaluation, is_chat = current_evaluation(), bool(options.get("apply_chat_template"))
-        self.model = evaluation.model if evaluation else None
-        backends.refuse_ignored_intervention(evaluation.model_arguments if evaluation else {}, self.model)
+        self.backend = evaluation.model if evaluation else None
+        backends.refuse_ignored_intervention(evaluation.model_arguments if evaluation else {}, self.backend)
         with muted(not self.speaks_for_the_study):
             self.prepare(is_chat)
         # lm-eval's request cache knows neither the problems nor the generation settings.
@@ -65,13 +65,15 @@ class StudyLeaf:
         generation = self.config.generation_kwargs if generates else {}
         with muted(not self.speaks_for_the_study):
             insist_on_saving(evaluation)
-            if not getattr(self.model, "has_checked_output", False):
+            if not getattr(self.backend, "has_checked_output", False):
                 warn_of_missing_output(evaluation)
-            sent = backends.overruled(generation, self.model) if generates else {}
-            backends.refuse_truncation(self.instances, self.model)
+            sent = backends.overruled(generation, self.backend) if generates else {}
+            backends.refuse_truncation(self.instances, self.backend)
             if generates:
-                backends.warn_of_cut_thought(self.instances[0], self.model, is_chat)
-                backends.warn_of_identical_repeats(self.config.task, self.config.repeats, generation | sent, self.model)
+                backends.warn_of_cut_thought(self.instances[0], self.backend, is_chat)
+                backends.warn_of_identical_repeats(
+                    self.config.task, self.config.repeats, generation | sent, self.backend
+                )
         self.describe(replace(self.info, chat_template=is_chat, sent=sent))
 
     def describe(self, info: LeafInfo) -> None:

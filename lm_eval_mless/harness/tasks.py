@@ -97,7 +97,7 @@ class ConditionTask(StudyLeaf, ConfigurableTask):
         super().set_config(key, value, update)
 
     def prepare(self, is_chat: bool) -> None:
-        backends.drop_unfit_defaults(self.config.generation_kwargs, self.chosen_generation, self.model, is_chat)
+        backends.drop_unfit_defaults(self.config.generation_kwargs, self.chosen_generation, self.backend, is_chat)
 
     def fewshot_context(self, doc: dict[str, Any], *args: Any, **options: Any) -> list[tuple[Asked, Any]]:
         """A context for each wording, which lm-eval hands on to `construct_requests`."""
@@ -131,8 +131,8 @@ class ConditionTask(StudyLeaf, ConfigurableTask):
         for request in self.requests_by_problem[doc["problem_id"]]:
             context = str(request.args[0]).removesuffix(request.asked.prompt.opening)
             for number, text in enumerate(request.resps):
-                cut_off = backends.is_cut_off(request, number, self.model)
-                thinking = is_thinking(context, cut_off, backends.removes_thought(self.model))
+                cut_off = backends.is_cut_off(request, number, self.backend)
+                thinking = is_thinking(context, cut_off, backends.removes_thought(self.backend))
                 texts.append(text or "")  # An API may answer with null.
                 grades.append(self.grader(texts[-1], doc["answer"], cut_off, thinking))
                 doc["grades"].append(asdict(grades[-1]) | {"cut_off": cut_off})

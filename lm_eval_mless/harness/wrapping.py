@@ -33,8 +33,9 @@ class AnyStudy(Group):
         name = str(settings.base_task)
         base = _load(name)
         tasks = base.get_all_tasks() if isinstance(base, Group) else [base]
-        for task in tasks:
-            _refuse_what_cannot_be_wrapped(task)
+        with _drawing_nothing():
+            for task in tasks:
+                _refuse_what_cannot_be_wrapped(task)
         metrics = choose_metric(tasks, settings.metric)
         originals = {task.task_name: _Original(task, is_subtask=isinstance(base, Group)) for task in tasks}
 
@@ -56,6 +57,16 @@ class AnyStudy(Group):
 
         for condition in settings.conditions:
             self.add(wrapped(base, condition))
+
+
+@contextlib.contextmanager
+def _drawing_nothing() -> Iterator[None]:
+    """Some tasks use Python's generator, which calls that the stock task does not make must leave as it was."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def _load(name: str) -> Any:
@@ -113,14 +124,15 @@ class WrappedTask(StudyLeaf):
     """lm-eval's number for each document object whose requests are being built."""
     asking: tuple[Any, dict[str, Any]] | None = None
     """The document whose context is being built, and its entry in `documents`."""
-    prompt: Prompt | None = None
+    conditioned: Prompt | None = None
+    """That document's question, under the condition."""
     is_building: bool = False
 
     @classmethod
     def around(cls, original: _Original, info: LeafInfo, secret_keys: set[str]) -> Any:
         task = original.task
-        leaf: Any = copy.copy(task)
-        leaf.__class__ = type(f"Wrapped{type(task).__name__}", (cls, type(task)), {})
+        leaf: Any = object.__new__(type(f"Wrapped{type(task).__name__}", (cls, type(task)), {}))
+        vars(leaf).update(vars(task))
         leaf._config = config = copy.copy(task.config)
         config.task, config.task_alias = info.condition.task_name(task.task_name), None
         config.generation_kwargs = copy.deepcopy(config.generation_kwargs)
@@ -139,24 +151,14 @@ class WrappedTask(StudyLeaf):
 
     def build_all_requests(self, **options: Any) -> None:
         self.is_building = True
-        try:
-            with self._the_baselines_random_state():
-                super().build_all_requests(**options)
-        finally:
-            self.is_building = False
-
-    @contextlib.contextmanager
-    def _the_baselines_random_state(self) -> Iterator[None]:
-        before = random.getstate()
-        if self.info.condition.is_baseline or self.original.random_state is None:
-            self.original.random_state = before
-            yield
-            return
-        random.setstate(self.original.random_state)
-        try:
-            yield
-        finally:
-            random.setstate(before)
+        with contextlib.ExitStack() as stack:
+            if self.info.condition.is_baseline or self.original.random_state is None:
+                self.original.random_state = random.getstate()
+            else:
+                stack.enter_context(_drawing_nothing())
+                random.setstate(self.original.random_state)
+            super().build_all_requests(**options)
+        self.is_building = False
 
     def doc_iterator(self, **options: Any) -> Iterator[tuple[int, Any]]:
         chosen = sorted(set(options.get("samples") or ()))
@@ -175,14 +177,14 @@ class WrappedTask(StudyLeaf):
 
     def fewshot_context(self, doc: Any, *args: Any, **options: Any) -> Any:
         logged = self.documents[self.numbers[id(doc)]]
-        self.asking, self.prompt = (doc, logged), None
+        self.asking, self.conditioned = (doc, logged), None
         try:
             context = super().fewshot_context(doc, *args, **options)  # type: ignore[misc]
         finally:
             self.asking = None
-        if self.prompt is None:
+        if self.conditioned is None:
             raise ValueError(f"any_mless cannot run {self.original.task.task_name}: it does not use `doc_to_text`.")
-        if not self.prompt.opening:
+        if not self.conditioned.opening:
             return context
         return self._opened(context, options.get("gen_prefix") or "", bool(options.get("apply_chat_template")))
 
@@ -192,32 +194,32 @@ class WrappedTask(StudyLeaf):
             return text
         logged = self.asking[1]
         logged["problem"] = text
-        self.prompt = apply_condition(Question.of_another_task(logged["problem_id"], text), self.info.condition)
-        return self.prompt.text
+        self.conditioned = apply_condition(Question.of_another_task(logged["problem_id"], text), self.info.condition)
+        return self.conditioned.text
 
     def _opened(self, context: Any, prefix: str, is_chat: bool) -> Any:
         """The filler goes before any start that the task itself gives the answer."""
-        assert self.prompt
+        assert self.conditioned
         if not isinstance(context, str):
-            return with_opening(context, self.prompt.opening, "", self.config.task)
+            return with_opening(context, self.conditioned.opening, "", self.config.task)
         at = context.rfind(prefix.strip()) if prefix.strip() else len(context)
         before, after = context[:at], context[at:]
         if not is_chat and not before[-1:].isspace():
             # After a cue such as `Answer:`, what follows brings its own delimiter.
-            start, _ = self.prompt.inserted
-            opening = self.prompt.opening.rstrip() or self.prompt.opening
-            self.prompt = replace(self.prompt, opening=opening, inserted=(start, start + len(opening)))
-            return with_opening(before, self.prompt.opening, " ", self.config.task) + after
-        return with_opening(before, self.prompt.opening, "", self.config.task) + after
+            start, _ = self.conditioned.inserted
+            opening = self.conditioned.opening.rstrip() or self.conditioned.opening
+            self.conditioned = replace(self.conditioned, opening=opening, inserted=(start, start + len(opening)))
+            return with_opening(before, self.conditioned.opening, " ", self.config.task) + after
+        return with_opening(before, self.conditioned.opening, "", self.config.task) + after
 
     def construct_requests(self, doc: Any, ctx: Any, **options: Any) -> list[Instance]:
-        assert self.prompt
+        assert self.conditioned
         info, logged = self.info, self.documents[self.numbers[id(doc)]]
         asked = Asked(
             task=info.condition.task_name(info.problem_set),
             baseline_task=info.condition.baseline.task_name(info.problem_set),
             problem_id=logged["problem_id"],
-            prompt=self.prompt,
+            prompt=self.conditioned,
         )
         subject = self.original.task.task_name if self.original.is_subtask else ""
         logged |= asked.as_logged() | {"answer": self._gold(doc), "subject": subject}
@@ -226,10 +228,9 @@ class WrappedTask(StudyLeaf):
 
     def _gold(self, doc: Any) -> str:
         task = self.original.task
-        state = random.getstate()  # The stock task does not make these calls, so they must draw nothing.
-        target = task.doc_to_target(doc)
-        choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
-        random.setstate(state)
+        with _drawing_nothing():
+            target = task.doc_to_target(doc)
+            choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
         return str(choices[target] if isinstance(target, int) and 0 <= target < len(choices) else target).strip()
 
     def process_results(self, doc: Any, results: Any) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class Checkpoint:
     def first_blocks(self, count: int, dtype: torch.dtype, device: torch.device) -> Decoder:
         """A decoder that can run as far as block `count`. Of a tested dense family, nothing else has weights."""
         layout = layout_of(self.config())
-        if layout is None or layout.activation is None or getattr(self.config().get_text_config(), "num_experts", 0):
+        if layout is None or layout.activation is None or getattr(self.config().get_text_config(), "num_experts", None):
             # transformers rearranges these weights as it loads them.
             return Decoder(self.load(causal_loader(self.config()), dtype=dtype, use_kernels=False).to(device).eval())
         config = self.config().get_text_config()

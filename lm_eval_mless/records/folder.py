@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import safetensors.numpy
 import xxhash
 
@@ -134,7 +135,7 @@ def _is_intact(line: bytes) -> bool:
     return checksum.startswith(xxhash.xxh3_64_hexdigest(body).encode())
 
 
-def _tensors_in(path: Path) -> dict:
+def _tensors_in(path: Path) -> dict[str, np.ndarray]:
     content = read_bytes(path)
     try:
         return safetensors.numpy.load(content)

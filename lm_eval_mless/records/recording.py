@@ -64,7 +64,7 @@ TENSOR_FIELDS = [field.name for field in fields(Recording) if field.name not in 
 
 
 def to_tensors(recordings: dict[int, Recording]) -> dict[str, np.ndarray]:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for layer, recording in recordings.items():
         tensors |= _tensors_of(recording, f"layer{layer}.")
         if recording.untrained:

@@ -1,8 +1,9 @@
 """Accuracy and its paired differences. These charts are narrow enough for a phone, and grow downwards."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -40,7 +41,7 @@ def bars(ranking: Ranking, number: int) -> Iterator[Chart]:
             if row.entry and row.estimate:
                 values, errors = error_bars([row.estimate], scale)
                 axes.barh([place], values, 0.75, xerr=errors, error_kw={"lw": 0.8}, color=colour(row.entry))
-                beside = {"xycoords": axes.get_yaxis_transform(), "va": "center", "size": 8}
+                beside: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "va": "center", "size": 8}
                 axes.annotate(amount(row.estimate.value, is_share), (1.02, place), **beside)
         axes.set_xlabel(label)
         caption = (
@@ -131,7 +132,9 @@ def _name_rows(axes: Axes, names: list[str]) -> None:
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
-def _dots(axes: Axes, places: list[float], found: list, entry: Entry, scale: float, is_pooled: bool = False) -> None:
+def _dots(
+    axes: Axes, places: list[float], found: Sequence[Estimate], entry: Entry, scale: float, is_pooled: bool = False
+) -> None:
     values, errors = error_bars(found, scale)
     marker = "D" if is_pooled else "s" if entry.intervention else "o"
     axes.errorbar(

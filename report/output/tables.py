@@ -88,7 +88,7 @@ def _latex_character(character: str) -> str:
     """What plain pdfLaTeX has no glyph for becomes its code point."""
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _LATEX_ACCENTS:
         return f"\\{_LATEX_ACCENTS[accents[0]]}{{{letter}}}"
     return f"(U+{ord(character):04X})"

@@ -61,7 +61,8 @@ def _columns(study: Study) -> list[Column[_Row]]:
         header = {"unfinished_thought": "Thought cut off", "undecided": "Undecided"}[reason]
         return Column(header, lambda row: percent(row.measured.share_of(reason) or None), "Share of responses.", 2)
 
-    difference, *test = outcome_columns(lambda row: row.comparison and row.comparison.outcome)
+    compared: list[Column[_Row]] = outcome_columns(lambda row: row.comparison and row.comparison.outcome)
+    difference, *test = compared
     return [
         Column("Model", lambda row: row.study.title),
         Column("Condition", lambda row: row.measured.entry.label),

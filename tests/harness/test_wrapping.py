@@ -9,6 +9,7 @@ import yaml
 from scipy import stats
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.digest import seed_from
 from lm_eval_mless.probe.cli import main as probe
 from lm_eval_mless.report.cli import main as write_report
 from support.reporting import report
@@ -81,7 +82,7 @@ def run(folder):
     def run(base, settings=None, model=None, task="any_mless", **options):
         settings = {"base_task": base, "filler": "mless", "filler_length": 2} | (settings or {})
         model = model or Scripted(
-            lambda _, request: f"#### {len(request.args[0]) % 2}" + "!" * (len(request.args[0]) % 5)
+            lambda _, request: "#### " + ["0", "1", "10", "100", "1000"][seed_from(request.args[0]) % 5]
         )
         return evaluate(
             model, task=task, settings=settings, include_path=folder, **{"limit": None, "tokens": None} | options
@@ -159,7 +160,7 @@ def test_another_number_gets_a_paired_t_interval(base, metric, better, run, tmp_
 def test_where_lower_is_better_a_fall_helps(run, tmp_path):
     run(
         "errors",
-        model=Scripted(lambda _, r: "#### 1" + "!" * (r.doc_id + 9 * ("/ /" not in r.args[0]))),
+        model=Scripted(lambda _, r: "#### 1" + "0" * (r.doc_id + 9 * ("/ /" not in r.args[0]))),
         output=tmp_path,
     )
     (row,) = report(tmp_path)["comparisons"]

@@ -132,7 +132,7 @@ def test_every_flip_is_listed_filtered_and_found_by_its_question(visit, results)
 def test_a_response_is_typeset_and_stays_inert(visit):
     page = visit(**PHONE)
     page.locator(".flip", has_text="onerror").first.locator("summary").press("Enter")
-    response = page.locator(".pair .prose").first
+    response = page.locator(".pair div.prose").first
     expect(response).to_contain_text("<script>alert(1)</script>")
     expect(response).to_contain_text("It costs $5 and then $6, and 2*3*4 is bold.")
     assert response.locator("img, a, script, [href], em").count() == 0

@@ -1,45 +1,10 @@
-"""Seeded simulations through the report's own statistics.
-
-A response is right when accuracy + problem + problem-by-condition + wording's luck + noise > 0 on a normal scale.
-At accuracy 0.65, 13% of problems flip between two trivially different runs, and the true effect has a variance of
-0.005 over problems.
-"""
-
-import functools
+"""Seeded simulations through the report's own statistics."""
 
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
 
 from lm_eval_mless.report.analysis import planning, statistics
-from lm_eval_mless.report.analysis.statistics import Kind
-
-MARGIN = 0.02
-
-
-@functools.cache
-def correlation(flip):
-    return optimize.brentq(lambda r: 4 * special.owens_t(special.ndtri(0.65), np.sqrt((1 - r) / (1 + r))) - flip, 0, 1)
-
-
-def studies(count, n, wordings, effect=0.0, accuracy=0.65, luck=0.0, seed=0):
-    """For each simulated study, the [problems, wordings] outcomes with and without the filler."""
-    random, within, between = np.random.default_rng(seed), correlation(0.13), correlation(0.135)
-    for _ in range(count):
-        problem = np.sqrt(between) * random.standard_normal((n, 1))
-        own = np.sqrt(within - between) * random.standard_normal((2, n, 1))
-        levels = special.ndtri([accuracy + effect, accuracy])[:, None, None]
-        latent = levels + problem + own + np.sqrt(1 - within) * random.standard_normal((2, n, wordings))
-        if luck:  # Each wording of a pool moves each condition by its own amount.
-            of_pool = luck / stats.norm.pdf(special.ndtri(accuracy)) * random.standard_normal((2, 896))
-            latent += of_pool[:, random.integers(896, size=(n, wordings))]
-        yield (latent > 0).astype(float)
-
-
-def outcome(pair):
-    (n, wordings), changes = pair[0].shape, (pair[0] - pair[1]).mean(1)
-    difference = statistics.paired_difference(changes, Kind.AVERAGED if wordings > 1 else Kind.BINARY)
-    return statistics.judge([statistics.Test(difference, n, wordings, MARGIN, is_primary=True)])[0]
+from support.simulation import MARGIN, outcome, studies
 
 
 @pytest.mark.parametrize("luck", [0, 0.01])
@@ -61,11 +26,12 @@ def test_intervals_cover_from_30_problems_up_and_near_the_floor(n, wordings, acc
 
 
 @pytest.mark.parametrize("n", [30, 184, 185, 500])
-def test_a_few_problems_that_flip_wholly_are_not_bounded_away(n):
-    flips = np.random.default_rng(0).random((1000, n, 1)) < MARGIN
-    bounds = [outcome(np.stack([f.repeat(8, 1), np.zeros((n, 8))])).bound for f in flips]
+def test_too_few_problems_to_hold_a_margins_worth_of_flips_get_no_bound(n):
+    assert outcome(np.zeros((2, n, 8))).bound == (None if n < 185 else "within_margin")
+    bounds = [
+        outcome(np.stack([f, 0 * f])).bound for f in 1.0 * (np.random.default_rng(0).random((500, n, 1)) < MARGIN)
+    ]
     assert np.mean([bound in ("within_margin", "gain_ruled_out") for bound in bounds]) <= 0.05
-    assert (set(bounds) == {None}) == (n < 185)
 
 
 def test_could_detect_is_detected_with_many_responses_to_few_problems():

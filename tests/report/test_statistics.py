@@ -1,4 +1,5 @@
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -95,5 +96,6 @@ def test_unpaired_matches_statsmodels_and_scipy(a, b):
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
 def test_holm_matches_statsmodels(p_values):
-    with np.errstate(all="ignore"):
+    # statsmodels collects garbage at every call, which takes most of a second once torch is loaded.
+    with np.errstate(all="ignore"), mock.patch("gc.collect"):
         assert statistics.holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])

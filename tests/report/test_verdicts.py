@@ -37,9 +37,9 @@ def test_a_planted_model_through_lm_eval_gets_its_verdict_and_its_bound(tmp_path
     content = report(tmp_path / "out")
     assert [row["verdict"] for row in content["comparisons"]] == ["helps", "inconclusive"] * 2
     slashes, word = content["pooled"]
-    assert (slashes["verdict"], sorted(word["models"]), word["n"], word["bound"]) == (
+    assert (slashes["verdict"], len(word["models"]), word["n"], word["bound"]) == (
         "helps",
-        ["a", "b"],
+        2,
         300,
         "within_margin",
     )

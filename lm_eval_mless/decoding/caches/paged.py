@@ -168,7 +168,7 @@ def _compiled(blocks: list[nn.Module]) -> Iterator[None]:
             # Beyond its limit of variants, torch would quietly run a block uncompiled, which rounds otherwise.
             stack.enter_context(torch._dynamo.config.patch(recompile_limit=_COMPILED_VARIANTS))
             # Nor may a number of tokens that happens to equal another size get a variant of its own.
-            stack.enter_context(shape_config.patch(use_duck_shape=False))
+            stack.enter_context(shape_config.patch(use_duck_shape=False))  # type: ignore[attr-defined]
             # Where torch offers it: choose the kernels of sums without timing them, and so alike in every run.
             options = {"deterministic": True} if "deterministic" in torch._inductor.list_options() else {}
             for block in blocks:
