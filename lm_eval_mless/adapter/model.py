@@ -12,10 +12,11 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from lm_eval_mless.adapter.answers import Answers
+from lm_eval_mless.adapter.dates import template_date, with_fixed_date
 from lm_eval_mless.adapter.jobs import plan_jobs
 from lm_eval_mless.adapter.likelihoods import Announcer, Journal, Score
 from lm_eval_mless.adapter.prompts import study_prompts
-from lm_eval_mless.adapter.recording import OpenRecord, describe, open_record, template_date
+from lm_eval_mless.adapter.recording import OpenRecord, describe, open_record
 from lm_eval_mless.decoding import paths
 from lm_eval_mless.decoding.caches.paged import PagedPath
 from lm_eval_mless.decoding.engine import why_unsupported
@@ -109,8 +110,8 @@ class MlessLM(HFLM):
         root = self._records_root()
         if root not in self.template_dates:
             self.template_dates[root] = template_date(root)
-        dated = {"strftime_now": self.template_dates[root].strftime} | self.chat_template_args
-        with replaced(self, "chat_template_args", dated):
+        dated = with_fixed_date(self.tokenizer.get_chat_template(), self.template_dates[root])
+        with replaced(self, "chat_template_args", {"chat_template": dated} | self.chat_template_args):
             return super().apply_chat_template(*args, **kwargs)
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:

@@ -1,7 +1,6 @@
 """Opens the record that a run of `hf-mless` writes into, and describes the run for the results."""
 
 import contextlib
-import datetime
 import os
 import time
 import uuid
@@ -15,13 +14,10 @@ from lm_eval_mless.adapter.host import Host
 from lm_eval_mless.digest import digest
 from lm_eval_mless.harness.registration import MODEL_NAME
 from lm_eval_mless.interventions.registry import as_stored
-from lm_eval_mless.log import logger
 from lm_eval_mless.models import devices, fingerprints
 from lm_eval_mless.probe.coverage import Coverage
-from lm_eval_mless.records.folder import Record, write_whole
+from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
-
-_DATE_FILE = "template-date.txt"
 
 
 @dataclass(frozen=True)
@@ -78,17 +74,3 @@ def open_record(
         with contextlib.suppress(ValueError):  # On Windows, no relative path leads to another drive.
             place = Path(os.path.relpath(record.folder, results_folder))
     return OpenRecord(record, {"run_id": run_id[0], "record": place.as_posix(), "weights": weights})
-
-
-def template_date(root: Path | None) -> datetime.datetime:
-    """The time that a chat template is told: that of the folder's first run, so that later ones get its prompts."""
-    now = datetime.datetime.now()
-    if root is None:
-        return now
-    path = root / _DATE_FILE
-    with contextlib.suppress(OSError, ValueError):
-        first = datetime.datetime.fromisoformat(path.read_text("ascii").strip())
-        logger.info(f"The chat template is told that it is {first:%Y-%m-%d}, as {path} says.")
-        return first
-    write_whole(path, now.isoformat().encode())
-    return now

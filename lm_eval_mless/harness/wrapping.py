@@ -1,6 +1,5 @@
 """`any_mless`: any lm-eval task or group, once for each condition."""
 
-import contextlib
 import copy
 import functools
 import random
@@ -30,12 +29,10 @@ class AnyStudy(Group):
         super().__init__(name=config["task"], metadata={"version": PROMPT_VERSION})
         metadata = config["metadata"]
         settings = parse_settings(metadata, wraps_a_task=True)
-        name = str(settings.base_task)
-        base = _load(name)
+        base = _load(str(settings.base_task))
         tasks = base.get_all_tasks() if isinstance(base, Group) else [base]
-        with _drawing_nothing():
-            for task in tasks:
-                _refuse_what_cannot_be_wrapped(task)
+        for task in tasks:
+            _refuse_what_cannot_be_wrapped(task)
         metrics = choose_metric(tasks, settings.metric)
         originals = {task.task_name: _Original(task, is_subtask=isinstance(base, Group)) for task in tasks}
 
@@ -57,16 +54,6 @@ class AnyStudy(Group):
 
         for condition in settings.conditions:
             self.add(wrapped(base, condition))
-
-
-@contextlib.contextmanager
-def _drawing_nothing() -> Iterator[None]:
-    """Some tasks use Python's generator, which calls that the stock task does not make must leave as it was."""
-    state = random.getstate()
-    try:
-        yield
-    finally:
-        random.setstate(state)
 
 
 def _load(name: str) -> Any:
@@ -151,13 +138,9 @@ class WrappedTask(StudyLeaf):
 
     def build_all_requests(self, **options: Any) -> None:
         self.is_building = True
-        with contextlib.ExitStack() as stack:
-            if self.info.condition.is_baseline or self.original.random_state is None:
-                self.original.random_state = random.getstate()
-            else:
-                stack.enter_context(_drawing_nothing())
-                random.setstate(self.original.random_state)
-            super().build_all_requests(**options)
+        self.original.random_state = self.original.random_state or random.getstate()
+        random.setstate(self.original.random_state)
+        super().build_all_requests(**options)
         self.is_building = False
 
     def doc_iterator(self, **options: Any) -> Iterator[tuple[int, Any]]:
@@ -228,9 +211,8 @@ class WrappedTask(StudyLeaf):
 
     def _gold(self, doc: Any) -> str:
         task = self.original.task
-        with _drawing_nothing():
-            target = task.doc_to_target(doc)
-            choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
+        target = task.doc_to_target(doc)
+        choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
         return str(choices[target] if isinstance(target, int) and 0 <= target < len(choices) else target).strip()
 
     def process_results(self, doc: Any, results: Any) -> dict[str, Any]:

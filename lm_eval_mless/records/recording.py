@@ -52,7 +52,7 @@ class Recording:
     baseline_gini: float
     token_text: list[str] | None = None
     untrained: "Recording | None" = None
-    """The same for the layer with its weights shuffled. Only some problems have it, and format 1 none."""
+    """The same, less `received`, with the weights shuffled. Only some problems have it, and format 1 none."""
 
     @property
     def tokens(self) -> list[str]:
@@ -69,6 +69,7 @@ def to_tensors(recordings: dict[int, Recording]) -> dict[str, np.ndarray]:
         tensors |= _tensors_of(recording, f"layer{layer}.")
         if recording.untrained:
             tensors |= _tensors_of(recording.untrained, f"layer{layer}.untrained.")
+            del tensors[f"layer{layer}.untrained.received"]
     if text := next(iter(recordings.values())).token_text:
         tensors["token_text"] = np.frombuffer(json.dumps(text, separators=(",", ":")).encode(), np.uint8)
     return tensors | {"checksum": _checksum(tensors)}
@@ -82,7 +83,8 @@ def from_tensors(tensors: dict[str, np.ndarray], layer: int, has_checksum: bool)
     if text and len(text) != len(recording.token_ids):
         raise UnusableFile("`token_text` does not match `token_ids`")
     control = f"layer{layer}.untrained."
-    untrained = _recording_in(tensors, control, len(recording.scale)) if f"{control}scale" in tensors else None
+    no_curves = {f"{control}received": np.broadcast_to(np.float32("nan"), recording.received.shape)}
+    untrained = _recording_in(tensors | no_curves, control) if f"{control}scale" in tensors else None
     return replace(recording, token_text=text, untrained=untrained)
 
 
@@ -98,9 +100,9 @@ def _tensors_of(recording: Recording, prefix: str) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _recording_in(tensors: dict[str, np.ndarray], prefix: str, heads: int | None = None) -> Recording:
+def _recording_in(tensors: dict[str, np.ndarray], prefix: str) -> Recording:
     count = np.size(tensors.get("token_ids", ()))
-    heads = heads or np.size(tensors.get(f"{prefix}scale", ()))
+    heads = np.size(tensors.get(f"{prefix}scale", ()))
     shapes: dict[str, tuple[int, ...]] = {
         **dict.fromkeys(("token_ids", "aligned"), (count,)),
         **dict.fromkeys(("filler", "question"), (2,)),

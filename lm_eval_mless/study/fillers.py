@@ -32,8 +32,8 @@ def _counting(length: int, problem_id: str, seed: int) -> list[str]:
 
 
 FILLERS = {
-    "mless": Filler("w/ Mless", "meaningless filler: slashes, / / /", unit="/"),
-    "mful": Filler("w/ Mful", "meaningful filler: one real word, he he he", unit="he"),
+    "mless": Filler("w/ Mless", "a run of slashes, as meaningless filler", unit="/"),
+    "mful": Filler("w/ Mful", "the word “he” repeated, as meaningful filler", unit="he"),
     "random": Filler("Random sentence", "everyday sentences without numbers", words=_random_words, is_seeded=True),
     "newline": Filler("Separator only", "the line break that filler would add, and no filler"),
     "count": Filler("w/ Count", "counting, 1 2 3", words=_counting),

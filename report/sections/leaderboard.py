@@ -62,7 +62,6 @@ def _columns(study: Study) -> list[Column[_Row]]:
         return Column(header, lambda row: percent(row.measured.share_of(reason) or None), "Share of responses.", 2)
 
     compared: list[Column[_Row]] = outcome_columns(lambda row: row.comparison and row.comparison.outcome)
-    difference, *test = compared
     return [
         Column("Model", lambda row: row.study.title),
         Column("Condition", lambda row: row.measured.entry.label),
@@ -72,14 +71,13 @@ def _columns(study: Study) -> list[Column[_Row]]:
         if_any("unfinished_thought"),
         Column("No answer", lambda row: percent(row.measured.no_answer), "For any reason.", priority=3),
         if_any("undecided"),
-        difference,
+        *compared,
         Column(
             "Boxed only",
             lambda row: points(row.comparison.boxed_delta) if row.comparison else None,
             "The difference if only boxed answers count. A gap between the two is a change of format.",
             priority=3,
         ),
-        *test,
         Column("Published (not ranked)", _published, priority=3, is_sortable=False),
     ]
 

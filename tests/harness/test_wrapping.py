@@ -99,7 +99,7 @@ def run(folder):
         *({"num_fewshot": 2, "apply_chat_template": True, "fewshot_as_multiturn": turns} for turns in (False, True)),
     ],
 )
-@pytest.mark.parametrize("base", ["arc", "gsm", "lambada", "shuffled"])
+@pytest.mark.parametrize("base", ["arc", "gsm", "lambada"])
 def test_the_baseline_is_the_stock_task_and_filler_goes_once_into_the_question(base, options, run):
     stock, ours = run(base, task=base, **options), run(base, **options)
     for name, value in stock["results"][base].items():
@@ -165,6 +165,11 @@ def test_where_lower_is_better_a_fall_helps(run, tmp_path):
     )
     (row,) = report(tmp_path)["comparisons"]
     assert (row["delta"], row["verdict"]) == (-4.5, "helps")
+
+
+def test_a_task_that_draws_random_prompts_draws_the_same_in_every_condition(run):
+    plain, filled = ([s["arguments"][0][0] for s in samples] for samples in run("shuffled")["samples"].values())
+    assert [f"/ /\n{context}" for context in plain] == filled
 
 
 def test_a_group_is_paired_over_all_its_documents(run, tmp_path):

@@ -210,7 +210,7 @@ def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_gen
         for path, name in ((llama, "a"), (str(tmp_path / "shuffled"), "b"))
     )
     for (_, _, seen), (_, _, expected) in zip(recordings(run, 2), recordings(control, 2), strict=True):
-        for name in TENSOR_FIELDS:
+        for name in set(TENSOR_FIELDS) - {"received"}:
             np.testing.assert_allclose(getattr(seen.untrained, name), getattr(expected, name), atol=1e-5, err_msg=name)
     assert answers(run) != answers(control)
 

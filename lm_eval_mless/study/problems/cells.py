@@ -54,7 +54,8 @@ def text_of(row: Row, name: str, value: Any) -> str:
     # These could also begin a line of prose, but not inside a formula or at the start of a cell.
     short = (m for m in _ESCAPED_SHORT_COMMAND.finditer(text) if not m.start() or _is_in_formula(text, m.start()))
     if control := _ESCAPED_COMMAND.search(text) or next(short, None):
-        raise row.refuse(f"`{name}` has the control character {control[0]!r}. Double LaTeX's backslashes in JSON.")
+        advice = "Double LaTeX's backslashes in JSON" if control[0] in "\b\f\n\r\t" else "Remove it"
+        raise row.refuse(f"`{name}` has the control character {control[0]!r}. {advice}.")
     return text.strip()
 
 
