@@ -59,7 +59,7 @@ def measure(arguments: argparse.Namespace, name: str, batch_size: int) -> dict[s
     import torch
     from lm_eval.models.huggingface import HFLM
 
-    from lm_eval_mless.adapter.generation import Generation
+    from lm_eval_mless.adapter import generation
     from lm_eval_mless.adapter.model import MlessLM
     from lm_eval_mless.probe.recorder import Recorder
 
@@ -71,7 +71,7 @@ def measure(arguments: argparse.Namespace, name: str, batch_size: int) -> dict[s
         else:
             model = MlessLM(arguments.model, record_dir=folder, **common, **CONTENDERS[name])
         if name == "arm-batch-1":
-            Generation._why_stock = lambda self: "the benchmark asks for it"
+            generation.why_stock = lambda *_: "the benchmark asks for it"
         requests = build_requests(arguments, model)
         recording = timed(Recorder, "record_all")
         started = time.perf_counter()

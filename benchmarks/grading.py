@@ -85,6 +85,8 @@ def worst_growth() -> tuple[float, str]:
     for _ in range(1500):
         opening, unit, ending = ("".join(chance.choices(PIECES, k=chance.randint(least, 3))) for least in (0, 1, 0))
         short, long = (_seconds(opening + unit * (size // len(unit)) + ending) for size in (20_000, 80_000))
+        if long > 6 * max(short, 0.005):  # Measured again, in case the garbage collector ran.
+            long = min(long, _seconds(opening + unit * (80_000 // len(unit)) + ending))
         growths.append((long / max(short, 0.005), f"{opening}({unit})*{ending}"))
     return max(growths)
 

@@ -24,6 +24,14 @@ from lm_eval_mless.models.passes import Hook, RowOfPass
 _UNTESTED_FAMILY_BATCH = 16
 
 
+def why_stock(lm: Host, options: Options) -> str | None:
+    if unimplemented := options.unimplemented:
+        return f"the fast path does not implement {', '.join(unimplemented)}"
+    if lm.mixed_precision_dtype is not None:
+        return "the fast path does not implement mixed_precision_dtype"
+    return why_unsupported(lm.decoder)
+
+
 @dataclass
 class Generation:
     lm: Host
@@ -37,7 +45,7 @@ class Generation:
         return StopRule(self.lm.tokenizer, [self.lm.eot_token_id, *self.options.end_tokens], self.options.until)
 
     def run(self, sequences: list[Sequence]) -> None:
-        lm, reason = self.lm, self._why_stock()
+        lm, reason = self.lm, why_stock(self.lm, self.options)
         steady = steady_rotary_length(lm.decoder.config)
         short = [sequence for sequence in sequences if sequence.longest <= steady]
         long = [sequence for sequence in sequences if sequence.longest > steady]
@@ -63,13 +71,6 @@ class Generation:
         size = min(lm.max_sequences or path.most_sequences(lm.decoder), fitting)
         logger.info(f"batch_size=auto: up to {size} sequences at a time.")
         return size
-
-    def _why_stock(self) -> str | None:
-        if unimplemented := self.options.unimplemented:
-            return f"the fast path does not implement {', '.join(unimplemented)}"
-        if self.lm.mixed_precision_dtype is not None:
-            return "the fast path does not implement mixed_precision_dtype"
-        return why_unsupported(self.lm.decoder)
 
     def _run_stock(self, sequences: list[Sequence], size: int, hook: Hook | None) -> None:
         def attempt(size: int) -> None:

@@ -13,6 +13,7 @@ from lm_eval.models.huggingface import HFLM
 
 from lm_eval_mless.adapter.answers import Answers
 from lm_eval_mless.adapter.dates import template_date, with_fixed_date
+from lm_eval_mless.adapter.generation import why_stock
 from lm_eval_mless.adapter.jobs import plan_jobs
 from lm_eval_mless.adapter.likelihoods import Announcer, Journal, Score
 from lm_eval_mless.adapter.prompts import study_prompts
@@ -124,7 +125,10 @@ class MlessLM(HFLM):
         compiles = answers.should_compile() if self.compile_blocks is None else self.compile_blocks
         if compiles and isinstance(path, PagedPath):
             path = paths.compiled_if_fit(self.decoder, path)
-        self.used_path = path.description
+        kinds = {id(job.options): job.options for job in jobs}.values()
+        self.used_path = " and ".join(
+            sorted({"stock" if why_stock(self, kind) else path.description for kind in kinds})
+        )
         responses = answers.complete(path, show_progress=not disable_tqdm and self.rank == 0)
         for request, response in zip(requests, responses, strict=True):
             if isinstance(request, StudyRequest):

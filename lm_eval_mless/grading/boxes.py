@@ -3,8 +3,9 @@ r"""Finds the answer that a response put into `\boxed{}`."""
 import re
 from dataclasses import dataclass
 
-_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,20}\{)|\\boxed {1,20}(?P<bare>[^\s${]+)|\\.|[{}]")
+_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,20}(?:\{|\Z))|\\boxed {1,20}(?P<bare>[^\s${]+)|\\.|[{}]")
 _VISIBLE = re.compile(r"(?!\\[ ,;!]|(?<=\\)[ ,;!])[^\s{}]")
+_BLANK = re.compile(r" ?(?:\\text\{ ?\}|\\(?:phantom|hspace)\{[^{}]{0,20}\}|\\q?quad|\\[lc]?dots|\.\.\.|\?) ?")
 _TYPOGRAPHY = re.compile(r"\\[()\[\],;! ]|\\q?quad|\\text|[${}*]")
 _VARIABLE = r"(?:[A-Za-z](?:_\{?\w\}?)? ?= ?)"
 _JOINT = re.compile(rf"(?:[a-z]+(?= ?,| and| or))? ?(?:,|,? ?(?P<word>and|or)) ?{_VARIABLE}?")
@@ -36,7 +37,8 @@ class Boxes:
                 for visible in _VISIBLE.finditer(text, max(scanned, box.end()), token.start()):
                     last_visible = visible.start()
                 scanned = token.start()
-                if last_visible >= box.end():  # An empty box, as in an echo of the instruction, is none.
+                # An empty box, as in an echo of the instruction, is none.
+                if last_visible >= box.end() and not _BLANK.fullmatch(text, box.end(), token.start()):
                     self.closed.append(_Box(box.start(), token.end(), slice(box.end(), token.start())))
         last_open = next(filter(None, reversed(opened)), None)
         is_last = last_open and (not self.closed or last_open.start() >= self.closed[-1].end)

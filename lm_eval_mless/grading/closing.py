@@ -8,7 +8,8 @@ _TAIL_CHARACTERS = 1200
 _LONGEST_SENTENCE = 500
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\b(?:Mr|Ms|Dr|St|sq|vs)\.)(?<!Mrs\.)\s+(?=[A-Z*])|(?<![:\s])[ \t]*\n\s*")
 _LIST_MARK = re.compile(r"\A\s*(?:[-•*#]+|\d{1,2}[.)]|step \d{1,2}:)\s+", re.IGNORECASE)
-_NOISE = re.compile(r"\\boxed\{+\s*\}+|```\w*")
+_NOISE = re.compile(r"(?i:final answer:? ?)?\\boxed\{+\s*\}+|\\(?:begin|end)\{boxed\}|```\w*")
+_MORE_TO_DO = re.compile(r"\b(?:next|now|then),? (?:I|we)(?! (?:get|have|find|obtain|see|know|conclude)\b) ")
 _GOES_ON = re.compile(
     r"\W*(?:(?:so|now|next|then|first|and|but),? )*(?:let\b|next\b|first,|step\b|alternatively|consider\b|note\b"
     r"|(?:I|we)(?:['’]ll| will| need to| must| should| have to| can now))",
@@ -16,7 +17,7 @@ _GOES_ON = re.compile(
 )
 _SIGN_OFF = re.compile(r"\W*(?:I hope|hope th|let me know|feel free|if you have|please let|is there anything)", re.I)
 _RESULT = re.compile(r"(?:=|\\approx|≈)[^=≈\n]*")
-_ENDS_WELL = re.compile(r"(?:[.!。]|\\\])[\s*\"')\]`]*\Z|\S[\s.]*\$\$\Z")
+_ENDS_WELL = re.compile(r"(?:[.!。]|\\\]|\\end\{[a-z*]+\})[\s*\"')\]`]*\Z|\S[\s.]*\$\$\Z")
 
 
 def looks_finished(text: str) -> bool:
@@ -35,7 +36,8 @@ def closing_value(text: str, needs_connective: bool = False) -> str | None:
         return None
     *working, closing = sentences
     closing = _LIST_MARK.sub("", closing)
-    if len(closing) > _LONGEST_SENTENCE or _GOES_ON.match(closing) or (needs_connective and not concludes(closing)):
+    is_a_plan = _GOES_ON.match(closing) or (_MORE_TO_DO.search(closing) and "=" not in closing)
+    if len(closing) > _LONGEST_SENTENCE or is_a_plan or (needs_connective and not concludes(closing)):
         return None
     return asserted_value(closing, last_result("\n".join(working)))
 

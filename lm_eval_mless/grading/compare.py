@@ -64,9 +64,10 @@ def _confuses_a_range_with_its_ends(values: str, other: str, is_gold: bool = Fal
 def _as_tuple(text: str, beside: str) -> str:
     """A matrix of one row or column, where the other side is a tuple."""
     vector = _VECTOR.fullmatch(text)
-    if not vector or not re.fullmatch(r"\(.*,.*\)", beside) or ("&" in text and r"\\" in text):
+    if not vector or not re.fullmatch(r"\(.*,.*\)|\[.*,.*\]", beside) or ("&" in text and r"\\" in text):
         return text
-    return f"({', '.join(filter(None, map(str.strip, re.split(_CELL_BREAK, vector[1]))))})"
+    cells = filter(None, map(str.strip, re.split(_CELL_BREAK, vector[1])))
+    return beside[0] + ", ".join(cells) + beside[-1]
 
 
 def _as_fraction(text: str) -> Fraction | None:

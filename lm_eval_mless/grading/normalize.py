@@ -23,13 +23,22 @@ _SIGNS = str.maketrans(
         "\u200b": "",
     }
 )
+NUMBER_NAMES = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _FONT = r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|mathsf|underline)"
 _TEXT = r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mbox|mathrm|operatorname)"
 _GROUP = r"\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
 _DIGIT_GROUPS = r"(?<![\d.])[1-9]\d{0,2}(?:,\d{3})+(?![\d])"
+_NUMBER_WORDS = {word: value for value, word in enumerate(NUMBER_NAMES.split())}
 _REWRITES = [
     (r"\\\\\s*\[\s*-?[\d.]+\s*[a-z]{2}\s*\]", r"\\\\ "),
     (r"^(['\"`])(.+)\1$|^[‘“](.+)[’”]$", r"\2\3"),
+    (r"^\*\*(.+)\*\*$", r"\1"),
+    (r"^\\text\{\s*(?:about|approximately)", r"\\text{"),
+    # A label, as in "Day 12".
+    (r"^\\text\{(?!Not |Over |Under |Above |Below |Minus |Negative )[A-Z][a-z]{2,} (\d+)\}$", r"\1"),
+    (r"^\\text\{\s*\}\s*", ""),
+    (r"(?<=[)\]])\^\{?(?:T|\\top)\}?$", ""),
+    (r"(?<![\\a-zA-Z])abs\(([^()]*)\)", r"|\1|"),
     (r"(?<=[\w)])\*\*(?=[\w(-])", "^"),
     (r"\^\(([^()]*)\)", r"^{\1}"),
     (r"\\langle", "("),
@@ -73,6 +82,8 @@ def clean(text: str) -> str:
     text = _repeat(r"\\text\{\s*\\text" + _GROUP + r"\s*\}", r"\\text{\1}", text)
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
+    if (word := unwrap_text(text).lower()) in _NUMBER_WORDS:
+        return str(_NUMBER_WORDS[word])
     text = _repeat("^" + _GROUP + "$", r"\1", text.strip().rstrip(". "))
     return _join_thousands(" ".join(text.split()))
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lm_eval_mless.grading.normalize import unwrap_text
+from lm_eval_mless.grading.normalize import NUMBER_NAMES, unwrap_text
 
 _SPELLINGS = """
     % percent pct; degree deg; radian rad; dollar usd buck; cent; euro
@@ -29,8 +29,7 @@ _TRAILING_WORDS = re.compile(
     rf"(?P<value>.*?[\d}})a-z%°])(?P<words>(?:[\s/]*+\\text\{{\s*+{_WORDS}(?:\^\{{?[23]\}}?)?\s*+\}})++"
     rf"|(?: |(?<=\d)(?=[cmk]m\b|kg\b)){_BARE_UNIT}[A-Za-z ./'-]*){_POWER}"
 )
-_BASE_NAMES = "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
-_BASE_NAME = re.compile(rf"(?:(?<=base )|(?<=_ )|(?<=_\{{ )|(?<=_\{{))(?:{_BASE_NAMES.replace(' ', '|')})\b")
+_BASE_NAME = re.compile(rf"(?:(?<=base )|(?<=_ )|(?<=_\{{ )|(?<=_\{{))(?:{NUMBER_NAMES.replace(' ', '|')})\b")
 _BASE = re.compile(
     r"\(?([0-9][0-9A-F.]*|[A-F][0-9A-F]+)\)?\s*(?:_\s*\{?\s*(?:base )?|\(?(?:in )?base )\s*(\d+)\s*[})]?"
 )
@@ -58,9 +57,7 @@ def leading_unit(prose: str) -> str:
 def to_quantity(text: str) -> Quantity:
     if whole_text := re.fullmatch(r"\\text\{([^{}]*\d[^{}]*)\}", text):
         text = whole_text[1].strip()
-    plain = _BASE_NAME.sub(
-        lambda name: str(_BASE_NAMES.split().index(name[0]) + 2), " ".join(unwrap_text(text).split())
-    )
+    plain = _BASE_NAME.sub(lambda name: str(NUMBER_NAMES.split().index(name[0])), " ".join(unwrap_text(text).split()))
     if based := _BASE.fullmatch(plain):
         return Quantity(based[1], base=int(based[2]))
 

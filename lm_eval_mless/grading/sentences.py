@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lm_eval_mless.grading.quantity import leading_unit
 
 MATH = re.compile(
-    r"\$\$(.+?)\$\$|\\\((.+?)\\\)|\\\[(.+?)\\\]"
+    r"\$\$(.+?)\$\$|\\\((.+?)\\\)|\\\[(.+?)\\\]|\\begin\{(?:align|equation|gather)[a-z*]{0,3}\}(.+?)\\end\{[a-z*]+\}"
     # Between two prices stands prose, and the second has a digit after its sign.
     r"|(?<!\\)\$(?![\d,.]+[^\w$]{0,3} [a-z]{2,} )((?:\\.|[^$\\\n])+)\$(?!\d)",
     re.DOTALL,
@@ -81,7 +81,7 @@ def values_in(sentence: str) -> list[Value]:
     """Numbers and formulas, left to right. An equation counts as its right side."""
     values = []
     for math in MATH.finditer(sentence):
-        formula = next(filter(None, math.groups())).strip().rstrip(".,")
+        formula = _last_equation(next(filter(None, math.groups()))).strip().rstrip(".,")
         if _RIGHT_SIDE.match(formula) or re.search(r"\d|\\pi|\\infty", formula) or math.end() >= len(sentence) - 3:
             values.append(Value(formula, *math.span()))
     prose = MATH.sub(lambda math: " " * len(math[0]), sentence)
@@ -111,6 +111,14 @@ def digits_of(value: str) -> str:
     """Enough of a value to know it again in another spelling."""
     number = re.sub(r"\\text\{[^{}]*\}|[^\d.]", "", _right_side(value)).rstrip(".")
     return number.rstrip("0").rstrip(".") if "." in number else number
+
+
+def _last_equation(formula: str) -> str:
+    """Of a derivation in several rows."""
+    if re.search(r"matrix|array|cases", formula):
+        return formula
+    rows = re.sub(r"\\(?:begin|end)\{[a-z*]+\}|&", "", formula).split("\\\\")
+    return next((row for row in reversed(rows) if "=" in row), formula)
 
 
 def _right_side(formula: str) -> str:

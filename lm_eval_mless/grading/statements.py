@@ -6,7 +6,7 @@ from lm_eval_mless.grading.closing import last_result
 from lm_eval_mless.grading.sentences import MATH, asserted_value, masked, values_in
 
 _CUE = re.compile(
-    r"(?P<label>(?:\bfinal answer|(?:^|(?<=[.!] ))[#* ]{0,6}answer|\"answer)[*\" ]{0,3}[:：=]|<answer>"
+    r"(?P<label>(?:\bfinal answer|(?:^|(?<=[.!] ))[#*_> ]{0,6}answer|\"answer)[*_\" ]{0,3}[:：=]|<answer>"
     r"|^#### (?=-?\$?[\d,.]{1,30}$)"
     # A heading that is only "Final answer". "Step 5: Find the final answer" announces more working.
     r"|^[#* ]{0,6}(?:step \d{1,3}[:.* ]{1,4})?(?:final )?answer[* ]{0,3}$)"
@@ -48,7 +48,7 @@ def stated_answer(text: str) -> str | None:
 
 
 def _first_sentence(text: str) -> str:
-    text = re.sub(r"\A[ \t*]*\n\s*[-•] ", "", text).lstrip(" \t\r\n*:#")  # A bullet is no minus sign.
+    text = re.sub(r"\A[ \t*]*\n\s*[-•] ", "", text).lstrip(" \t\r\n*_:#")  # A bullet is no minus sign.
     end = _SENTENCE_END.search(masked(text))
     return text[: end.start() if end else None].strip(" \r*,")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from lm_eval_mless.printing import printable
 from lm_eval_mless.records.run import Sample
 
 from ..analysis import Analysis
@@ -64,6 +65,7 @@ def _side(entry: Entry, sample: Sample, shown: int) -> dict[str, Any]:
 
 
 def _shortened(text: str, limit: int = _SHOWN_CHARACTERS) -> str:
+    text = printable(text)
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]} [… {len(text) - limit} characters left out …] {text[-limit // 2 :]}"

@@ -70,6 +70,7 @@ def test_other_options_go_through_stock_generation_with_one_line(option, llama, 
     run = both(llama, tmp_path, gen_kwargs=option)
     assert log.text.count("Using stock generation") == 1
     assert next(iter(option)) in log.text
+    assert run.link["decoding"] == "stock"
     assert answers(run) != answers(run_mless(llama, tmp_path / "plain", tokens=40))
 
 
@@ -201,3 +202,14 @@ def test_special_tokens_that_mark_thought_reach_the_grader(tmp_path, monkeypatch
     )
     (attempt,) = run.leaves["starter_none"].samples["starter-01"].attempts
     assert (attempt.text, attempt.reason) == (r"[THINK]\boxed{43}", "unfinished_thought")
+
+
+def test_a_family_with_no_class_for_text_alone_is_evaluated_and_recorded(tmp_path):
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 2, 2]}
+    text = tiny.FAMILIES["qwen3"] | {"rope_parameters": rope}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    config = transformers.AutoConfig.for_model("qwen3_vl", text_config=text, vision_config=vision)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path / "model")
+    tiny.tokenizer().save_pretrained(tmp_path / "model")
+    run = run_mless(str(tmp_path / "model"), tmp_path / "out", tokens=3, limit=1, settings={"filler": []})
+    assert (len(answers(run)), run.record.manifest.layers, run.record.manifest.limits) == (1, [1], [])

@@ -101,6 +101,12 @@ y = 2x + 3 | 2x+3
 120 | 5!
 10 | \dbinom{5}{2}
 7 | "7"
+7 | **7**
+7 | \text{seven}
+7 | \text{Day 7}
+7 | \text{about } 7
+\lvert x \rvert | abs(x)
+\begin{pmatrix} 1 \\ 2 \\ 3 \end{pmatrix} | [1, 2, 3]^T
 3 | 3\text{rd place}
 3 | 3^{\text{rd}} \text{ floor}
 8 | 8 \text{ fewer booths}
@@ -162,6 +168,8 @@ p - q | q - p
 \infty | -\infty
 1 | \frac{0}{0}
 x | \sqrt{x^2}
+7 | \text{Not 7}
+7 | \text{Over 7}
 x | \lvert x \rvert
 [3,10] | 3, 10
 (3,10) | \{3, 10\}
@@ -200,6 +208,9 @@ def test_unequal(gold, answer):
         (r"\boxed{1} then \boxed{\frac{2", None),
         (r"\boxed{\{1, 2\}}", r"\{1, 2\}"),
         (r"\fbox{3}", "3"),
+        (r"\boxed{7}. No wait, \boxed", None),
+        (r"\boxed{\phantom{0}} \boxed{\text{}} The answer is 4.", "4"),
+        ("> __Answer:__ 4", "4"),
         (r"$\boxed 3$", "3"),
         (r"\boxed{3}. Put it within \boxed{{}}.", "3"),
         (r"The answer is 3. In a box: \boxed{3", "3"),
@@ -310,6 +321,10 @@ def test_real_responses(public_data):
         ("The answer is 5. The answer is 5. The", {"cut_off": True}, "right"),
         ("So it takes 5 hours.\n\nProblem: How long is", {"cut_off": True}, "right"),
         ("So it takes 5 hours. I hope this helps!", {}, "right"),
+        ("\\begin{align*}\n2t &= 10 \\\\\nt &= 5\n\\end{align*}", {}, "right"),
+        ("So\n\\[\\begin{aligned} t &= 5, x = 1 \\\\ &= 6 \\\\ \\end{aligned}\\]", {}, "wrong"),
+        ("It takes 5 hours.\n\nFinal Answer: \\boxed{}", {"cut_off": False}, "right"),
+        ("Adding gives 5, and next I multiply.", {}, "no_answer"),
         ("It takes at least 5 hours.", {}, "no_answer"),
         ("It takes 5 hours or more.", {}, "no_answer"),
         ("It probably takes 5 hours.", {}, "no_answer"),

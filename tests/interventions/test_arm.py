@@ -4,7 +4,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.adapter.generation import Generation
 from lm_eval_mless.adapter.model import MlessLM
 from lm_eval_mless.interventions.arm.redistribute import redistribute
 from lm_eval_mless.interventions.arm.settings import ArmSettings, resolve_arm
@@ -94,7 +93,7 @@ def test_the_fast_path_equals_batch_one_generate_with_the_hook(family, checkpoin
         run_mless(checkpoints(family), tmp_path / "fast", ARM | {"arm_percentile": 100}, batch_size=3, **options)
     )
     assert fast != answers(run_mless(checkpoints(family), tmp_path / "plain", **options))
-    monkeypatch.setattr(Generation, "_why_stock", lambda self: "the test asks for it")
+    monkeypatch.setattr("lm_eval_mless.adapter.generation.why_stock", lambda *_: "the test asks for it")
     assert fast == answers(run_mless(checkpoints(family), tmp_path / "stock", ARM | {"arm_percentile": 100}, **options))
 
 

@@ -177,7 +177,7 @@ def test_bad_layers_are_refused(given):
 @pytest.mark.parametrize("family", [family for family in tiny.UNTESTED if family not in ("bloom", "mamba")])
 def test_an_untested_family_is_recorded_from_its_first_softmax_layer(family, checkpoints, tmp_path, log):
     run = run_mless(checkpoints(family), tmp_path, tokens=1, limit=1, settings={"filler": "mless", "filler_length": 9})
-    layer = {"qwen3_5_text": 2, "lfm2": 3}.get(family, 1)
+    layer = {"qwen3_5_text": 2, "nemotron_h": 2, "lfm2": 3}.get(family, 1)
     assert run.record.manifest.layers == [layer]
     assert (f"recorded is layer {layer}" in log.text) == (layer > 1)
     assert_matches_eager(run, eager(checkpoints(family)), layer, index=0)

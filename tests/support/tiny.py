@@ -76,6 +76,10 @@ UNTESTED = {
     | {"head_dim": 32, "layer_types": ["linear_attention", "full_attention", "linear_attention"]}
     | {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2},
     "lfm2": _GROUPED | {"layer_types": ["conv", "conv", "full_attention"]},
+    "nemotron_h": _TOKENS
+    | {"hidden_size": 32, "layers_block_type": ["mamba", "attention", "mlp"], "intermediate_size": 32, "head_dim": 8}
+    | {"num_attention_heads": 4, "num_key_value_heads": 2, "ssm_state_size": 8, "n_groups": 1, "chunk_size": 16}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 16},
     "bloom": _SHAPE,
     "mamba": _SHAPE,
 }

@@ -23,7 +23,8 @@ class Graphs:
         """The result is valid until the next call."""
         size = table.shape[1]
         if size not in self.captured:
-            host = torch.tensor(table, pin_memory=self.device.type == "cuda")
+            host = torch.zeros(table.shape, dtype=torch.int64, pin_memory=self.device.type == "cuda")
+            host.numpy()[:] = table
             static = host.to(self.device, copy=True)
             self.captured[size] = host, static, self._capture(static)
         host, static, replay = self.captured[size]
