@@ -8,7 +8,11 @@ _TAIL_CHARACTERS = 1200
 _LONGEST_SENTENCE = 500
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])(?<!\b(?:Mr|Ms|Dr|St|sq|vs)\.)(?<!Mrs\.)\s+(?=[A-Z*])|(?<![:\s])[ \t]*\n\s*")
 _LIST_MARK = re.compile(r"\A\s*(?:[-•*#]+|\d{1,2}[.)]|step \d{1,2}:)\s+", re.IGNORECASE)
-_NOISE = re.compile(r"(?i:final answer:? ?)?\\boxed\{+\s*\}+|\\(?:begin|end)\{boxed\}|```\w*")
+_NOISE = re.compile(
+    # An empty box goes with the words that announce it.
+    r"(?i:(?:(?:so|therefore|thus),? )?(?:the )?(?:final )?(?:answer|result)(?: is)?:? ?\$?\\boxed\{\s*\}\$?\.?)"
+    r"|\\boxed\{+\s*\}+|\\(?:begin|end)\{boxed\}|```\w*"
+)
 _MORE_TO_DO = re.compile(r"\b(?:next|now|then),? (?:I|we)(?! (?:get|have|find|obtain|see|know|conclude)\b) ")
 _GOES_ON = re.compile(
     r"\W*(?:(?:so|now|next|then|first|and|but),? )*(?:let\b|next\b|first,|step\b|alternatively|consider\b|note\b"

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from lm_eval_mless.grading.normalize import clean, for_parser, unwrap_text
 from lm_eval_mless.grading.quantity import to_quantity
+from lm_eval_mless.grading.sentences import asserted_value
 from lm_eval_mless.grading.symbolic import symbolically_equal
 
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
@@ -12,6 +13,10 @@ _PHRASE = re.compile(r"[^\W\d_]{2,}(?:[ '-][^\W\d_]+)*")
 _CHOICE = re.compile(r"\(([A-Ja-j])\)|([A-J])\)?")
 _FRACTION = re.compile(r"(-?)\\frac\{(-?\d+)\}\{(0*[1-9]\d*)\}|(-?)(\d+)/(0*[1-9]\d*)")
 _VECTOR = re.compile(r"\\begin\{pmatrix\}(.*)\\end\{pmatrix\}")
+_STATEMENT = re.compile(
+    r"[A-Z][a-z]+(?: [a-z]+)*(?::| is | are )|[A-Z][a-z]+(?: [A-Za-z']+){2}|[A-Z][a-z]+ (?:has|gets) "
+)
+_GENERALITY = re.compile(r"\b(?:all|any|every|except|multiples?|powers?|root|twice|half|minus|negative|no)\b", re.I)
 _CELL_BREAK = r"&|\\\\"
 _BRACKETED = re.compile(r"[(\[].*,.*[)\]]")
 _INEQUALITY = re.compile(r"[<>]|\\[lg]eq?(?![a-z])")
@@ -25,6 +30,7 @@ def equivalent(answer: str, gold: str) -> bool:
     if (verdict := _compare_words(answer, gold)) is not None:
         return verdict
 
+    answer = _value_of_a_sentence(answer) or answer
     if _confuses_a_range_with_its_ends(answer, gold) or _confuses_a_range_with_its_ends(gold, answer, is_gold=True):
         return False
     answer, gold = _as_tuple(answer, beside=gold), _as_tuple(gold, beside=answer)
@@ -42,6 +48,15 @@ def equivalent(answer: str, gold: str) -> bool:
     if wanted.unit == "%" and given.unit is None:
         return _same_value(given.value, rf"\frac{{{wanted.value}}}{{100}}")
     return False
+
+
+def _value_of_a_sentence(answer: str) -> str | None:
+    """For a box that holds a whole statement, as "Each child gets 9 shells" or "Result: 9"."""
+    sentence = " ".join(unwrap_text(answer).split())
+    if not answer.startswith(r"\text") or not _STATEMENT.match(sentence) or _GENERALITY.search(sentence):
+        return None
+    value = asserted_value(sentence)
+    return value and clean(value)
 
 
 def _confuses_a_range_with_its_ends(values: str, other: str, is_gold: bool = False) -> bool:
