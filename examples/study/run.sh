@@ -5,7 +5,7 @@ cd "$(dirname "$0")"
 python problems.py 760 main > main.jsonl
 
 study() {
-    lm_eval --model hf-mless --model_args "pretrained=HuggingFaceTB/SmolLM2-$1" --tasks custom_mless \
+    lm_eval --model hf-mless --model_args "pretrained=HuggingFaceTB/SmolLM2-$1,dtype=float32" --tasks custom_mless \
             --metadata "{\"problems\": \"main.jsonl\", \"wordings\": 2, \"margin\": 4, $2}" --apply_chat_template \
             --batch_size 128 --gen_kwargs max_gen_toks=200 --log_samples --output_path again/ "${@:3}"
 }
