@@ -61,7 +61,7 @@ def _columns(study: Study) -> list[Column[_Row]]:
         header = {"unfinished_thought": "Thought cut off", "undecided": "Undecided"}[reason]
         return Column(header, lambda row: percent(row.measured.share_of(reason) or None), "Share of responses.", 2)
 
-    compared: list[Column[_Row]] = outcome_columns(lambda row: row.comparison and row.comparison.outcome)
+    compared: list[Column[_Row]] = outcome_columns(lambda row: row.comparison.outcome if row.comparison else None)
     return [
         Column("Model", lambda row: row.study.title),
         Column("Condition", lambda row: row.measured.entry.label),
