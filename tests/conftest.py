@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 import logging
 import os
@@ -12,8 +13,15 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 if not Path("/dev/nvidiactl").exists():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+# torch and transformers bring a million objects, which each full collection would walk.
+gc.set_threshold(100_000)
+
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

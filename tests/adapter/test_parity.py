@@ -11,9 +11,9 @@ from support.running import answers, evaluate, run_mless
 
 
 def both(checkpoint, folder, arguments=None, tokens=40, **options):
-    ours = run_mless(checkpoint, folder / "ours", arguments, tokens=tokens, **{"batch_size": 3} | options)
+    ours = run_mless(checkpoint, folder / "ours", arguments, tokens=tokens, **{"batch_size": 5} | options)
     stock = run_mless(
-        checkpoint, folder / "stock", arguments, backend="hf", tokens=tokens, **options | {"batch_size": 1}
+        checkpoint, folder / "stock", arguments, backend="hf", tokens=tokens, **options | {"batch_size": 8}
     )
     assert answers(ours) == answers(stock)
     return ours

@@ -1,7 +1,9 @@
 """No finished answer is lost, and none is reused for another configuration."""
 
 import errno
+import itertools
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -15,6 +17,7 @@ import pytest
 from lm_eval_mless import load_runs
 from lm_eval_mless.adapter.answers import Answers
 from lm_eval_mless.decoding.scheduler import Scheduler
+from lm_eval_mless.records.folder import Record
 from support import tiny
 from support.reporting import report
 from support.running import answers, evaluate, recordings, run_mless
@@ -32,27 +35,25 @@ def generated(monkeypatch):
     return sequences
 
 
-def script(checkpoint, output, before="", **options):
-    return f"""
-import sys; sys.path.insert(0, {str(Path(tiny.__file__).parents[1])!r})
-import torch.utils.collect_env; torch.utils.collect_env.get_pretty_env_info = str
-from support.running import evaluate
-{before}
-evaluate("hf-mless", {{"pretrained": {checkpoint!r}, "dtype": "float32"}}, output={str(output)!r}, **{options!r})
-"""
+def started(work, *arguments, **options):
+    """In a fork, since a new interpreter takes ten seconds to import torch and transformers."""
+    process = multiprocessing.get_context("fork").Process(target=work, args=arguments, kwargs=options)
+    process.start()
+    return process
+
+
+def exit_code(process):
+    process.join(timeout=300)
+    return process.exitcode
 
 
 def test_after_kill_9_only_what_is_missing_is_done(llama, tmp_path, generated):
-    kill_at_the_sixth = """
-import itertools, os
-from lm_eval_mless.records.folder import Record
-append, count = Record.append, itertools.count(1)
-Record.append = lambda *arguments: os.kill(os.getpid(), 9) if next(count) == 6 else append(*arguments)
-"""
-    killed = subprocess.run(
-        [sys.executable, "-c", script(llama, tmp_path / "a", kill_at_the_sixth, **SAMPLED)], capture_output=True
-    )
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    def killed_at_the_sixth():
+        append, count = Record.append, itertools.count(1)
+        Record.append = lambda *arguments: os.kill(os.getpid(), 9) if next(count) == 6 else append(*arguments)
+        run_mless(llama, tmp_path / "a", **SAMPLED)
+
+    assert exit_code(started(killed_at_the_sixth)) == -signal.SIGKILL
     (journal,) = tmp_path.rglob("responses-*.jsonl")
     journal.write_bytes(journal.read_bytes()[:-9])
     torn, *whole = sorted(tmp_path.rglob("*.safetensors"))
@@ -140,10 +141,9 @@ def test_a_record_elsewhere_is_found_after_both_folders_move(llama, tmp_path):
 
 
 def test_two_runs_at_once_into_one_folder(llama, tmp_path):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    commands = [[sys.executable, "-c", script(llama, tmp_path / "out", limit=6, tokens=n)] for n in (30, 31)]
-    processes = [subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) for command in commands]
-    assert [process.wait() for process in processes] == [0, 0]
+    arguments = {"pretrained": llama, "dtype": "float32"}
+    processes = [started(evaluate, "hf-mless", arguments, output=tmp_path / "out", limit=6, tokens=n) for n in (30, 31)]
+    assert [exit_code(process) for process in processes] == [0, 0]
     runs = load_runs(tmp_path / "out")
     assert sorted(max(response.tokens for response in run.record.responses()) for run in runs) == [30, 31]
     for run in runs:

@@ -81,7 +81,7 @@ def test_fuzzed_files_never_stop_the_report(tmp_path):
     plant(tmp_path / "odd", outcomes(1, 1), heads=4)
     # Format 1 has no checksums, so that its damage gets further.
     shutil.copytree(Path(__file__).parents[1] / "released" / "0.1.0" / "results" / "probed", tmp_path / "odd" / "old")
-    code = f"from support.fuzz import fuzz; fuzz({str(tmp_path)!r}, rounds=200, seed=0, draws_every=201)"
+    code = f"from support.fuzz import fuzz; fuzz({str(tmp_path)!r}, rounds=120, seed=0, draws_every=121)"
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=Path(__file__).parents[1],

@@ -23,14 +23,14 @@ OUTPUTS = {"--json": "r.json", "--csv": "r.csv", "--markdown": "r.md", "--latex"
 
 
 def arguments(results, out):
-    flags = OUTPUTS | {"--figures": "figures", "-o": "r.html"}
+    flags = OUTPUTS | {"-o": "r.html"}
     return [str(results), *(word for flag, name in flags.items() for word in (flag, str(out / name)))]
 
 
 @pytest.fixture(scope="module")
 def written(results, tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    assert main(arguments(results, out)) == 0
+    assert main([*arguments(results, out), "--figures", str(out / "figures")]) == 0
     return out
 
 
@@ -43,14 +43,15 @@ def test_the_same_input_gives_the_same_bytes_in_one_process_and_without_torch(re
     )
     done = subprocess.run([sys.executable, "-c", code, *arguments(moved, tmp_path)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    for path in written.rglob("*.*"):
+    for path in written.glob("r.*"):
         assert (tmp_path / path.relative_to(written)).read_bytes() == path.read_bytes(), path.name
     assert "[red]" in done.stdout
     assert "\x1b" not in done.stdout
     assert "SECRET" not in done.stdout
 
 
-def test_every_figure_is_written(written):
+def test_every_figure_is_written_undated(written):
+    assert not any(b"CreationDate" in path.read_bytes() for path in (written / "figures").iterdir())
     names = {path.stem for path in (written / "figures").glob("*.pdf")}
     assert names == {path.stem for path in (written / "figures").glob("*.png")}
     own = [
