@@ -21,7 +21,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 recipes: install
-	MLESS_RECIPES=1 $(BIN)/pytest tests/test_manual.py
+	MLESS_RECIPES=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/test_manual.py
 
 # DATA is a folder with math500.jsonl and qwen_responses.jsonl.
 gpu: install

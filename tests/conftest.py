@@ -24,6 +24,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton reports its frozen objects as leaks.
+
+
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     """A function from a family's name to the folder of its tiny checkpoint."""

@@ -163,6 +163,11 @@ def test_a_path_that_fails_its_check_gives_way_with_one_line(fault, monkeypatch,
     assert log.text.count("Using the row cache") == 1
 
 
+def test_a_16_bit_model_passes_the_check():
+    # Not bfloat16: the interpreter would multiply its bits as integers.
+    assert paths.why_unfit(Decoder(small().half()), PAGED) is None
+
+
 def test_through_lm_eval_the_path_is_in_the_records_identity(tmp_path):
     checkpoint = tiny.save(tmp_path / "model", num_hidden_layers=1, num_key_value_heads=1)
     options = {"tokens": 3, "limit": 1, "settings": {"filler": []}}
