@@ -11,6 +11,7 @@ from lm_eval_mless.grading.symbolic import symbolically_equal
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
 _PHRASE = re.compile(r"[^\W\d_]{2,}(?:[ '-][^\W\d_]+)*")
 _CHOICE = re.compile(r"\(([A-Ja-j])\)|([A-J])\)?")
+_OPTION_LABEL = re.compile(r"\A(?:\\text\{ ?\([A-E]\) ?\} ?|\([A-E]\) )(?=[^(]+\Z)")
 _FRACTION = re.compile(r"(-?)\\frac\{(-?\d+)\}\{(0*[1-9]\d*)\}|(-?)(\d+)/(0*[1-9]\d*)")
 _VECTOR = re.compile(r"\\begin\{pmatrix\}(.*)\\end\{pmatrix\}")
 _STATEMENT = re.compile(
@@ -30,7 +31,7 @@ def equivalent(answer: str, gold: str) -> bool:
     if (verdict := _compare_words(answer, gold)) is not None:
         return verdict
 
-    answer = _value_of_a_sentence(answer) or answer
+    answer = _value_of_a_sentence(answer) or _OPTION_LABEL.sub("", answer)
     if _confuses_a_range_with_its_ends(answer, gold) or _confuses_a_range_with_its_ends(gold, answer, is_gold=True):
         return False
     answer, gold = _as_tuple(answer, beside=gold), _as_tuple(gold, beside=answer)

@@ -27,6 +27,7 @@ NUMBER_NAMES = "zero one two three four five six seven eight nine ten eleven twe
 _FONT = r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|mathsf|underline)"
 _TEXT = r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mbox|mathrm|operatorname)"
 _GROUP = r"\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+_ROWS = re.compile(r"\\begin\{(?P<name>aligned|align\*?|gathered|cases)\}(?P<rows>.*)\\end\{(?P=name)\}", re.DOTALL)
 _DIGIT_GROUPS = r"(?<![\d.])[1-9]\d{0,2}(?:,\d{3})+(?![\d])"
 _NUMBER_WORDS = {word: value for value, word in enumerate(NUMBER_NAMES.split())}
 _REWRITES = [
@@ -78,7 +79,7 @@ def clean(text: str) -> str:
         text = text.strip("$")
     text = re.sub(r"(?<!\\)\$([^$]*)(?<!\\)\$", r"\1", text)
     text = _repeat(_FONT + _GROUP, r"\1", text)
-    text = re.sub(_TEXT + r"\s*\{", r"\\text{", text)
+    text = re.sub(_TEXT + r"\s*\{", r"\\text{", _on_one_line(text))
     text = _repeat(r"\\text\{\s*\\text" + _GROUP + r"\s*\}", r"\\text{\1}", text)
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
@@ -98,6 +99,15 @@ def for_parser(text: str) -> str:
     text = re.sub(r"(\d*)\.(\d*)\\(?:overline|bar)\s*\{?(\d+)\}?", _repeating_decimal, text)
     text = re.sub(r"(\d*)\.(\d+)", lambda m: rf"{{\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}}}}", text)
     return re.sub(r"(?<![\d.])0+(?=\d)", "", text)
+
+
+def _on_one_line(text: str) -> str:
+    """Rows of equations as a list, where a row that opens with `=` goes on from the one before."""
+    environment = _ROWS.fullmatch(text.strip())
+    if not environment or re.search(r"&(?!\s*=)", environment["rows"]):  # Then its rows have conditions.
+        return text
+    rows = (row.strip(" \n,.") for row in environment["rows"].replace("&", "").split("\\\\"))
+    return ", ".join(filter(None, rows)).replace(", =", " =")
 
 
 def _repeating_decimal(match: re.Match[str]) -> str:

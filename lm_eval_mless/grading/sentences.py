@@ -44,7 +44,8 @@ _LEADING_CLAUSE = re.compile(
 )
 _TRAILING_CLAUSE = re.compile(r",? \b(?:because|since|when|if|which|as (?:it|there|this)|assuming|given|while)\b")
 _COPULA = re.compile(
-    r"(?:\b(?:is|are|was|were|be|equals?|gives?|gets?|yields|becomes|equal to|total of|comes to)|[=≈:])"
+    r"(?:\b(?:is|are|was|were|be|equals?|gives?|gets?|yields|becomes|equal to|total of|comes to"
+    r"|(?:cost|hold|need|take|weigh|contain)s?)|[=≈:])"
     r"(?: (?:therefore|thus|then|indeed|simply|just|exactly|approximately|about|now|still))?[\s*:]*$"
 )
 _CIRCUMSTANCE = re.compile(
