@@ -165,11 +165,12 @@ def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
         "--main_process_ip=127.0.0.1",
         f"--main_process_port={port}",
     ]
-    command += ["-m", "lm_eval", "--model", "hf-mless", "--model_args", f"pretrained={llama},dtype=float32"]
+    command += ["-m", "support.quick_cli", "--model", "hf-mless", "--model_args", f"pretrained={llama},dtype=float32"]
     command += ["--tasks", "starter_mless", "--limit", "3", "--metadata", json.dumps(SAMPLED["settings"])]
     command += ["--gen_kwargs", "max_gen_toks=12,temperature=1.0", "--log_samples", "--output_path", tmp_path / "two"]
     environment = os.environ | {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    tests = Path(__file__).parents[1]
+    done = subprocess.run(command, cwd=tests, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
 
     (run,) = load_runs(tmp_path / "two")
