@@ -32,9 +32,13 @@ class Progress:
     def _refresh(self) -> None:
         self.refreshed = time.monotonic()
         rate = self.tokens / max(self.refreshed - self.started, 1e-9)
-        # Short answers finish first, so their mean length would promise too much; tokens per ending does not.
-        left = max(0, self.budget - self.tokens)
-        if self.done:
-            left = min(left, self.tokens * (self.wanted - self.done) // self.done)
         self.bar.n = self.reused + self.done
-        self.bar.set_postfix_str(f"{rate:.0f} tokens/s, {tqdm.format_interval(left / rate) if rate else '?'} left")
+        self.bar.set_postfix_str(f"{rate:.0f} tokens/s, {self._time_left(rate)} left")
+
+    def _time_left(self, rate: float) -> str:
+        # Until an answer ends, the time has gone mostly to prompts, and the rate would promise days.
+        if not (self.done and rate):
+            return "?"
+        # Short answers finish first, so their mean length would promise too much; tokens per ending does not.
+        tokens = min(max(0, self.budget - self.tokens), self.tokens * (self.wanted - self.done) // self.done)
+        return str(tqdm.format_interval(tokens / rate))
