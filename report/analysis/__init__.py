@@ -67,7 +67,7 @@ def analyse(request: Request) -> Analysis:
     rankings = build_rankings(runs, request.margin)
     studies = [study for ranking in rankings for study in ranking.studies]
     contrasts = [c for study in studies for c in contrasts_against(study, request.against)] if request.against else []
-    views = [view for study in studies for view in summarize(study, request.problem_id, skipped)]
+    views = summarize(studies, request.problem_id, skipped)
     tests = [test for study in studies for test in causal_tests(study)]
     analysis = Analysis(request, runs, rankings, pool(studies), contrasts, tests, views, skipped)
     _refuse_what_is_not_there(analysis)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lm_eval_mless.records.results import Skipped
 
 from . import statistics
 from .entries import Entry, featured
+from .parallel import forked_map
 from .studies import Study
 
 MEASURES = (
@@ -156,15 +158,23 @@ class LayerView:
         return next((summary for summary in self.fillers if summary.entry.condition.kind == kind), None)
 
 
-def summarize(study: Study, problem_id: str | None, skipped: list[Skipped]) -> list[LayerView]:
+def summarize(studies: list[Study], problem_id: str | None, skipped: list[Skipped]) -> list[LayerView]:
+    runs = [run for study in studies for run in study.runs]
+    entries = [entry for study in studies for entry in study.entries]
+    shared = [*studies, *entries, *runs, *(leaf for run in runs for leaf in run.leaves.values())]
+    summarized = forked_map(partial(_summarize_study, problem_id=problem_id), studies, shared)
+    skipped += [failure for _, failures in summarized for failure in failures]
+    return [view for views, _ in summarized for view in views]
+
+
+def _summarize_study(study: Study, problem_id: str | None) -> tuple[list[LayerView], list[Skipped]]:
     layers = sorted({layer for run in study.runs if run.record for layer in run.record.manifest.layers})
     failures: dict[Skipped, None] = {}
     views = [_summarize_layer(study, layer, problem_id, failures) for layer in layers]
-    named = list(failures)
-    skipped += named[:_NAMED_FAILURES]
-    if others := named[_NAMED_FAILURES:]:
+    skipped = list(failures)[:_NAMED_FAILURES]
+    if others := list(failures)[_NAMED_FAILURES:]:
         skipped.append(Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt"))
-    return [view for view in views if view.treated]
+    return [view for view in views if view.treated], skipped
 
 
 def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]) -> LayerView:

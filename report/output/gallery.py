@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..analysis.parallel import forked_map
 from ..charts.canvas import Chart, chart_style
-from .parallel import forked_map
 
 _PIXELS_PER_INCH = 100
 _FILE_KINDS = ("pdf", "png")
