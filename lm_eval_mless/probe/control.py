@@ -7,6 +7,7 @@ from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import random_bits
 
 CONTROL_PROBLEMS = 50
+_HASHED_AT_ONCE = 2**18  # The hash makes several copies of its input.
 
 
 def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
@@ -25,9 +26,15 @@ def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tenso
     for name, weight in _matrices(decoder, last_layer).items():
         matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
         seed = torch.tensor(seed_from("control", name), device=weight.device)
-        order = random_bits(seed, torch.arange(matrices.shape[1], device=weight.device)).argsort(stable=True)
-        shuffled[name] = matrices[:, order].view_as(weight)
+        shuffled[name] = matrices[:, _permutation(matrices.shape[1], seed)].view_as(weight)
     return shuffled
+
+
+def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
+    keys = torch.arange(size, device=seed.device)
+    for part in keys.split(_HASHED_AT_ONCE):
+        part.copy_(random_bits(seed, part))
+    return keys.argsort(stable=True)
 
 
 def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
