@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The runs behind docs/findings.md: two hours on two cores. If it is interrupted, start it again.
+# The runs behind docs/findings.md: two to three hours on two cores. If it is interrupted, start it again.
 set -euo pipefail
 cd "$(dirname "$0")"
 python problems.py 760 main > main.jsonl
