@@ -10,10 +10,10 @@ from support import tiny
 from support.running import answers, evaluate, run_mless
 
 
-def both(checkpoint, folder, arguments=None, tokens=40, **options):
+def both(checkpoint, folder, arguments=None, tokens=40, stock_batch=8, **options):
     ours = run_mless(checkpoint, folder / "ours", arguments, tokens=tokens, **{"batch_size": 5} | options)
     stock = run_mless(
-        checkpoint, folder / "stock", arguments, backend="hf", tokens=tokens, **options | {"batch_size": 8}
+        checkpoint, folder / "stock", arguments, backend="hf", tokens=tokens, **options | {"batch_size": stock_batch}
     )
     assert answers(ours) == answers(stock)
     return ours
@@ -95,7 +95,9 @@ def test_a_rotary_embedding_goes_through_stock_only_where_it_changes(kind, stead
     if kind == "longrope":
         rope |= {"original_max_position_embeddings": steady, "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
     limit = {"max_position_embeddings": steady} if kind == "dynamic" else {}
-    both(tiny.save(tmp_path / "model", rope_parameters=rope, **limit), tmp_path, {"max_length": 2000}, tokens=8)
+    checkpoint = tiny.save(tmp_path / "model", rope_parameters=rope, **limit)
+    # In a batch, stock's longest prompt would set the frequencies for all.
+    both(checkpoint, tmp_path, {"max_length": 2000}, tokens=8, stock_batch=1)
     assert ("rotary" in log.text) == (steady == 100)
 
 
