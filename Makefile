@@ -13,7 +13,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/lm_eval --model hf-mless --model_args pretrained=HuggingFaceTB/SmolLM2-135M-Instruct \
-		--tasks starter_mless --apply_chat_template --batch_size auto --gen_kwargs max_gen_toks=160 \
+		--tasks starter_mless --apply_chat_template --batch_size auto --limit 20 --gen_kwargs max_gen_toks=160 \
 		--metadata '{"filler": "mless", "wordings": 2, "primary": "mless55"}' --log_samples --output_path results/
 	$(BIN)/mless-report results/
 
