@@ -13,7 +13,7 @@ STUDY = ROOT / "examples" / "study"
 
 
 def test_the_outcomes_table_gives_the_reports_findings_and_the_manuals():
-    content = report(STUDY, against="random55")
+    content = report(STUDY / "results", against="random55")
     reported = {
         (r["model"], r["task"], r.get("against", "custom_none")): r
         for r in content["comparisons"] + content["contrasts"]
@@ -40,7 +40,7 @@ def test_the_generator_gives_the_problems_that_were_run():
     }
     run = {
         (s.problem_id, s.problem, s.gold)
-        for r in load_runs(STUDY)
+        for r in load_runs(STUDY / "results")
         for leaf in r.leaves.values()
         for s in leaf.samples.values()
     }
