@@ -12,6 +12,7 @@ import pytest
 
 from lm_eval_mless import grade, load_runs
 from lm_eval_mless.report.cli import main as report
+from support.promises import assert_includes
 from support.running import answers, recordings, run_mless
 
 RELEASED = Path(__file__).with_name("0.1.0")
@@ -36,19 +37,6 @@ RECORDED = [
     *("change", "histogram", "baseline_histogram", "relative_sparsity", "l1_ratio", "l2_ratio", "gini"),
     "baseline_gini",
 ]
-
-
-def assert_includes(now, then, place=""):
-    """Fields may be added; none may go or change."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            assert_includes(now[key], value, f"{place}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), place
-        for number, pair in enumerate(zip(now, then, strict=True)):
-            assert_includes(*pair, f"{place}[{number}]")
-    else:
-        assert now == pytest.approx(then, abs=1e-9), place
 
 
 def test_its_results_give_its_json(tmp_path):
