@@ -31,6 +31,9 @@ from lm_eval_mless.decoding.scheduler import Scheduler
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
 from lm_eval_mless.digest import text_hash
+from lm_eval_mless.experiment.problems.sets import load_problems
+from lm_eval_mless.experiment.prompts import build_prompt
+from lm_eval_mless.experiment.settings import parse_settings
 from lm_eval_mless.interventions.arm.settings import DEFAULT_PRESET, PRESETS
 from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
@@ -38,9 +41,6 @@ from lm_eval_mless.probe.control import CONTROL_PROBLEMS
 from lm_eval_mless.probe.recorder import Recorder, StudyPrompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
-from lm_eval_mless.study.problems.sets import load_problems
-from lm_eval_mless.study.prompts import build_prompt
-from lm_eval_mless.study.settings import parse_settings
 
 BUDGET = 2048
 STOCK_BATCH = 250

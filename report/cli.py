@@ -15,7 +15,7 @@ def _heads(text: str) -> list[int]:
 
 
 def _margin(text: str) -> float:
-    from lm_eval_mless.study.settings import checked_margin
+    from lm_eval_mless.experiment.settings import checked_margin
 
     try:
         return checked_margin(float(text))

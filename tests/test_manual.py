@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lm_eval_mless.study.settings import DEFAULTS
+from lm_eval_mless.experiment.settings import DEFAULTS
 from support.reporting import report
 from support.running import SCRIPTS
 

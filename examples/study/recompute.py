@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas
 
-from lm_eval_mless.report.analysis.statistics import Kind, Outcome, Test, judge, paired_difference
+from lm_eval_mless.statistics.fixed import Kind, Outcome, Test, judge, paired_difference
 
 BASELINE, PRIMARY, CONTRAST = "custom_none", "custom_mless55", "custom_random55"
 PRIMARY_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

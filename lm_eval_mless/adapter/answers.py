@@ -70,7 +70,7 @@ class Answers:
             finish=job.sequence.finish,
             text=self._text(job),
             key=key,
-            wording=(job.asked and job.asked.wording) or 0,
+            wording=(job.trial and job.trial.wording) or 0,
         )
 
     def _text(self, job: Job) -> str:
@@ -82,7 +82,7 @@ class Answers:
                 tokens = tokens[len(tokens) - tokens[::-1].index(think_end) :]
             return postprocess_generated_text(lm.tok_decode(tokens).lstrip(), until, None)
         marks_thought = self._special_tokens
-        if job.asked and job.asked.is_graded_by_us and any(map(marks_thought.get, tokens)):
+        if job.trial and job.trial.is_graded_by_us and any(map(marks_thought.get, tokens)):
             text = lm.tok_decode([token for token in tokens if marks_thought.get(token, True)], False)
         else:
             text = lm.tok_decode(tokens)

@@ -10,8 +10,9 @@ from lm_eval_mless.adapter.options import Options
 from lm_eval_mless.adapter.prompts import filler_tokens, problem_id_of, seed_of
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.digest import digest, text_hash
+from lm_eval_mless.experiment.trials import Trial
 from lm_eval_mless.harness.backends import does_not_fit
-from lm_eval_mless.harness.requests import Asked, StudyRequest
+from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.log import logger
 
 
@@ -26,7 +27,7 @@ class Job:
     options: Options
     """The same object for jobs that can run together."""
     sequence: Sequence
-    asked: Asked | None
+    trial: Trial | None
     """None for a task that is no study."""
 
 
@@ -50,7 +51,7 @@ def plan_jobs(lm: Host, requests: list[Instance], seed: int | None) -> list[Job]
         repeat = times_asked[id(request)] % (request.repeats or 1)
         times_asked[id(request)] += 1
 
-        asked = request.asked if isinstance(request, StudyRequest) else None
+        asked = request.trial if isinstance(request, TrialRequest) else None
         task = asked.task if asked else str(request.task_name)
         shareable = lm.intervention.untouched_prefix(marked, len(prompt)) if lm.intervention else None
         sequence = Sequence(prompt, options.budget(len(prompt)), seed_of(request, seed, repeat), marked, shareable)
@@ -71,7 +72,7 @@ def _fitted(lm: Host, request: Instance, options: Options) -> list[int]:
         raise ValueError(f"{request.task_name}: a request needs a prompt, and room for at least one new token.")
     if len(prompt) <= room:
         return prompt
-    if isinstance(request, StudyRequest) or room < 1:
+    if isinstance(request, TrialRequest) or room < 1:
         raise does_not_fit(f"{request.task_name}, problem {problem_id_of(request)}", len(prompt), budget, lm.max_length)
     logger.warning(f"{request.task_name}: as in `hf`, a prompt of {len(prompt)} tokens is truncated to {room}.")
     return lm.tok_batch_encode([request.args[0]], left_truncate_len=room, truncation=lm.truncation)[0][0].tolist()

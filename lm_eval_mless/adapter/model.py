@@ -23,9 +23,10 @@ from lm_eval_mless.decoding.caches.paged import PagedPath
 from lm_eval_mless.decoding.engine import why_unsupported
 from lm_eval_mless.decoding.runner import Path as DecodingPath
 from lm_eval_mless.decoding.scheduler import Limits
+from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness import internals
-from lm_eval_mless.harness.context import current_evaluation
-from lm_eval_mless.harness.requests import StudyRequest
+from lm_eval_mless.harness.call import current_call
+from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.harness.saving import warn_of_missing_output
 from lm_eval_mless.interventions import registry
 from lm_eval_mless.log import logger
@@ -76,8 +77,8 @@ class MlessLM(HFLM):
         self.used_path = ""
         self.announcer: Announcer | None = None
         self.template_dates: dict[Path | None, datetime.datetime] = {}
-        self.has_checked_output = current_evaluation() is not None
-        warn_of_missing_output(current_evaluation())  # Before minutes go into loading.
+        self.has_checked_output = current_call() is not None
+        warn_of_missing_output(current_call())  # Before minutes go into loading.
 
         hf_arguments["device"] = devices.usable_device(hf_arguments.get("device"))
         super().__init__(pretrained, **{"dtype": None} | hf_arguments)
@@ -116,6 +117,19 @@ class MlessLM(HFLM):
             return super().apply_chat_template(*args, **kwargs)
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
+        replies = self.reply_to(requests, disable_tqdm=disable_tqdm)
+        for request, reply in zip(requests, replies, strict=True):
+            if isinstance(request, TrialRequest):
+                request.finishes.append(reply.finish)
+        return [reply.text for reply in replies]
+
+    def reply_to(
+        self, requests: list[Instance], expected_requests: int | None = None, disable_tqdm: bool = False
+    ) -> list[Reply]:
+        """Answer generation requests, and tell of each answer why it ended and how long it was.
+
+        `mless-run` calls this once a round, and gives as `expected_requests` how many its whole run may make.
+        """
         seed = self._run_seed(
             is_sampled=any(r.args[1].get("do_sample") or r.args[1].get("temperature") for r in requests)
         )
@@ -130,15 +144,15 @@ class MlessLM(HFLM):
             sorted({"stock" if why_stock(self, kind) else path.description for kind in kinds})
         )
         responses = answers.complete(path, show_progress=not disable_tqdm and self.rank == 0)
-        for request, response in zip(requests, responses, strict=True):
-            if isinstance(request, StudyRequest):
-                request.finishes.append(response.finish)
-        return [response.text for response in responses]
+        return [
+            Reply(response.text, response.finish, response.tokens, len(job.sequence.prompt))
+            for job, response in zip(jobs, responses, strict=True)
+        ]
 
     def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[Score]:
-        if not all(isinstance(request, StudyRequest) for request in requests):
+        if not all(isinstance(request, TrialRequest) for request in requests):
             self._refuse_under_intervention()
-        if not any(isinstance(request, StudyRequest) for request in requests):
+        if not any(isinstance(request, TrialRequest) for request in requests):
             return super().loglikelihood(requests, disable_tqdm)
         seed = self._run_seed(is_sampled=False)
         journal = Journal(self, self._record("loglikelihood", requests, seed, disable_tqdm))
@@ -188,14 +202,14 @@ class MlessLM(HFLM):
         return paths.choose_path(self.decoder, "rows" if why_unsupported(self.decoder) else self.decoding)
 
     def _run_seed(self, is_sampled: bool) -> int | None:
-        evaluation = current_evaluation()
+        evaluation = current_call()
         if evaluation and evaluation.seed is not None:
             return evaluation.seed
         # Unless someone set it, torch's seed differs at every start, which must not keep greedy runs from resuming.
         return torch.initial_seed() if is_sampled or (self.intervention and self.intervention.is_random) else None
 
     def _results_folder(self) -> Path | None:
-        evaluation = current_evaluation()
+        evaluation = current_call()
         return evaluation.results_folder if evaluation else None
 
     def _records_root(self) -> Path | None:

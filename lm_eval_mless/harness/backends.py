@@ -8,7 +8,7 @@ from lm_eval.api.model import LM
 
 from lm_eval_mless.grading.thought import has_thought, opens_thought
 from lm_eval_mless.harness import internals
-from lm_eval_mless.harness.requests import StudyRequest
+from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.interventions.registry import INTERVENTIONS
 from lm_eval_mless.log import logger
 from lm_eval_mless.records.format import RETOKENIZING_SLACK
@@ -75,7 +75,7 @@ def budget_of(generation: dict[str, Any], model: LM | None) -> int:
     return int(named[-1] if named else getattr(model, "max_gen_toks", _STOCK_BUDGET))
 
 
-def refuse_truncation(requests: list[StudyRequest], model: LM | None) -> None:
+def refuse_truncation(requests: list[TrialRequest], model: LM | None) -> None:
     """Backends cut a long prompt from the left, which would remove more of a prompt with filler."""
     limit = internals.context_limit(model)
     if model is None or limit is None or not all(isinstance(request.args[0], str) for request in requests):
@@ -91,7 +91,7 @@ def refuse_truncation(requests: list[StudyRequest], model: LM | None) -> None:
         else:  # The continuation's last token is only predicted.
             length, budget = len(model.tok_encode(context + str(rest))) - 1, 0
         if length + budget > limit:
-            raise does_not_fit(f"{request.task_name}, problem {request.asked.problem_id}", length, budget, limit)
+            raise does_not_fit(f"{request.task_name}, problem {request.trial.problem_id}", length, budget, limit)
 
 
 def does_not_fit(what: str, length: int, budget: int, limit: int) -> ValueError:
@@ -127,11 +127,11 @@ def warn_of_identical_repeats(task: str, repeats: int, generation: dict[str, Any
         )
 
 
-def warn_of_cut_thought(request: StudyRequest, model: LM | None, is_chat: bool) -> None:
+def warn_of_cut_thought(request: TrialRequest, model: LM | None, is_chat: bool) -> None:
     context, generation = request.args[:2]
     budget = budget_of(generation, model)
     template = str(getattr(getattr(model, "tokenizer", None), "chat_template", "")) if is_chat else ""
-    text = context.removesuffix(request.asked.prompt.opening) if isinstance(context, str) else ""
+    text = context.removesuffix(request.trial.prompt.prefill) if isinstance(context, str) else ""
     is_switched_off = has_thought(text[-40:]) and not opens_thought(text)
     if budget < _BUDGET_FOR_THOUGHT and (opens_thought(text) or (has_thought(template) and not is_switched_off)):
         logger.warning(
@@ -140,7 +140,7 @@ def warn_of_cut_thought(request: StudyRequest, model: LM | None, is_chat: bool) 
         )
 
 
-def is_cut_off(request: StudyRequest, number: int, model: LM | None) -> bool | None:
+def is_cut_off(request: TrialRequest, number: int, model: LM | None) -> bool | None:
     """Whether this response ran into its budget: as the backend says, or by its token count. None if neither tells."""
     if request.finishes:
         return request.finishes[number] == "length"

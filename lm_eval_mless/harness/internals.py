@@ -6,7 +6,7 @@ from typing import Any
 
 from lm_eval.api.model import LM, TemplateLM
 
-from lm_eval_mless.harness.context import caller_locals
+from lm_eval_mless.harness.call import caller_locals
 
 
 def bypass_response_cache(model: LM) -> None:

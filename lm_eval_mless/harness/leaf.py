@@ -7,25 +7,25 @@ from typing import Any
 
 from lm_eval.api.model import LM
 
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.prompts import PROMPT_VERSION
+from lm_eval_mless.experiment.settings import DEFAULTS, Settings
 from lm_eval_mless.harness import backends
-from lm_eval_mless.harness.context import current_evaluation
-from lm_eval_mless.harness.requests import StudyRequest
+from lm_eval_mless.harness.call import current_call
+from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.harness.saving import insist_on_saving, warn_of_missing_output
 from lm_eval_mless.log import muted
-from lm_eval_mless.records.format import FORMAT_VERSION, LeafInfo
-from lm_eval_mless.study.conditions import Condition
-from lm_eval_mless.study.prompts import PROMPT_VERSION
-from lm_eval_mless.study.settings import DEFAULTS, Settings
+from lm_eval_mless.records.format import FORMAT_VERSION, TaskInfo
 
 
 def leaf_info(
     problem_set: str, problems_id: str, condition: Condition, settings: Settings, metadata: Mapping[str, Any]
-) -> LeafInfo:
-    evaluation = current_evaluation()
+) -> TaskInfo:
+    evaluation = current_call()
     backends.refuse_ignored_intervention(metadata, evaluation.model if evaluation else None)
     # Only our own keys: the metadata that lm-eval hands over holds the model's arguments, secrets included.
     given = {key: metadata[key] for key in DEFAULTS if key in metadata}
-    return LeafInfo(
+    return TaskInfo(
         format_version=FORMAT_VERSION,
         problem_set=problem_set,
         problems_id=problems_id,
@@ -42,18 +42,18 @@ def leaf_info(
 class StudyLeaf:
     """Mixed into an lm-eval task, ahead of it."""
 
-    info: LeafInfo
+    info: TaskInfo
     backend: LM | None = None
     speaks_for_the_study: bool = False
     """Of a study's leaves, one gives the warnings that hold for all."""
     config: Any
-    instances: list[StudyRequest]
+    instances: list[TrialRequest]
 
     def prepare(self, is_chat: bool) -> None:
         """Called before the requests are built."""
 
     def build_all_requests(self, **options: Any) -> None:
-        evaluation, is_chat = current_evaluation(), bool(options.get("apply_chat_template"))
+        evaluation, is_chat = current_call(), bool(options.get("apply_chat_template"))
         self.backend = evaluation.model if evaluation else None
         backends.refuse_ignored_intervention(evaluation.model_arguments if evaluation else {}, self.backend)
         with muted(not self.speaks_for_the_study):
@@ -76,7 +76,7 @@ class StudyLeaf:
                 )
         self.describe(replace(self.info, chat_template=is_chat, sent=sent))
 
-    def describe(self, info: LeafInfo) -> None:
+    def describe(self, info: TaskInfo) -> None:
         """Put `info` into the results."""
         self.info = info
         self.config.metadata["mless"] = asdict(info)

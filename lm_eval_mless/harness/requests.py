@@ -5,40 +5,28 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from lm_eval_mless.records.format import Finish
-from lm_eval_mless.study.prompts import Prompt
+from lm_eval_mless.experiment.trials import Finish, Trial
 
 
-@dataclass(frozen=True)
-class Asked:
-    task: str
-    """The leaf's name in records; for a task in a group, the group's."""
-    baseline_task: str
-    problem_id: str
-    prompt: Prompt
-    wording: int | None = None
-    """Which of the drawn wordings; None for the task's own."""
-    is_graded_by_us: bool = False
-
-    def as_logged(self) -> dict[str, Any]:
-        """The fields of a sample's `doc`."""
-        return {
-            "prompt": self.prompt.text,
-            "mless_spans": self.prompt.spans,
-            "mless_opening": self.prompt.opening,
-            "mless_baseline": self.baseline_task,
-        }
+def as_logged(trial: Trial) -> dict[str, Any]:
+    """The fields of a sample's `doc`."""
+    return {
+        "prompt": trial.prompt.text,
+        "mless_spans": trial.prompt.spans,
+        "mless_opening": trial.prompt.prefill,
+        "mless_baseline": trial.baseline_task,
+    }
 
 
 @dataclass
-class StudyRequest(Instance):
-    asked: Asked = field(kw_only=True)
+class TrialRequest(Instance):
+    trial: Trial = field(kw_only=True)
     finishes: list[Finish] = field(default_factory=list, kw_only=True)
     """Why each response ended, from a backend that knows."""
 
     @classmethod
-    def of(cls, request: Instance, asked: Asked) -> "StudyRequest":
-        return cls(**{field.name: getattr(request, field.name) for field in fields(request)}, asked=asked)
+    def of(cls, request: Instance, trial: Trial) -> "TrialRequest":
+        return cls(**{field.name: getattr(request, field.name) for field in fields(request)}, trial=trial)
 
 
 def with_opening(context: Any, opening: str, joint: str, task: str) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 
 from lm_eval.utils import make_table
 
-from lm_eval_mless.harness.context import Evaluation
+from lm_eval_mless.harness.call import LmEvalCall
 from lm_eval_mless.log import logger
 
 
-def warn_of_missing_output(evaluation: Evaluation | None) -> None:
+def warn_of_missing_output(evaluation: LmEvalCall | None) -> None:
     if evaluation is None or not evaluation.saves_itself:
         return
     if evaluation.results_folder is None:
@@ -21,7 +21,7 @@ def warn_of_missing_output(evaluation: Evaluation | None) -> None:
         logger.warning("No --log_samples: the report will have no paired statistics and no attention charts.")
 
 
-def insist_on_saving(evaluation: Evaluation | None) -> None:
+def insist_on_saving(evaluation: LmEvalCall | None) -> None:
     """Fail now if the folder cannot be written, and later if a file was not."""
     if evaluation is None or (folder := evaluation.results_folder) is None:
         return

@@ -10,18 +10,19 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from lm_eval_mless.digest import digest
+from lm_eval_mless.experiment.problems.problem import Problem
+from lm_eval_mless.experiment.problems.sets import load_problems
+from lm_eval_mless.experiment.prompts import PROMPT_VERSION, build_prompt
+from lm_eval_mless.experiment.settings import parse_settings
+from lm_eval_mless.experiment.trials import Trial
+from lm_eval_mless.experiment.wordings import STYLES, instructions
 from lm_eval_mless.grading import GRADER_VERSION, Grade, grade
 from lm_eval_mless.grading.metrics import metric_names, score
 from lm_eval_mless.grading.thought import is_thinking
 from lm_eval_mless.harness import backends
 from lm_eval_mless.harness.leaf import StudyLeaf, leaf_info
-from lm_eval_mless.harness.requests import Asked, StudyRequest, with_opening
-from lm_eval_mless.records.format import LeafInfo
-from lm_eval_mless.study.problems.problem import Problem
-from lm_eval_mless.study.problems.sets import load_problems
-from lm_eval_mless.study.prompts import PROMPT_VERSION, build_prompt
-from lm_eval_mless.study.settings import parse_settings
-from lm_eval_mless.study.wordings import STYLES, instructions
+from lm_eval_mless.harness.requests import TrialRequest, as_logged, with_opening
+from lm_eval_mless.records.format import TaskInfo
 
 TASK_VERSION = PROMPT_VERSION + GRADER_VERSION - 1
 """The one version that lm-eval prints: it rises with either."""
@@ -46,11 +47,11 @@ class Study(Group):
 class ConditionTask(StudyLeaf, ConfigurableTask):
     """One condition on one problem set. A document is a problem, and makes a request for each wording."""
 
-    def __init__(self, problems: list[Problem], info: LeafInfo, grader: Grader, repeats: int) -> None:
+    def __init__(self, problems: list[Problem], info: TaskInfo, grader: Grader, repeats: int) -> None:
         self.problems, self.info, self.grader = problems, info, grader
         self.speaks_for_the_study = info.condition.is_baseline
         self.chosen_generation: set[str] = set()
-        self.requests_by_problem: dict[str, list[StudyRequest]] = {}
+        self.requests_by_problem: dict[str, list[TrialRequest]] = {}
         metrics = [{"metric": name, "aggregation": "mean", "higher_is_better": True} for name in metric_names(repeats)]
         keep = {"function": "take_first"} if repeats == 1 else {"function": "take_first_k", "k": repeats}
         super().__init__(
@@ -71,15 +72,15 @@ class ConditionTask(StudyLeaf, ConfigurableTask):
         )
 
     def download(self, *args: Any, **kwargs: Any) -> None:
-        documents = [asdict(p) | self._asked(p.problem_id, p.problem, most=2)[0].as_logged() for p in self.problems]
+        documents = [asdict(p) | as_logged(self._asked(p.problem_id, p.problem, most=2)[0]) for p in self.problems]
         self.dataset = {"test": datasets.Dataset.from_list(documents)}
 
-    def _asked(self, problem_id: str, problem: str, most: int | None = None) -> list[Asked]:
+    def _asked(self, problem_id: str, problem: str, most: int | None = None) -> list[Trial]:
         """A problem in each of its wordings."""
         info, condition = self.info, self.info.condition
         count = min(info.wordings, most or info.wordings)
         return [
-            Asked(
+            Trial(
                 task=condition.task_name(info.problem_set),
                 baseline_task=condition.baseline.task_name(info.problem_set),
                 problem_id=problem_id,
@@ -99,20 +100,20 @@ class ConditionTask(StudyLeaf, ConfigurableTask):
     def prepare(self, is_chat: bool) -> None:
         backends.drop_unfit_defaults(self.config.generation_kwargs, self.chosen_generation, self.backend, is_chat)
 
-    def fewshot_context(self, doc: dict[str, Any], *args: Any, **options: Any) -> list[tuple[Asked, Any]]:
+    def fewshot_context(self, doc: dict[str, Any], *args: Any, **options: Any) -> list[tuple[Trial, Any]]:
         """A context for each wording, which lm-eval hands on to `construct_requests`."""
         joint = "" if options.get("apply_chat_template") else STYLES[self.info.condition.style].separator
         contexts = []
         for asked in self._asked(doc["problem_id"], doc["problem"]):
             context = super().fewshot_context(doc | {"prompt": asked.prompt.text}, *args, **options)
-            contexts.append((asked, with_opening(context, asked.prompt.opening, joint, asked.task)))
+            contexts.append((asked, with_opening(context, asked.prompt.prefill, joint, asked.task)))
         return contexts
 
-    def construct_requests(self, doc: dict[str, Any], ctx: list[tuple[Asked, Any]], **options: Any) -> list[Instance]:
+    def construct_requests(self, doc: dict[str, Any], ctx: list[tuple[Trial, Any]], **options: Any) -> list[Instance]:
         requests = []
         for number, (asked, context) in enumerate(ctx):
-            request = super().construct_requests(doc | asked.as_logged(), context, **options)
-            requests.append(StudyRequest.of(replace(request, idx=number), asked))
+            request = super().construct_requests(doc | as_logged(asked), context, **options)
+            requests.append(TrialRequest.of(replace(request, idx=number), asked))
         self.requests_by_problem[doc["problem_id"]] = requests
         return requests
 
@@ -129,7 +130,7 @@ class ConditionTask(StudyLeaf, ConfigurableTask):
         # The document is the only part of a logged sample that can take something other than a metric.
         doc["grades"] = []
         for request in self.requests_by_problem[doc["problem_id"]]:
-            context = str(request.args[0]).removesuffix(request.asked.prompt.opening)
+            context = str(request.args[0]).removesuffix(request.trial.prompt.prefill)
             for number, text in enumerate(request.resps):
                 cut_off = backends.is_cut_off(request, number, self.backend)
                 thinking = is_thinking(context, cut_off, backends.removes_thought(self.backend))

@@ -12,14 +12,15 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from lm_eval_mless.digest import digest
-from lm_eval_mless.harness.context import loading_task_manager
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.prompts import PROMPT_VERSION, Prompt, Question, apply_condition
+from lm_eval_mless.experiment.settings import parse_settings
+from lm_eval_mless.experiment.trials import Trial
+from lm_eval_mless.harness.call import loading_task_manager
 from lm_eval_mless.harness.leaf import StudyLeaf, leaf_info
 from lm_eval_mless.harness.metrics import choose_metric
-from lm_eval_mless.harness.requests import Asked, StudyRequest, with_opening
-from lm_eval_mless.records.format import LeafInfo
-from lm_eval_mless.study.conditions import Condition
-from lm_eval_mless.study.prompts import PROMPT_VERSION, Prompt, Question, apply_condition
-from lm_eval_mless.study.settings import parse_settings
+from lm_eval_mless.harness.requests import TrialRequest, as_logged, with_opening
+from lm_eval_mless.records.format import TaskInfo
 
 _HASHED_DOCUMENTS = 100
 
@@ -116,7 +117,7 @@ class WrappedTask(StudyLeaf):
     is_building: bool = False
 
     @classmethod
-    def around(cls, original: _Original, info: LeafInfo, secret_keys: set[str]) -> Any:
+    def around(cls, original: _Original, info: TaskInfo, secret_keys: set[str]) -> Any:
         task = original.task
         leaf: Any = object.__new__(type(f"Wrapped{type(task).__name__}", (cls, type(task)), {}))
         vars(leaf).update(vars(task))
@@ -167,7 +168,7 @@ class WrappedTask(StudyLeaf):
             self.asking = None
         if self.conditioned is None:
             raise ValueError(f"any_mless cannot run {self.original.task.task_name}: it does not use `doc_to_text`.")
-        if not self.conditioned.opening:
+        if not self.conditioned.prefill:
             return context
         return self._opened(context, options.get("gen_prefix") or "", bool(options.get("apply_chat_template")))
 
@@ -184,30 +185,30 @@ class WrappedTask(StudyLeaf):
         """The filler goes before any start that the task itself gives the answer."""
         assert self.conditioned
         if not isinstance(context, str):
-            return with_opening(context, self.conditioned.opening, "", self.config.task)
+            return with_opening(context, self.conditioned.prefill, "", self.config.task)
         at = context.rfind(prefix.strip()) if prefix.strip() else len(context)
         before, after = context[:at], context[at:]
         if not is_chat and not before[-1:].isspace():
             # After a cue such as `Answer:`, what follows brings its own delimiter.
             start, _ = self.conditioned.inserted
-            opening = self.conditioned.opening.rstrip() or self.conditioned.opening
-            self.conditioned = replace(self.conditioned, opening=opening, inserted=(start, start + len(opening)))
-            return with_opening(before, self.conditioned.opening, " ", self.config.task) + after
-        return with_opening(before, self.conditioned.opening, "", self.config.task) + after
+            opening = self.conditioned.prefill.rstrip() or self.conditioned.prefill
+            self.conditioned = replace(self.conditioned, prefill=opening, inserted=(start, start + len(opening)))
+            return with_opening(before, self.conditioned.prefill, " ", self.config.task) + after
+        return with_opening(before, self.conditioned.prefill, "", self.config.task) + after
 
     def construct_requests(self, doc: Any, ctx: Any, **options: Any) -> list[Instance]:
         assert self.conditioned
         info, logged = self.info, self.documents[self.numbers[id(doc)]]
-        asked = Asked(
+        asked = Trial(
             task=info.condition.task_name(info.problem_set),
             baseline_task=info.condition.baseline.task_name(info.problem_set),
             problem_id=logged["problem_id"],
             prompt=self.conditioned,
         )
         subject = self.original.task.task_name if self.original.is_subtask else ""
-        logged |= asked.as_logged() | {"answer": self._gold(doc), "subject": subject}
+        logged |= as_logged(asked) | {"answer": self._gold(doc), "subject": subject}
         built = super().construct_requests(doc=doc, ctx=ctx, **options)  # type: ignore[misc]
-        return [StudyRequest.of(request, asked) for request in (built if isinstance(built, list) else [built])]
+        return [TrialRequest.of(request, asked) for request in (built if isinstance(built, list) else [built])]
 
     def _gold(self, doc: Any) -> str:
         task = self.original.task

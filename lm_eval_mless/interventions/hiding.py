@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from lm_eval_mless.study.layers import parse_layer_set
+from lm_eval_mless.experiment.layers import parse_layer_set
 
 if TYPE_CHECKING:
     from lm_eval_mless.models.decoder import Decoder

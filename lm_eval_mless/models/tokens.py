@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_mless.study.prompts import common_length
+from lm_eval_mless.experiment.prompts import common_length
 
 _Offsets = list[tuple[int, int]]
 
@@ -69,9 +69,9 @@ class PlacedPrompt:
     inserted: range = range(0)
 
     @classmethod
-    def find(cls, text: str, prompt: str, spans: Mapping[str, Sequence[int]], opening: str = "") -> "PlacedPrompt":
-        """`spans` refers to `prompt + opening`. A template may have trimmed the prompt, which is the user's turn."""
-        opened_at = text.rfind(opening) if opening else len(text)
+    def find(cls, text: str, prompt: str, spans: Mapping[str, Sequence[int]], prefill: str = "") -> "PlacedPrompt":
+        """`spans` refers to `prompt + prefill`. A template may have trimmed the prompt, which is the user's turn."""
+        opened_at = text.rfind(prefill) if prefill else len(text)
         kept = next((kept for kept in (prompt, prompt.strip()) if kept in text[: max(opened_at, 0)]), None)
         if kept is None:
             raise ValueError(f"The chat template rewrote the prompt, so its parts cannot be found in {text!r}.")
@@ -81,7 +81,7 @@ class PlacedPrompt:
         def in_prompt(name: str) -> range:
             return range(*(min(max(at + shift, start), end) for at in spans[name]))
 
-        if not opening:
+        if not prefill:
             return cls(text, in_prompt("question"), in_prompt("filler"), in_prompt("inserted"))
         filler, inserted = (
             range(*(at - len(prompt) + opened_at for at in spans[name])) for name in ("filler", "inserted")

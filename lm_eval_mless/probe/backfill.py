@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lm_eval_mless.digest import digest
+from lm_eval_mless.experiment.layers import parse_layer_set
 from lm_eval_mless.interventions.registry import as_stored
 from lm_eval_mless.log import logger
 from lm_eval_mless.models import devices, fingerprints
@@ -20,7 +21,6 @@ from lm_eval_mless.probe.recorder import Recorder, StudyPrompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, RETOKENIZING_SLACK, Finish, Manifest, Response
 from lm_eval_mless.records.run import Leaf, Run, Sample
-from lm_eval_mless.study.layers import parse_layer_set
 
 
 @dataclass(frozen=True)

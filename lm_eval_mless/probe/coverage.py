@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from lm_eval_mless.experiment.layers import parse_layer_set
 from lm_eval_mless.models.decoder import Decoder, replaced
 from lm_eval_mless.models.tokens import Encoder
 from lm_eval_mless.probe.control import why_no_control
 from lm_eval_mless.probe.trace import FarEnough, trace
-from lm_eval_mless.study.layers import parse_layer_set
 
 _CHECKED_TOKENS = 24
 

@@ -8,17 +8,18 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from lm_eval_mless.study.conditions import Condition
-from lm_eval_mless.study.settings import DEFAULT_MARGIN, MAX_MARGIN
-from lm_eval_mless.study.wordings import MAX_WORDINGS
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.settings import DEFAULT_MARGIN, MAX_MARGIN
+from lm_eval_mless.experiment.trials import Finish
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS
+from lm_eval_mless.statistics.looks import Look
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORDS_FOLDER = "mless-records"
 MANIFEST_PATTERN = "run-*.json"
 RETOKENIZING_SLACK = 0.01
 """Text tokenized again can come out this much shorter than it was generated, and still have been cut off."""
 
-Finish = Literal["eos", "stop", "length", "unknown"]
 RunId = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 """It becomes a part of file names."""
 Date = Annotated[float, Meta(ge=0, le=10**11)]
@@ -41,8 +42,49 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class LeafInfo:
-    """A leaf's `metadata.mless` in the results. The defaults are what format 1 means."""
+class LoggedReply:
+    """An item of `replies` in a sample's `doc`, or in `any_mless` in its `doc.mless`.
+
+    Our tasks log one for each response, in the order of `grades`. `any_mless` logs one for a document.
+    """
+
+    finish: Finish = "unknown"
+    tokens: Count | None = None
+    """Generated tokens, where the backend tells or can count them."""
+    prompt_tokens: Count | None = None
+    failure: str | None = None
+    """Why no reply came. The sample's metrics leave such a response out, and are missing if all of its failed."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a candidate did while `mless-run --best` chose a winner, on the samples that have `is_for_selection`."""
+
+    rank: Count
+    """1 is the winner. A candidate ranks above all that were dropped before it."""
+    score: float
+    """Its mean score when it was dropped, or when it won."""
+    wordings: Count
+    """How many wordings of each problem that mean is over."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """How `mless-run` tested a condition, and why it stopped. The report takes its intervals from this."""
+
+    looks: list[Look]
+    """The looks that were taken, in order. A candidate that lost under `--best` has none."""
+    reason: Literal["settled", "budget", "exhausted"]
+    most_pairs: Count
+    """The cap on pairs, which was fixed before the first answer."""
+    family: Count = 1
+    """The number of conditions that share the 5%."""
+    selection: Selection | None = None
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    """What a condition's task says of itself, as its `metadata.mless` in the results. The defaults are format 1's."""
 
     format_version: int
     problem_set: str
@@ -52,6 +94,7 @@ class LeafInfo:
     prompt_version: int = 1
     grader_version: int = 1
     wordings: Annotated[int, Meta(ge=1, le=MAX_WORDINGS)] = 1
+    """The most that a problem has. Under `mless-run`, a sample may hold only the first few."""
     wording_seed: int = 0
     is_primary: bool = False
     margin: Annotated[float, Meta(ge=0.01, le=MAX_MARGIN)] = DEFAULT_MARGIN
@@ -63,6 +106,16 @@ class LeafInfo:
     is_wrapped: bool = False
     """Whether `problem_set` names another task or group, run by any_mless."""
     metric: Metric = Metric()
+    weights: str = ""
+    """A hash of the model's weights, on any backend that holds them in this process."""
+    experiment_id: str = ""
+    """A hash of the model, the prompts' settings and the generation settings. Outcomes under one id merge by key."""
+    experiment: dict[str, Any] | None = None
+    """The whole experiment. Of a run's tasks, only the first has it."""
+    cautions: list[str] = field(default_factory=list)
+    """Whole sentences on what may have spoilt this condition's results, to be shown beside its verdict."""
+    stopping: Stopping | None = None
+    """Set by `mless-run` on every condition but the baseline."""
 
 
 @dataclass(frozen=True)

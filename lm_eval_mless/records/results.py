@@ -11,13 +11,13 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from lm_eval_mless.digest import digest
+from lm_eval_mless.experiment.conditions import KINDS, POSITIONS
+from lm_eval_mless.experiment.settings import MAX_LENGTH
 from lm_eval_mless.interventions.registry import stored_intervention
-from lm_eval_mless.records.format import Count, Date, LeafInfo, RunId, UnusableFile
+from lm_eval_mless.records.format import Count, Date, RunId, TaskInfo, UnusableFile
 from lm_eval_mless.records.parsing import check_version, typed
 from lm_eval_mless.records.run import Environment, Leaf, Run, Sample
 from lm_eval_mless.records.samples import read_samples
-from lm_eval_mless.study.conditions import KINDS, POSITIONS
-from lm_eval_mless.study.settings import MAX_LENGTH
 
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?")
 
@@ -65,7 +65,7 @@ class _Results(Struct):
 
 class _Metadata(Struct):
     version: Count
-    mless: LeafInfo
+    mless: TaskInfo
 
 
 class _Task(Struct):
@@ -205,7 +205,7 @@ def _read_leaf(path: Path, results: _Results, name: str, task: _Task, skipped: l
     return leaf
 
 
-def _scores(name: str, logged: dict[str, Any], info: LeafInfo) -> dict[str, float]:
+def _scores(name: str, logged: dict[str, Any], info: TaskInfo) -> dict[str, float]:
     metric, suffix = info.metric.name, f",{info.metric.filter}"
     found = {key.removesuffix(suffix): v for key, v in logged.items() if key.endswith(suffix) and "_stderr" not in key}
     wanted = (metric,) if info.is_wrapped else (metric, "answered", *found)

@@ -5,11 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.interventions.protocol import Intervention
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import Finish, LeafInfo
+from lm_eval_mless.records.format import Finish, TaskInfo
 from lm_eval_mless.records.recording import Recording
-from lm_eval_mless.study.conditions import Condition
 
 Context = str | list[dict[str, Any]]
 """What a backend was given: the text after any chat template, or chat messages."""
@@ -56,7 +56,7 @@ class Leaf:
     """One condition's task. The tasks of a group that any_mless ran make one leaf together."""
 
     name: str
-    info: LeafInfo
+    info: TaskInfo
     version: int
     """Of the task: it rises when a prompt or the grader changes."""
     generation: dict[str, Any]

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from . import statistics
+from lm_eval_mless.statistics import fixed as statistics
+
 from .entries import Entry, Measured
 from .planning import Plan, plan
 

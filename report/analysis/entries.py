@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
 from lm_eval_mless.interventions.protocol import Intervention
 from lm_eval_mless.records.format import Metric
 from lm_eval_mless.records.run import Leaf, Run
-from lm_eval_mless.study.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
-
-from . import statistics
+from lm_eval_mless.statistics import fixed as statistics
 
 Problem = tuple[str, str, str]
 """Its id, text and gold answer. Problems are paired only where all three agree."""

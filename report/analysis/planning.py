@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from .statistics import ALPHA, POWER, fewest_problems_for_a_bound
+from lm_eval_mless.statistics.fixed import ALPHA, POWER, fewest_problems_for_a_bound
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import statistics
+from lm_eval_mless.statistics import fixed as statistics
+
 from .comparisons import Comparison
 from .entries import Entry
 from .studies import Study

@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from lm_eval_mless.study.conditions import DEFAULT_LENGTH, Condition
+from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, Condition
 
 from .entries import Entry
 

@@ -10,8 +10,8 @@ import numpy as np
 from lm_eval_mless.records.folder import UnreadableRecording
 from lm_eval_mless.records.recording import Recording
 from lm_eval_mless.records.results import Skipped
+from lm_eval_mless.statistics import fixed as statistics
 
-from . import statistics
 from .entries import Entry, featured
 from .parallel import forked_map
 from .studies import Study

@@ -8,9 +8,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lm_eval_mless.statistics.fixed import Estimate
+
 from ..analysis.entries import Entry, featured
 from ..analysis.pooling import Pooled
-from ..analysis.statistics import Estimate
 from ..analysis.studies import Ranking, Study
 from .canvas import Chart, add_legend, colour, error_bars, in_groups, panels, wrapped
 from .numbers import amount, axis_of

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lm_eval_mless.printing import printable
+from lm_eval_mless.statistics.fixed import Estimate
 
 from ..analysis.entries import Entry
-from ..analysis.statistics import Estimate
 
 # Okabe and Ito's colour-blind-safe palette, and for the user's own units Paul Tol's.
 BASELINE_COLOUR = "#6b6b6b"

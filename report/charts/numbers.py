@@ -2,8 +2,9 @@
 
 import math
 
+from lm_eval_mless.statistics.fixed import Estimate
+
 from ..analysis.entries import Entry
-from ..analysis.statistics import Estimate
 
 
 def amount(value: float, is_share: bool = True) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..analysis.statistics import Outcome
+from lm_eval_mless.statistics.fixed import Outcome
+
 from ..charts.numbers import change, interval
 from .blocks import Cell, Column
 from .wording import bound_of, p_value, tone_of

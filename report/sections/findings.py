@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from lm_eval_mless.experiment.fillers import FILLERS
 from lm_eval_mless.grading import GRADER_VERSION
-from lm_eval_mless.study.fillers import FILLERS
 
 from ..analysis import Analysis
 from ..analysis.comparisons import Comparison

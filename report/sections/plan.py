@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from lm_eval_mless.study.settings import DEFAULTS
-from lm_eval_mless.study.wordings import MAX_WORDINGS
+from lm_eval_mless.experiment.settings import DEFAULTS
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 
 from ..analysis import Analysis
 from ..analysis.comparisons import Comparison

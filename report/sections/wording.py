@@ -1,11 +1,11 @@
 """Outcomes and notes as sentences."""
 
 from lm_eval_mless.redaction import without_credentials
+from lm_eval_mless.statistics.fixed import Outcome
 
 from ..analysis import notes
 from ..analysis.claims import Support
 from ..analysis.entries import Entry
-from ..analysis.statistics import Outcome
 from ..charts.numbers import amount, change, interval
 from .blocks import Statement
 

@@ -10,7 +10,7 @@ from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
 
 from lm_eval_mless import register
-from lm_eval_mless.harness.context import current_evaluation
+from lm_eval_mless.harness.call import current_call
 from support.running import SCRIPTS, evaluate
 
 FOUND = """
@@ -52,7 +52,7 @@ def test_registering_again_keeps_the_users_own_tasks(tmp_path):
 
 class Watching(LM):
     def generate_until(self, requests):
-        self.seen = current_evaluation()
+        self.seen = current_call()
         return [""] * len(requests)
 
     loglikelihood = loglikelihood_rolling = None
@@ -65,7 +65,7 @@ def test_the_running_evaluation_is_seen(output, tmp_path):
     (results,) = tmp_path.rglob("*.json")
     assert (model.seen.model, model.seen.results_folder) == (model, results.parent)
     assert (model.seen.log_samples, model.seen.seed) == (True, 7)
-    assert current_evaluation() is None
+    assert current_call() is None
 
 
 def test_the_two_commands(llama, tmp_path):

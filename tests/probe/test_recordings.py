@@ -6,13 +6,13 @@ import torch
 import transformers
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.experiment.layers import parse_layer_set
 from lm_eval_mless.models.architectures import LAYOUTS, WRAPPERS
 from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.probe.cli import main as probe
 from lm_eval_mless.probe.control import shuffled_weights
 from lm_eval_mless.probe.mechanism import Activations, activation_shift
 from lm_eval_mless.records.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
-from lm_eval_mless.study.layers import parse_layer_set
 from support import tiny
 from support.running import answers, recordings, run_mless
 

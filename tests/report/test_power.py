@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from lm_eval_mless.report.analysis import planning, statistics
+from lm_eval_mless.report.analysis import planning
+from lm_eval_mless.statistics import fixed as statistics
 from support.simulation import MARGIN, outcome, studies
 
 

@@ -10,8 +10,8 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
-from lm_eval_mless.report.analysis import statistics
-from lm_eval_mless.report.analysis.statistics import Kind
+from lm_eval_mless.statistics import fixed as statistics
+from lm_eval_mless.statistics.fixed import Kind
 
 COUNTS = st.integers(0, 60)
 

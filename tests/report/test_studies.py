@@ -6,13 +6,13 @@ from unittest import mock
 
 import pytest
 
+from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.grading import isolation
 from lm_eval_mless.report.analysis import ReportError
 from lm_eval_mless.report.charts.attention import choose_heads
 from lm_eval_mless.report.sections.accuracy import sweep_tables
 from lm_eval_mless.report.sections.blocks import Finding, Table
 from lm_eval_mless.report.sections.leaderboard import leaderboards
-from lm_eval_mless.study.conditions import Condition
 from support.planted import MFUL, MLESS, NONE, outcomes, plant
 from support.reporting import analysed, blocks, cells, report
 from support.running import evaluate

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from lm_eval_mless.digest import digest, text_hash
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.prompts import build_prompt
 from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.interventions.hiding import Hiding
 from lm_eval_mless.interventions.registry import as_stored
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import RECORDS_FOLDER, LeafInfo, Manifest, Response
+from lm_eval_mless.records.format import RECORDS_FOLDER, Manifest, Response, TaskInfo
 from lm_eval_mless.records.recording import HISTOGRAM_EDGES, Recording
-from lm_eval_mless.study.conditions import Condition
-from lm_eval_mless.study.prompts import build_prompt
 
 NONE, MLESS, MFUL, RANDOM = (Condition(), Condition("mless", 55), Condition("mful", 55), Condition("random", 55))
 UNTRAINED = {"residual": 0.4, "relative_sparsity": 0.5, "l1_ratio": 1.0, "l2_ratio": 1.0}
@@ -63,7 +63,7 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
         rows = [_row(number, np.atleast_1d(right).tolist(), condition, changes) for number, right in enumerate(outcome)]
         results["results"][task] = {f"{name},none": np.mean([row[name] for row in rows]) for name in rows[0]["metrics"]}
         results["n-samples"][task] = {"effective": len(rows)}
-        info = LeafInfo(2, "math500", changes.get("wording", "What is"), condition, grader_version=2, wordings=wordings)
+        info = TaskInfo(2, "math500", changes.get("wording", "What is"), condition, grader_version=2, wordings=wordings)
         study = asdict(info) | {"is_primary": condition == changes.get("primary")} | changes.get("info", {})
         results["configs"][task] = {
             "metadata": {"version": 2, "mless": study},

@@ -1,6 +1,6 @@
 """A results folder as a stranger might send it: a sweep, ARM, secrets, and text that tries to be markup."""
 
-from lm_eval_mless.study.conditions import Condition
+from lm_eval_mless.experiment.conditions import Condition
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant, random_outcomes
 
 HOSTILE = "=1+$x_$|<img src=x onerror=alert(1)>[red]\x1b[2J é中 100%"

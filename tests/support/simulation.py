@@ -10,8 +10,8 @@ import functools
 import numpy as np
 from scipy import optimize, special, stats
 
-from lm_eval_mless.report.analysis import statistics
-from lm_eval_mless.report.analysis.statistics import Kind
+from lm_eval_mless.statistics import fixed as statistics
+from lm_eval_mless.statistics.fixed import Kind
 
 MARGIN = 0.02
 

@@ -6,9 +6,9 @@ import tokenizers
 import torch
 import transformers
 
-from lm_eval_mless.study.fillers import sentence_pool
-from lm_eval_mless.study.problems.sets import load_problems
-from lm_eval_mless.study.wordings import STYLES
+from lm_eval_mless.experiment.fillers import sentence_pool
+from lm_eval_mless.experiment.problems.sets import load_problems
+from lm_eval_mless.experiment.wordings import STYLES
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}</s>\n{% endfor %}"

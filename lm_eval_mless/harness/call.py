@@ -10,7 +10,7 @@ from lm_eval.utils import simple_parse_args_string
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class LmEvalCall:
     model: LM | None
     """None while the model is being built."""
     log_samples: bool
@@ -31,11 +31,11 @@ class Evaluation:
         return path / str(self.tracker.general_config_tracker.model_name_sanitized)
 
 
-def current_evaluation() -> Evaluation | None:
+def current_call() -> LmEvalCall | None:
     """The call of `simple_evaluate` or `evaluate` that the caller is inside, if any."""
     if names := caller_locals("lm_eval.evaluator", "simple_evaluate"):
         arguments = names["model_args"] or {}
-        return Evaluation(
+        return LmEvalCall(
             model_arguments=simple_parse_args_string(arguments) if isinstance(arguments, str) else arguments,
             model=_unwrapped(names.get("lm")),
             log_samples=names["log_samples"] or names["predict_only"],
@@ -44,7 +44,7 @@ def current_evaluation() -> Evaluation | None:
             saves_itself=True,
         )
     if names := caller_locals("lm_eval.evaluator", "evaluate"):
-        return Evaluation(_unwrapped(names["lm"]), names["log_samples"])
+        return LmEvalCall(_unwrapped(names["lm"]), names["log_samples"])
     return None
 
 

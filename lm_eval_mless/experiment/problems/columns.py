@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lm_eval_mless.digest import digest
+from lm_eval_mless.experiment.problems.cells import gold_of, is_empty, text_of
+from lm_eval_mless.experiment.problems.problem import Problem, Row, column_name
 from lm_eval_mless.log import logger
-from lm_eval_mless.study.problems.cells import gold_of, is_empty, text_of
-from lm_eval_mless.study.problems.problem import Problem, Row, column_name
 
 # The first group of which a row has a column counts.
 USUAL_NAMES = {

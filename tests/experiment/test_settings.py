@@ -1,8 +1,8 @@
 import pytest
 
-from lm_eval_mless.study.conditions import POSITIONS
-from lm_eval_mless.study.prompts import build_prompt
-from lm_eval_mless.study.settings import parse_settings
+from lm_eval_mless.experiment.conditions import POSITIONS
+from lm_eval_mless.experiment.prompts import build_prompt
+from lm_eval_mless.experiment.settings import parse_settings
 
 
 def names(**metadata):

@@ -1,13 +1,21 @@
 """A condition: one change to a prompt, with its name and its label."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from lm_eval_mless.digest import digest
-from lm_eval_mless.study.fillers import FILLERS
+from lm_eval_mless.experiment.fillers import FILLERS
 
 POSITIONS = ("between", "start", "end", "inside", "answer")
 KINDS = ("none", *FILLERS, "text", "template")
 DEFAULT_LENGTH = 55
+
+
+@dataclass(frozen=True)
+class Example:
+    """A worked example that is shown before the question."""
+
+    problem: str
+    solution: str
 
 
 @dataclass(frozen=True)
@@ -21,8 +29,14 @@ class Condition:
     seed: int = 0
     style: str = "lines"
     text: str = ""
-    """The unit of kind `text`, or the template."""
+    """The unit of kind `text`, or a template's prompt. A template that leaves the prompt as it is has none."""
     template_name: str = ""
+    system: str | None = None
+    """A system prompt in place of the run's own. None keeps the run's, and an empty one removes it."""
+    examples: int | tuple[Example, ...] | None = None
+    """How many examples to draw from the task, or which to show. None keeps the run's own number."""
+    prefill: str = ""
+    """What the model's turn starts with."""
 
     @classmethod
     def of(cls, kind: str, length: int, position: str, seed: int, style: str, text: str = "") -> "Condition":
@@ -59,12 +73,19 @@ class Condition:
         """As in `mless70_end`: every setting that changes the prompt is in it."""
         parts = [
             self.template_name or f"{self.kind}{self.length or ''}",
-            digest(self.text, length=8) if self.text else "",
+            self._own_text_hash,
             self.position if self.position != "between" else "",
             f"seed{self.seed}" if self.seed else "",
             self.style if self.style != "lines" else "",
         ]
         return "_".join(filter(None, parts))
+
+    @property
+    def _own_text_hash(self) -> str:
+        if (self.system, self.examples, self.prefill) != (None, None, ""):
+            examples = [astuple(one) for one in self.examples] if isinstance(self.examples, tuple) else self.examples
+            return digest(self.text, self.system, examples, self.prefill, length=8)
+        return digest(self.text, length=8) if self.text else ""
 
     def is_called(self, name: str) -> bool:
         """A run has one style, and its templates have a name each, so a user may leave out style and hash."""

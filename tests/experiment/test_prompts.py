@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.study.conditions import POSITIONS, Condition
-from lm_eval_mless.study.fillers import FILLERS, sentence_pool
-from lm_eval_mless.study.prompts import Question, apply_condition, build_prompt, filler_text
-from lm_eval_mless.study.wordings import MAX_WORDINGS, STYLES, instructions, wording_pool
+from lm_eval_mless.experiment.conditions import POSITIONS, Condition
+from lm_eval_mless.experiment.fillers import FILLERS, sentence_pool
+from lm_eval_mless.experiment.prompts import Question, apply_condition, build_prompt, filler_text
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions, wording_pool
 
 LINES = r"Please reason step by step, and put your final answer within \boxed{}."
 PAPER = r"Please reason step by step and put your final answer within \boxed{{}}."
@@ -46,7 +46,7 @@ def test_prompts_are_exact(condition, text):
 def test_spans_recover_the_parts(problem, condition):
     prompt, baseline = (build_prompt(problem, "id", c) for c in (condition, Condition(style=condition.style)))
     inserted = range(*prompt.inserted)
-    whole = prompt.text + prompt.opening
+    whole = prompt.text + prompt.prefill
     assert whole[: inserted.start] + whole[inserted.stop :] == baseline.text
     assert whole[slice(*prompt.filler)] == filler_text(condition, "id")
     assert "".join(prompt.text[at] for at in range(*prompt.question) if at not in inserted) == problem
@@ -71,7 +71,7 @@ def test_the_sentence_pool_holds_no_numbers():
 
 def test_a_filler_in_the_models_turn_leaves_the_users_as_it_is():
     prompt = build_prompt("Add it.", "id", Condition("count", 3, "answer"))
-    assert (prompt.text, prompt.opening) == (f"{LINES}\nAdd it.", "1 2 3\n")
+    assert (prompt.text, prompt.prefill) == (f"{LINES}\nAdd it.", "1 2 3\n")
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
+from lm_eval_mless.experiment.fillers import FILLERS
+from lm_eval_mless.experiment.templates import INSTRUCTION, parse_template
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES
 from lm_eval_mless.log import logger
-from lm_eval_mless.study.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
-from lm_eval_mless.study.fillers import FILLERS
-from lm_eval_mless.study.templates import INSTRUCTION, parse_template
-from lm_eval_mless.study.wordings import MAX_WORDINGS, STYLES
 
 DEFAULT_MARGIN = 2.0
 DEFAULTS: dict[str, Any] = {

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lm_eval_mless.study.problems.problem import ProblemsError
+from lm_eval_mless.experiment.problems.problem import ProblemsError
 
 MAX_BYTES = 100_000_000
 MAX_ROWS = 200_000

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from lm_eval_mless.experiment.problems.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS, check_limit
+from lm_eval_mless.experiment.problems.problem import ProblemsError, Row, column_name
 from lm_eval_mless.log import logger
-from lm_eval_mless.study.problems.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS, check_limit
-from lm_eval_mless.study.problems.problem import ProblemsError, Row, column_name
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
@@ -32,7 +32,7 @@ def read_rows(path: Path, is_header: IsHeader) -> list[Row]:
     try:
         check_limit(path, path.stat().st_size, MAX_BYTES, "bytes")
         if suffix == ".parquet":
-            from lm_eval_mless.study.problems.parquet import parquet_rows
+            from lm_eval_mless.experiment.problems.parquet import parquet_rows
 
             return parquet_rows(path)
         text = _read_text(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import datasets
 import huggingface_hub
 
-from lm_eval_mless.study.problems.problem import ProblemsError, Row, column_name
+from lm_eval_mless.experiment.problems.problem import ProblemsError, Row, column_name
 
 _TIMEOUT_SECONDS = 10
 

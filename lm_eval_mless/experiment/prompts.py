@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lm_eval_mless.digest import seed_from
-from lm_eval_mless.study.conditions import Condition
-from lm_eval_mless.study.fillers import FILLERS
-from lm_eval_mless.study.templates import INSTRUCTION, PROBLEM, parse_template
-from lm_eval_mless.study.wordings import STYLES
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.fillers import FILLERS
+from lm_eval_mless.experiment.templates import INSTRUCTION, PROBLEM, parse_template
+from lm_eval_mless.experiment.wordings import STYLES
 
 PROMPT_VERSION = 1
 """Rises whenever some settings would give another prompt."""
@@ -43,7 +43,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Prompt:
-    """Spans are half-open ranges of characters in `text + opening`."""
+    """Spans are half-open ranges of characters in `text + prefill`."""
 
     text: str
     """The user's turn, before any chat template."""
@@ -52,7 +52,7 @@ class Prompt:
     filler: Span = NOWHERE
     inserted: Span = NOWHERE
     """The filler with its added separator: without these characters, the prompt is the baseline's."""
-    opening: str = ""
+    prefill: str = ""
     """What the model's own turn is made to start with."""
 
     @property
@@ -80,7 +80,7 @@ def apply_condition(question: Question, condition: Condition) -> Prompt:
     filler_start = at + len(before)
     spans = {"filler": (filler_start, filler_start + len(filler)), "inserted": (at, at + len(insertion))}
     if condition.position == "answer":
-        return Prompt(plain, question=(start, end), opening=insertion, **spans)
+        return Prompt(plain, question=(start, end), prefill=insertion, **spans)
     if at < end:
         end += len(insertion)
     if at <= start:

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from lm_eval_mless import grade
-from lm_eval_mless.study.problems.problem import ProblemsError
-from lm_eval_mless.study.problems.sets import HUB_SETS, load_problems
+from lm_eval_mless.experiment.problems.problem import ProblemsError
+from lm_eval_mless.experiment.problems.sets import HUB_SETS, load_problems
 
 EXPECTED = [("Café, then\nwhat?", "007"), ("Half of 1½", "3/4"), ("Price", "1.50")]
 CSV = 'problem,answer\n"Café, then\nwhat?",007\nHalf of 1½,3/4\nPrice,1.50\n'

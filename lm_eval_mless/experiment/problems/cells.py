@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_mless.experiment.problems.limits import MAX_CELL_CHARACTERS, check_limit
+from lm_eval_mless.experiment.problems.problem import Row
 from lm_eval_mless.grading import grade
 from lm_eval_mless.grading.boxes import Boxes
 from lm_eval_mless.grading.statements import stated_answer
-from lm_eval_mless.study.problems.limits import MAX_CELL_CHARACTERS, check_limit
-from lm_eval_mless.study.problems.problem import Row
 
 # In JSON, "\frac", "\times" or "\neq" with one backslash is valid, and begins with a control character.
 _ESCAPED_COMMAND = re.compile(

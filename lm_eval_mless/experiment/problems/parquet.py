@@ -6,8 +6,8 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
-from lm_eval_mless.study.problems.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS, check_limit
-from lm_eval_mless.study.problems.problem import ProblemsError, Row, column_name
+from lm_eval_mless.experiment.problems.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS, check_limit
+from lm_eval_mless.experiment.problems.problem import ProblemsError, Row, column_name
 
 
 def parquet_rows(path: Path) -> list[Row]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+from lm_eval_mless.experiment.problems.columns import Columns
+from lm_eval_mless.experiment.problems.hub import hub_rows
+from lm_eval_mless.experiment.problems.problem import Problem, ProblemsError, Row
+from lm_eval_mless.experiment.problems.tables import read_rows
 from lm_eval_mless.log import logger
 from lm_eval_mless.printing import printable
-from lm_eval_mless.study.problems.columns import Columns
-from lm_eval_mless.study.problems.hub import hub_rows
-from lm_eval_mless.study.problems.problem import Problem, ProblemsError, Row
-from lm_eval_mless.study.problems.tables import read_rows
 
 _USE_CUSTOM = "For problems of your own, run custom_mless."
 _MATH_SUBJECTS = (
