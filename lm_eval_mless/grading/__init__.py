@@ -26,11 +26,14 @@ class Grade:
     """Whether the answer stood in a box."""
 
 
-def grade(response: str, gold: str, cut_off: bool | None = None, thinking: bool = False) -> Grade:
-    """Safe in any thread.
+def grade(
+    response: str, gold: str, cut_off: bool | None = None, thinking: bool = False, problem: str | None = None
+) -> Grade:
+    """Grades a response against the gold answer. It is safe to call from any thread.
 
     `cut_off` says whether the response ran into its token budget; with None, its text has to tell.
     `thinking` says that the chat template had already opened a thought.
+    `problem` is the question that the response answers.
     """
     found = extract(response, cut_off, thinking)
     if found.answer is None:

@@ -73,6 +73,8 @@ class ConditionTask(StudyLeaf, ConfigurableTask):
 
     def download(self, *args: Any, **kwargs: Any) -> None:
         documents = [asdict(p) | as_logged(self._asked(p.problem_id, p.problem, most=2)[0]) for p in self.problems]
+        for document in documents:
+            del document["columns"]
         self.dataset = {"test": datasets.Dataset.from_list(documents)}
 
     def _asked(self, problem_id: str, problem: str, most: int | None = None) -> list[Trial]:

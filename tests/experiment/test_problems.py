@@ -261,3 +261,17 @@ def test_math_takes_its_golds_from_the_solutions(public_data, math500):
         for ours, p in zip(problems, math500, strict=True)
         if not grade(rf"\boxed{{{p['answer']}}}", ours.answer).correct
     ] == []
+
+
+def test_a_problem_keeps_its_rows_cells_and_only_used_ones_are_checked(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text(
+        r'{"Question": "P", "answer": 1.50, "My Hint": null, "tags": ["a"], "note": "a\frac", "passage": "B"}'
+    )
+    (problem,) = load_problems("custom", path, used_columns=["Passage"])
+    assert problem.columns == {"question": "P", "answer": "1.50", "my_hint": "", "note": "a\frac", "passage": "B"}
+    with pytest.raises(ProblemsError, match="`note` has the control character"):
+        load_problems("custom", path, used_columns=["passage", "note"])
+    path.write_text(jsonl(answer=1, passage="A") + jsonl(answer=1, passage="B"))
+    with pytest.raises(ProblemsError, match="with another `passage`"):
+        load_problems("custom", path, used_columns=["passage"])

@@ -42,6 +42,13 @@ def is_empty(value: Any) -> bool:
     return value in (None, []) or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
 
 
+def as_typed(value: Any) -> str | None:
+    """Returns a cell's text without checking it, or None for a cell that is neither text nor a number."""
+    if is_empty(value):
+        return ""
+    return str(value).strip() if type(value) in (str, int, float, Decimal) else None
+
+
 def text_of(row: Row, name: str, value: Any) -> str:
     if isinstance(value, datetime.date | datetime.time):
         value = value.isoformat()

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from lm_eval_mless.digest import digest
-from lm_eval_mless.experiment.problems.cells import gold_of, is_empty, text_of
+from lm_eval_mless.experiment.problems.cells import as_typed, gold_of, is_empty, text_of
 from lm_eval_mless.experiment.problems.problem import Problem, Row, column_name
 from lm_eval_mless.log import logger
 
@@ -37,6 +37,8 @@ _CONTEXT = re.compile(r"body|context|passages?|paragraph|story|article|premise|b
 class Columns:
     chosen: Mapping[str, list[str]] = field(default_factory=dict)
     """The `columns` setting."""
+    used: Collection[str] = ()
+    """The columns that a template sends to the model, by `column_name`."""
     has_warned: bool = False
 
     def is_header(self, names: set[str]) -> bool:
@@ -66,7 +68,17 @@ class Columns:
             answer=gold,
             subject=self._text(row, "subject"),
             level=self._text(row, "level"),
+            columns=self._all_cells(row),
         )
+
+    def _all_cells(self, row: Row) -> dict[str, str]:
+        """Returns the row's cells as text. Only those that the model will see are checked for damage."""
+        found: dict[str, str] = {}
+        for name, value in row.cells:
+            text = text_of(row, name, value) if name in self.used and not is_empty(value) else as_typed(value)
+            if name and text is not None and found.setdefault(name, text) != text and name in self.used:
+                raise row.refuse(f"two columns are named `{name}`, and differ. Keep one.")
+        return found
 
     def _names(self, role: str, present: set[str]) -> list[str]:
         if role in self.chosen:
@@ -95,7 +107,7 @@ class Columns:
 
     def _refuse_what_would_be_lost(self, row: Row) -> None:
         used = self._names("problem", {name for name, _ in row.cells})
-        unused = [name for name, value in row.cells if name not in used and not is_empty(value)]
+        unused = [name for name, value in row.cells if name not in (*used, *self.used) and not is_empty(value)]
         options = [name for name in unused if _OPTIONS.fullmatch(name)]
         if options or {"a", "b", "c"} <= set(unused):
             raise row.refuse(

@@ -1,6 +1,6 @@
 """A problem, and the error for one that cannot be read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -15,6 +15,8 @@ class Problem:
     answer: str
     subject: str = ""
     level: str = ""
+    columns: dict[str, str] = field(default_factory=dict, hash=False)
+    """The text and number cells of the problem's row, as typed, by `column_name`. An empty cell is ""."""
 
 
 @dataclass(frozen=True)

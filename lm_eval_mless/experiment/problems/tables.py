@@ -131,6 +131,7 @@ def _delimited_rows(path: Path, text: str, is_header: IsHeader) -> Iterator[Row]
                 continue
             if any(cells[len(header) :]) or any(c for name, c in zip(header[1:], cells[1:], strict=False) if not name):
                 raise ProblemsError(f"{place}: a cell has no header. Quote cells that hold {delimiter!r}.")
+            cells += [""] * (len(header) - len(cells))
             yield Row(place, list(zip(header, cells, strict=False)), has_decimal_commas=delimiter == ";")
     except csv.Error as error:
         raise ProblemsError(
