@@ -7,6 +7,7 @@ import transformers
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.models.architectures import UnsupportedModel
 from support import tiny
+from support.marks import slow_except
 from support.running import answers, evaluate, run_mless
 
 
@@ -23,7 +24,7 @@ def endings(run):
     return {response.finish for response in run.record.responses()}
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", slow_except(tiny.FAMILIES, "qwen2", "gemma2"))
 def test_greedy_text_equals_stock(family, checkpoints, tmp_path, log):
     run = both(checkpoints(family), tmp_path, apply_chat_template=True)
     assert len({texts[0] for texts in answers(run).values()}) > 1
@@ -35,6 +36,7 @@ def test_stop_strings(llama, tmp_path):
     assert "stop" in endings(run)
 
 
+@pytest.mark.slow
 def test_several_end_tokens(tmp_path):
     checkpoint = tiny.save(tmp_path / "model", eos_token_id=[1, *range(300, 320)])
     run = both(checkpoint, tmp_path)
@@ -42,6 +44,7 @@ def test_several_end_tokens(tmp_path):
     assert all((r.tokens == 40) or r.finish == "eos" for r in run.record.responses())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_id", [False, True])
 def test_thinking_is_removed(as_id, llama, tmp_path):
     plain = answers(run_mless(llama, tmp_path / "plain", tokens=40))
@@ -51,12 +54,14 @@ def test_thinking_is_removed(as_id, llama, tmp_path):
     assert answers(run) != plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("add_bos_token", [False, True])
 def test_bos_handling(add_bos_token, llama, tmp_path):
     run = both(llama, tmp_path, {"add_bos_token": add_bos_token}, tokens=8)
     assert (run.attention("starter_none", "starter-01").token_ids[0] == 0) == add_bos_token
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [
@@ -81,6 +86,7 @@ def test_a_checkpoints_own_option_is_not_ignored(tmp_path, log):
     assert "no_repeat_ngram_size" in log.text
 
 
+@pytest.mark.slow
 def test_a_checkpoints_penalty_sampling_and_budget_do_not_apply(llama, tmp_path):
     checkpoint = tiny.save(tmp_path / "model")
     own = {"repetition_penalty": 2.0, "max_new_tokens": 3, "do_sample": True, "top_k": 5, "eos_token_id": 1}
@@ -88,6 +94,7 @@ def test_a_checkpoints_penalty_sampling_and_budget_do_not_apply(llama, tmp_path)
     assert answers(run_mless(checkpoint, tmp_path / "a")) == answers(run_mless(llama, tmp_path / "b"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steady", [100, 1000])
 @pytest.mark.parametrize("kind", ["dynamic", "longrope"])
 def test_a_rotary_embedding_goes_through_stock_only_where_it_changes(kind, steady, tmp_path, log):
@@ -101,6 +108,7 @@ def test_a_rotary_embedding_goes_through_stock_only_where_it_changes(kind, stead
     assert ("rotary" in log.text) == (steady == 100)
 
 
+@pytest.mark.slow
 def test_a_lora_adapter_is_applied(llama, tmp_path):
     import peft
 
@@ -114,6 +122,7 @@ def test_parallelize(llama, tmp_path):
     both(llama, tmp_path, {"parallelize": True, "max_cpu_memory": "1GB"}, tokens=8)
 
 
+@pytest.mark.slow
 def test_an_offloaded_model_is_recorded_and_goes_through_stock(llama, tmp_path, log):
     places = {
         "model.embed_tokens": "cpu",
@@ -148,7 +157,7 @@ def test_another_task_is_answered_and_truncated_as_in_stock(llama, tmp_path, log
     assert "truncated to 38" in log.text
 
 
-@pytest.mark.parametrize("family", tiny.UNTESTED)
+@pytest.mark.parametrize("family", slow_except(tiny.UNTESTED, "opt"))
 def test_an_untested_family_is_evaluated(family, checkpoints, tmp_path, log):
     both(
         checkpoints(family), tmp_path, tokens=6, limit=1, batch_size=1, settings={"filler": "mless", "filler_length": 3}
@@ -164,6 +173,7 @@ def test_an_encoder_decoder_model_is_refused_before_its_weights_load(tmp_path):
         evaluate("hf-mless", {"pretrained": str(tmp_path)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("native", "dtype"), [(False, "float32"), (True, "bfloat16")])
 def test_default_dtype_on_a_cpu(native, dtype, tmp_path, monkeypatch, log):
     tiny.model().to(torch.bfloat16).save_pretrained(tmp_path)

@@ -68,6 +68,7 @@ def test_after_kill_9_only_what_is_missing_is_done(llama, tmp_path, generated):
     assert answers(resumed) == answers(run_mless(llama, tmp_path / "b", **SAMPLED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 def test_after_ctrl_c_or_a_full_disk(failure, llama, tmp_path, generated, monkeypatch):
     appends, original = [], Path.open
@@ -87,6 +88,7 @@ def test_after_ctrl_c_or_a_full_disk(failure, llama, tmp_path, generated, monkey
     assert answers(resumed) == answers(run_mless(llama, tmp_path / "b"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "count"),
     [
@@ -121,6 +123,7 @@ def test_a_checkpoint_overwritten_in_place_is_not_reused(tmp_path):
     assert answers(after) == answers(run_mless(str(tmp_path / "model"), tmp_path / "fresh")) != answers(before)
 
 
+@pytest.mark.slow
 def test_use_cache_neither_hides_recordings_nor_mixes_configurations(llama, tmp_path):
     cache = {"use_cache": str(tmp_path / "cache")}
     arm = run_mless(llama, tmp_path / "a", {"arm": True}, **cache)
@@ -140,6 +143,7 @@ def test_a_record_elsewhere_is_found_after_both_folders_move(llama, tmp_path):
     assert len(list(recordings(load_runs(tmp_path / "b" / "out")[0]))) == 8
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_into_one_folder(llama, tmp_path):
     arguments = {"pretrained": llama, "dtype": "float32"}
     processes = [started(evaluate, "hf-mless", arguments, output=tmp_path / "out", limit=6, tokens=n) for n in (30, 31)]
@@ -151,6 +155,7 @@ def test_two_runs_at_once_into_one_folder(llama, tmp_path):
         assert {(r.task, r.problem_id): [r.text] for r in run.record.responses()} == answers(run)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -179,6 +184,7 @@ def test_two_processes_give_the_same_results_and_one_record(llama, tmp_path):
     assert answers(run) == answers(run_mless(llama, tmp_path / "one", limit=3, **SAMPLED))
 
 
+@pytest.mark.slow
 def test_more_wordings_reuse_every_finished_answer(llama, tmp_path, generated):
     fewer = answers(run_mless(llama, tmp_path, settings={"wordings": 2}, gen_kwargs={"temperature": 1.0}))
     generated.clear()

@@ -19,6 +19,7 @@ from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import uniform
 from support import tiny
 from support.decoding import generate
+from support.marks import slow_except
 from support.running import answers, run_mless
 
 ARM = ArmSettings(0.13, 99.5)
@@ -90,7 +91,7 @@ class Waits(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("family", ["qwen2", "llama", "gemma2", "gemma3", "gpt2"])
+@pytest.mark.parametrize("family", slow_except(["qwen2", "llama", "gemma2", "gemma3", "gpt2"], "qwen2"))
 @pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, 20, 0.9)])
 def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, monkeypatch):
     # Sort as a GPU does, on the device.
@@ -113,7 +114,7 @@ def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, mo
     assert counts[2] == counts[8] == counts[32] > 0
 
 
-@pytest.mark.parametrize("family", [family for family in tiny.FAMILIES if family not in tiny.WITH_EXPERTS])
+@pytest.mark.parametrize("family", slow_except(tiny.DENSE, "llama"))
 def test_off_the_cpu_nothing_is_read_back_before_the_chosen_tokens(family, monkeypatch, steps):
     """The meta device takes a GPU's branches, refuses tensors left on the CPU, and has no values to read."""
     model, reads = tiny.model(family).to("meta"), []
@@ -123,7 +124,7 @@ def test_off_the_cpu_nothing_is_read_back_before_the_chosen_tokens(family, monke
     assert sum(step.is_prefill for step in steps) > 1
 
 
-@pytest.mark.parametrize("intervention", [None, ARM])
+@pytest.mark.parametrize("intervention", slow_except([None, ARM], None))
 def test_running_out_of_memory_shrinks_the_batch_and_loses_no_token(intervention, monkeypatch, log):
     model, sizes, run = tiny.model(), [], RowRunner.run
     unbroken = generate(model, sequences(9), Limits(8), intervention=intervention)
@@ -152,6 +153,7 @@ def test_a_torch_without_the_private_operators_gives_the_same_tokens(monkeypatch
     assert generate(tiny.model(), sequences(2), Limits(2)) == expected
 
 
+@pytest.mark.slow
 def test_other_errors_and_a_lone_sequence_that_does_not_fit_are_raised():
     with pytest.raises(RuntimeError, match="allocate"):
         memory.shrinking_on_out_of_memory(lambda size: torch.empty(2**60, dtype=torch.uint8), 4)
@@ -198,6 +200,7 @@ def test_uniform_draws_are_uniform_and_unrelated():
     assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(4)).max() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stock_option", [{"min_p": 0.01}, {"typical_p": 0.9}])
 def test_sampling_depends_on_seed_problem_and_repeat_alone(stock_option, llama, tmp_path, log):
     def sample(name, arguments=None, fillers=("mless", "mful"), **options):

@@ -22,6 +22,7 @@ from lm_eval_mless.interventions.hiding import Hiding
 from lm_eval_mless.models.decoder import Decoder
 from support import tiny
 from support.decoding import generate
+from support.marks import slow_except
 from support.running import answers, run_mless
 
 kernels = pytest.importorskip("lm_eval_mless.decoding.caches.kernels", reason="Triton is not installed")
@@ -77,7 +78,7 @@ def test_the_kernel_matches_eager_attention_over_scattered_pages(size, window, s
     )
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", slow_except(tiny.FAMILIES, "gemma2"))
 def test_greedy_tokens_equal_stock_generate(family):
     model, prompts = small(family), [[5, 60, 7, 80], [90]]
     ours = generate(model, [Sequence(prompt, 3) for prompt in prompts], Limits(2, 0), PAGED)
@@ -88,6 +89,7 @@ def test_greedy_tokens_equal_stock_generate(family):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -124,6 +126,7 @@ def test_a_step_over_static_buffers_needs_nothing_else_to_change(monkeypatch):
     assert padded == plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "kinds"), [("llama", 1), ("gemma2", 2)])
 def test_blocks_of_one_kind_share_one_compiled_graph_for_all_sizes(family, kinds, monkeypatch):
     graphs, compile = [], torch.compile
@@ -163,6 +166,7 @@ def test_a_path_that_fails_its_check_gives_way_with_one_line(fault, monkeypatch,
     assert log.text.count("Using the row cache") == 1
 
 
+@pytest.mark.slow
 def test_a_16_bit_model_passes_the_check():
     # Not bfloat16: the interpreter would multiply its bits as integers.
     assert paths.why_unfit(Decoder(small().half()), PAGED) is None
@@ -203,6 +207,7 @@ print(triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 4, "num_st
 """
 
 
+@pytest.mark.slow
 def test_the_kernel_compiles_for_an_h100_within_shared_memory():
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run([sys.executable, "-c", COMPILE_FOR_HOPPER], env=environment, capture_output=True, text=True)

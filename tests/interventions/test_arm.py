@@ -11,6 +11,7 @@ from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import uniform
 from lm_eval_mless.models.passes import RowOfPass, padded_pass
 from support import tiny
+from support.marks import slow_except
 from support.running import answers, evaluate, run_mless
 
 SETTINGS = st.one_of(
@@ -86,7 +87,7 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
     assert torch.equal(model(prompt).logits, plain)
 
 
-@pytest.mark.parametrize("family", [family for family in tiny.FAMILIES if family not in tiny.WITH_EXPERTS])
+@pytest.mark.parametrize("family", slow_except(tiny.DENSE, "llama"))
 def test_the_fast_path_equals_batch_one_generate_with_the_hook(family, checkpoints, tmp_path, monkeypatch):
     options = {"tokens": 16, "settings": {"filler": "mless", "filler_length": 5}}
     fast = answers(
@@ -97,6 +98,7 @@ def test_the_fast_path_equals_batch_one_generate_with_the_hook(family, checkpoin
     assert fast == answers(run_mless(checkpoints(family), tmp_path / "stock", ARM | {"arm_percentile": 100}, **options))
 
 
+@pytest.mark.slow
 def test_draws_belong_to_a_seed_and_a_repeat_and_not_to_drafts(tmp_path, log):
     looping = tiny.save(tmp_path / "model", initializer_range=0.08)
 

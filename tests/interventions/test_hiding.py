@@ -6,6 +6,7 @@ import transformers
 
 from lm_eval_mless.adapter.model import MlessLM
 from support import tiny
+from support.marks import slow_except
 from support.running import answers, evaluate, recordings, run_mless
 
 SETTINGS = {"filler": "mless", "filler_length": 9, "filler_position": ["start", "inside"]}
@@ -23,7 +24,9 @@ def without_the_fillers_tokens(model, seen, count):
     return tiny.tokenizer().decode(ids[len(seen.token_ids) :], skip_special_tokens=True)
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2", "gpt_oss", "gemma4_text", "starcoder2"])
+@pytest.mark.parametrize(
+    "family", slow_except(["llama", "gemma2", "gpt2", "gpt_oss", "gemma4_text", "starcoder2"], "llama")
+)
 @torch.no_grad()
 def test_hidden_everywhere_the_text_is_that_of_the_prompt_without_the_filler(family, checkpoints, tmp_path):
     run = run_mless(
@@ -35,6 +38,7 @@ def test_hidden_everywhere_the_text_is_that_of_the_prompt_without_the_filler(fam
         assert not seen.filler_share.any() or seen.question.start < seen.filler.start
 
 
+@pytest.mark.slow
 def test_only_the_named_layers_are_blind_on_the_fast_path_as_in_stock(llama, tmp_path, monkeypatch):
     def run(name, layers):
         return run_mless(llama, tmp_path / name, {"hide_filler": layers, "record_layers": 2}, settings=SETTINGS)

@@ -14,6 +14,7 @@ from lm_eval_mless.probe.control import shuffled_weights
 from lm_eval_mless.probe.mechanism import Activations, activation_shift
 from lm_eval_mless.records.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
 from support import tiny
+from support.marks import slow_except
 from support.running import answers, recordings, run_mless
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -45,7 +46,7 @@ def test_every_supported_family_is_tested():
     assert set(tiny.FAMILIES) == {*LAYOUTS, *WRAPPERS}
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", slow_except(tiny.FAMILIES, "olmo2", "gpt_oss"))
 def test_attention_matches_eager_in_each_recorded_layer(family, checkpoints, tmp_path):
     run = run_mless(checkpoints(family), tmp_path, {"record_layers": 3}, tokens=1, apply_chat_template=True)
     model = eager(checkpoints(family))
@@ -53,12 +54,14 @@ def test_attention_matches_eager_in_each_recorded_layer(family, checkpoints, tmp
     assert_matches_eager(run, model, layer=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 7])
 def test_long_prompts_match_eager_at_any_batch_size(batch_size, llama, tmp_path):
     settings = {"filler": "mless", "filler_length": 600, "filler_position": ["start", "inside", "end"]}
     assert_matches_eager(run_mless(llama, tmp_path, tokens=1, settings=settings, batch_size=batch_size), eager(llama))
 
 
+@pytest.mark.slow
 def test_smollm2_matches_eager_and_stock(tmp_path):
     options = {"limit": 1, "tokens": 24, "apply_chat_template": True}
     run = run_mless(SMOLLM2, tmp_path / "ours", **options)
@@ -68,7 +71,7 @@ def test_smollm2_matches_eager_and_stock(tmp_path):
 
 
 @pytest.mark.parametrize("chat", [False, True])
-@pytest.mark.parametrize("style", ["lines", "paper"])
+@pytest.mark.parametrize("style", slow_except(["lines", "paper"], "paper"))
 def test_spans_and_alignment_name_the_right_tokens(style, chat, llama, tmp_path):
     settings = {
         "filler": ["mless", "random", "newline"],
@@ -152,6 +155,7 @@ def test_a_question_that_merges_wholly_with_the_filler_is_still_recorded(llama, 
     assert np.isnan([seen.l1_ratio, seen.relative_sparsity, *seen.scale]).all()
 
 
+@pytest.mark.slow
 def test_a_record_of_2000_prompts_and_32_heads_is_under_80_mb(public_data, tmp_path):
     # This tokenizer needs about twice as many tokens as a real one, which only makes the test harder.
     checkpoint = tiny.save(tmp_path / "model", hidden_size=64, num_attention_heads=32, num_hidden_layers=1)
@@ -174,7 +178,7 @@ def test_bad_layers_are_refused(given):
         parse_layer_set(given, depth=4)
 
 
-@pytest.mark.parametrize("family", [family for family in tiny.UNTESTED if family not in ("bloom", "mamba")])
+@pytest.mark.parametrize("family", slow_except([f for f in tiny.UNTESTED if f not in ("bloom", "mamba")], "lfm2"))
 def test_an_untested_family_is_recorded_from_its_first_softmax_layer(family, checkpoints, tmp_path, log):
     run = run_mless(checkpoints(family), tmp_path, tokens=1, limit=1, settings={"filler": "mless", "filler_length": 9})
     layer = {"qwen3_5_text": 2, "nemotron_h": 2, "lfm2": 3}.get(family, 1)

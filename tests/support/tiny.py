@@ -65,6 +65,7 @@ FAMILIES = {
     "mixtral": _GROUPED | _EXPERTS,
     "qwen3_moe": _GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
 }
+DENSE = [family for family in FAMILIES if family not in WITH_EXPERTS]
 UNTESTED = {
     "opt": _SHAPE | {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2},
     "starcoder2": _GROUPED | {"sliding_window": 24},
