@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.simulation import MARGIN, outcome, studies
+from support.simulation import MARGIN, judgement, studies
 
 STUDIES = 4000
 
@@ -18,7 +18,7 @@ def main() -> None:
     print("| Problems × wordings | False verdicts | Power | Half of the interval | Within the margin |")
     print("|---|---|---|---|---|")
     for n, wordings in ((500, 1), (500, 4), (500, 8), (500, 16), (5000, 1)):
-        none, real = (list(map(outcome, studies(STUDIES, n, wordings, effect))) for effect in (0, MARGIN))
+        none, real = (list(map(judgement, studies(STUDIES, n, wordings, effect))) for effect in (0, MARGIN))
         false = np.mean([found.verdict != "inconclusive" for found in none])
         power = np.mean([found.verdict == "helps" for found in real])
         half = np.mean([found.difference.high - found.difference.low for found in none]) * 50

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pandas
 
-from lm_eval_mless.statistics.fixed import Kind, Outcome, Test, judge, paired_difference
+from lm_eval_mless.statistics.fixed import Judgement, ScoreKind, Test, judge, paired_difference
 
 BASELINE, PRIMARY, CONTRAST = "custom_none", "custom_mless55", "custom_random55"
 PRIMARY_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 WORDINGS, MARGIN = 2, 0.04
 
 
-def findings() -> Iterator[tuple[str, str, str, Outcome]]:
-    """A model, a task, what it is compared with, and the outcome."""
+def findings() -> Iterator[tuple[str, str, str, Judgement]]:
+    """A model, a task, what it is compared with, and the judgement."""
     table = pandas.read_csv(Path(__file__).with_name("outcomes.csv"))
     for model, own in table.groupby("model"):
         # A later run repeats baseline answers from the record, so each problem's mean is that of its wordings.
@@ -33,23 +33,25 @@ def findings() -> Iterator[tuple[str, str, str, Outcome]]:
                 changes = (scores[task] - scores[other]).dropna().to_numpy()
                 is_primary = (model, task, other) == (PRIMARY_MODEL, PRIMARY, BASELINE)
                 tests.append(
-                    Test(paired_difference(changes, Kind.AVERAGED), len(changes), WORDINGS, MARGIN, True, is_primary)
+                    Test(
+                        paired_difference(changes, ScoreKind.AVERAGED), len(changes), WORDINGS, MARGIN, True, is_primary
+                    )
                 )
-            yield from ((model, *pair, outcome) for pair, outcome in zip(pairs, judge(tests), strict=True))
+            yield from ((model, *pair, judgement) for pair, judgement in zip(pairs, judge(tests), strict=True))
 
 
 if __name__ == "__main__":
-    for model, task, other, outcome in findings():
-        found = outcome.difference
+    for model, task, other, judgement in findings():
+        found = judgement.difference
         interval = f"{100 * found.value:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})"
         print(
             model,
             task,
             "against",
             other,
-            f"n={outcome.n}",
+            f"n={judgement.n}",
             interval,
-            f"p={outcome.p_adjusted:.2g}",
-            outcome.verdict,
-            outcome.bound or "",
+            f"p={judgement.p_adjusted:.2g}",
+            judgement.verdict,
+            judgement.bound or "",
         )

@@ -20,7 +20,7 @@ from lm_eval_mless.probe.coverage import plan_coverage
 from lm_eval_mless.probe.recorder import Recorder, StudyPrompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, RETOKENIZING_SLACK, Finish, Manifest, Response
-from lm_eval_mless.records.run import Leaf, Run, Sample
+from lm_eval_mless.records.run import Run, Sample, TaskResult
 
 
 @dataclass(frozen=True)
@@ -96,13 +96,13 @@ def _folder_inside(results_folder: Path, record_id: str) -> Path:
     return folder
 
 
-def _study_prompt(leaf: Leaf, sample: Sample, encoder: Encoder) -> StudyPrompt:
+def _study_prompt(leaf: TaskResult, sample: Sample, encoder: Encoder) -> StudyPrompt:
     placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans, sample.opening)
     wording = 0 if leaf.info.wordings > 1 else None
     return StudyPrompt(leaf.name, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task, wording)
 
 
-def _is_complete(record: Record, samples: list[tuple[Leaf, Sample]], options: ProbeOptions) -> bool:
+def _is_complete(record: Record, samples: list[tuple[TaskResult, Sample]], options: ProbeOptions) -> bool:
     """A record of format 1 is not: it lacks the untrained control and the tokens' text."""
     manifest = record.manifest
     wanted = set(parse_layer_set(options.layers, depth=1000)) - {1} if options.layers else set()

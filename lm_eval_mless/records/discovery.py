@@ -15,10 +15,10 @@ from lm_eval_mless.log import logger
 from lm_eval_mless.printing import printable
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import MANIFEST_PATTERN, RECORDS_FOLDER, UnusableFile
-from lm_eval_mless.records.outcomes import Runs
 from lm_eval_mless.records.parsing import parse_json, read_bytes
 from lm_eval_mless.records.results import TIMESTAMP, Skipped, is_results, read_run, skipping
 from lm_eval_mless.records.run import Run
+from lm_eval_mless.records.table import Runs
 
 
 def load_runs(*paths: str | os.PathLike[str]) -> Runs:
@@ -47,7 +47,7 @@ def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Skipped]]:
                     runs.append(read_run(path, content, skipped))
                 elif path == given or TIMESTAMP.search(path.name):
                     raise UnusableFile("not an lm-eval results file")
-    runs.sort(key=lambda run: (-run.date, -sum(len(leaf.samples) for leaf in run.leaves.values()), run.path))
+    runs.sort(key=lambda run: (-run.date, -sum(len(task.samples) for task in run.tasks.values()), run.path))
     return [replace(run, record=_find_record(run, manifests, skipped)) for run in runs], skipped
 
 

@@ -16,7 +16,7 @@ from lm_eval_mless.experiment.settings import MAX_LENGTH
 from lm_eval_mless.interventions.registry import stored_intervention
 from lm_eval_mless.records.format import Count, Date, RunId, TaskInfo, UnusableFile
 from lm_eval_mless.records.parsing import check_version, typed
-from lm_eval_mless.records.run import Environment, Leaf, Run, Sample
+from lm_eval_mless.records.run import Environment, Run, Sample, TaskResult
 from lm_eval_mless.records.samples import read_samples
 
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?")
@@ -102,7 +102,7 @@ def is_results(content: Any) -> bool:
 
 
 def read_run(path: Path, content: dict[str, Any], skipped: list[Skipped]) -> Run:
-    tasks = _our_tasks(content)
+    configs = _our_tasks(content)
     results = typed(content, _Results)
     config, link = results.config, results.config.mless or _Link()
     arguments = _model_arguments(config.model_args)
@@ -113,12 +113,12 @@ def read_run(path: Path, content: dict[str, Any], skipped: list[Skipped]) -> Run
     except ValueError as error:
         raise UnusableFile(f"cut off or corrupt: config.mless: {error}") from None
 
-    parts: dict[str, list[Leaf]] = {}
-    for name, task in tasks.items():
-        leaf = _read_leaf(path, results, name, task, skipped)
-        leaf = _migrated(leaf, config.model, model) if leaf.info.format_version == 1 else leaf
-        parts.setdefault(leaf.condition.task_name(leaf.problem_set), []).append(leaf)
-    leaves = {name: _joined(name, same) for name, same in parts.items()}
+    parts: dict[str, list[TaskResult]] = {}
+    for name, described in configs.items():
+        task = _read_task(path, results, name, described, skipped)
+        task = _migrated(task, config.model, model) if task.info.format_version == 1 else task
+        parts.setdefault(task.condition.task_name(task.problem_set), []).append(task)
+    tasks = {name: _joined(name, same) for name, same in parts.items()}
     versions = {"lm_eval": results.lm_eval_version, "transformers": results.transformers_version}
     return Run(
         path=path,
@@ -130,10 +130,10 @@ def read_run(path: Path, content: dict[str, Any], skipped: list[Skipped]) -> Run
         model_args=arguments,
         config=content["config"],
         # An API backend logs an empty template where the server applies its own, and `sglang` logs none.
-        chat_template=results.chat_template is not None or any(leaf.info.chat_template for leaf in leaves.values()),
+        chat_template=results.chat_template is not None or any(task.info.chat_template for task in tasks.values()),
         system_instruction=results.system_instruction,
         versions={name: version for name, version in versions.items() if version},
-        leaves=leaves,
+        tasks=tasks,
         intervention=intervention,
         environment=Environment(
             dtype=str(config.model_dtype or arguments.get("dtype") or "").removeprefix("torch."),
@@ -153,12 +153,12 @@ def read_run(path: Path, content: dict[str, Any], skipped: list[Skipped]) -> Run
 
 def _our_tasks(content: dict[str, Any]) -> dict[str, _Task]:
     tasks = {}
-    for name, task in typed(content.get("configs", {}), dict[str, dict[str, Any]], "configs: ").items():
-        metadata = task.get("metadata")
+    for name, described in typed(content.get("configs", {}), dict[str, dict[str, Any]], "configs: ").items():
+        metadata = described.get("metadata")
         info = metadata.get("mless") if isinstance(metadata, dict) else None
         if isinstance(info, dict) and "condition" in info:
             check_version(info, f"{name}: ")
-            tasks[name] = typed(task, _Task, f"{name}: ")
+            tasks[name] = typed(described, _Task, f"{name}: ")
             condition = tasks[name].metadata.mless.condition
             if not (
                 condition.kind in KINDS and condition.position in POSITIONS and 0 <= condition.length <= MAX_LENGTH
@@ -177,32 +177,32 @@ def _model_arguments(logged: str | dict[str, Any] | None) -> dict[str, Any]:
     return dict(logged or {})
 
 
-def _read_leaf(path: Path, results: _Results, name: str, task: _Task, skipped: list[Skipped]) -> Leaf:
-    info, logged = task.metadata.mless, results.results.get(name, {})
+def _read_task(path: Path, results: _Results, name: str, described: _Task, skipped: list[Skipped]) -> TaskResult:
+    info, logged = described.metadata.mless, results.results.get(name, {})
     if any(key.startswith("bypass,") for key in logged):
         raise UnusableFile("made with --predict_only, so nothing was graded")
-    generation = task.generation_kwargs if task.output_type == "generate_until" else {}
+    generation = described.generation_kwargs if described.output_type == "generate_until" else {}
     if not info.is_wrapped:
         budget = typed(generation, _Budgeted, f"{name}.generation_kwargs: ").max_gen_toks
         generation = generation | {"max_gen_toks": int(budget)}
-    leaf = Leaf(
+    task = TaskResult(
         name=name,
         info=info,
-        version=task.metadata.version,
+        version=described.metadata.version,
         generation=generation,
-        repeats=task.repeats,
+        repeats=described.repeats,
         size=typed(results.sizes.get(name), _Size, f"n-samples.{name}: ").effective,
         scores=_scores(name, logged, info),
         samples={},
-        fewshot=task.num_fewshot,
+        fewshot=described.num_fewshot,
     )
     samples_path = _samples_path(path, name)
     with skipping(samples_path, skipped):
         if samples_path.exists():
-            return replace(leaf, samples=read_samples(samples_path, leaf))
+            return replace(task, samples=read_samples(samples_path, task))
         if name in results.task_hashes:
             raise UnusableFile("missing, though the run logged samples")
-    return leaf
+    return task
 
 
 def _scores(name: str, logged: dict[str, Any], info: TaskInfo) -> dict[str, float]:
@@ -223,18 +223,18 @@ def _samples_path(results_path: Path, task: str) -> Path:
     return results_path.with_name(f"samples_{task}_{stamps[-1]}.jsonl")
 
 
-def _migrated(leaf: Leaf, backend: str, model: str) -> Leaf:
+def _migrated(task: TaskResult, backend: str, model: str) -> TaskResult:
     """Format 1 had one version for prompts and grades, and did not say what the backend really did."""
-    sample = next(iter(leaf.samples.values()), None)
+    sample = next(iter(task.samples.values()), None)
     is_templated = sample and not (isinstance(sample.context, str) and sample.context.endswith(sample.prompt))
     is_overruled = "openai-chat" in backend and any(part in model for part in ("5", "o1", "o3", "o4"))
     sent = {"do_sample": True, "temperature": 1.0, "until": []} if is_overruled else {}
     return replace(
-        leaf, info=replace(leaf.info, prompt_version=leaf.version, chat_template=bool(is_templated), sent=sent)
+        task, info=replace(task.info, prompt_version=task.version, chat_template=bool(is_templated), sent=sent)
     )
 
 
-def _joined(name: str, parts: list[Leaf]) -> Leaf:
+def _joined(name: str, parts: list[TaskResult]) -> TaskResult:
     """A group is paired over all its documents."""
     if len(parts) == 1:
         return replace(parts[0], name=name)

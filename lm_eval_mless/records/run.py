@@ -16,7 +16,7 @@ Context = str | list[dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class Outcome:
     """One response, as it was graded."""
 
     text: str
@@ -40,20 +40,30 @@ class Sample:
     level: str
     context: Context
     prompt: str
-    """The user's turn. `spans` refers to `prompt + opening`."""
+    """The user's turn. `spans` refers to `prompt + prefill`."""
     spans: dict[str, list[int]]
     baseline_task: str
     prompt_hash: str
-    attempts: list[Attempt]
+    outcomes: list[Outcome]
     """All repeats of the first wording, then those of the second, and so on."""
     scores: dict[str, float]
-    """By metric, each a mean over the attempts."""
-    opening: str = ""
+    """By metric, each a mean over the outcomes."""
+    prefill: str = ""
+
+    @property
+    def attempts(self) -> list[Outcome]:
+        """The released name of `outcomes`."""
+        return self.outcomes
+
+    @property
+    def opening(self) -> str:
+        """The released name of `prefill`."""
+        return self.prefill
 
 
 @dataclass(frozen=True)
-class Leaf:
-    """One condition's task. The tasks of a group that any_mless ran make one leaf together."""
+class TaskResult:
+    """One condition's task. The tasks of a group that any_mless ran make one task together."""
 
     name: str
     info: TaskInfo
@@ -100,10 +110,15 @@ class Run:
     chat_template: bool
     system_instruction: str | None
     versions: dict[str, str]
-    leaves: dict[str, Leaf]
+    tasks: dict[str, TaskResult]
     intervention: Intervention | None = None
     record: Record | None = None
     environment: "Environment" = field(default_factory=lambda: Environment())
+
+    @property
+    def leaves(self) -> dict[str, TaskResult]:
+        """The released name of `tasks`."""
+        return self.tasks
 
     @property
     def link(self) -> dict[str, Any]:
@@ -127,26 +142,26 @@ class Run:
             found.setdefault(task, {})[problem_id] = [finish for _, finish in sorted(endings.items())]
         return found
 
-    def finishes_of(self, leaf: Leaf, sample: Sample) -> list[Finish | None]:
-        """For each attempt: from the record, or else as the task estimated it; None where neither tells."""
-        recorded = self.endings.get((leaf.name, sample.problem_id), {})
+    def finishes_of(self, task: TaskResult, sample: Sample) -> list[Finish | None]:
+        """For each outcome: from the record, or else as the task estimated it; None where neither tells."""
+        recorded = self.endings.get((task.name, sample.problem_id), {})
         estimates: dict[bool | None, Finish] = {True: "length", False: "unknown"}
         return [
-            recorded.get(divmod(number, leaf.repeats)) or estimates.get(attempt.cut_off)
-            for number, attempt in enumerate(sample.attempts)
+            recorded.get(divmod(number, task.repeats)) or estimates.get(outcome.cut_off)
+            for number, outcome in enumerate(sample.outcomes)
         ]
 
     def attention(self, task: str, problem_id: str, layer: int | None = None) -> Recording:
         """By default of the first layer that has attention. Raises LookupError, with the reason, if there is none."""
         if self.record is None:
             raise LookupError(f"{self.path} has no recordings. Add them with mless-probe.")
-        if task not in self.leaves:
-            raise LookupError(f"{self.path} has no task {task!r}, only {', '.join(self.leaves)}.")
+        if task not in self.tasks:
+            raise LookupError(f"{self.path} has no task {task!r}, only {', '.join(self.tasks)}.")
         layer = min(self.record.manifest.layers, default=1) if layer is None else layer
         return self.record.recording(task, problem_id, self._prompt_hash(task, problem_id), layer)
 
     def _prompt_hash(self, task: str, problem_id: str) -> str:
-        if sample := self.leaves[task].samples.get(problem_id):
+        if sample := self.tasks[task].samples.get(problem_id):
             return sample.prompt_hash
         for response in self.record.responses() if self.record else ():
             if (response.task, response.problem_id, response.wording) == (task, problem_id, 0):

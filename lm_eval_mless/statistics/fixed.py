@@ -19,7 +19,7 @@ Verdict = Literal["helps", "hurts", "inconclusive"]
 Bound = Literal["within_margin", "gain_ruled_out", "loss_ruled_out"]
 
 
-class Kind(enum.IntEnum):
+class ScoreKind(enum.IntEnum):
     """Of a problem's score. Two kinds together count as the higher."""
 
     BINARY = 1
@@ -61,7 +61,7 @@ class Test:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome(Test):
+class Judgement(Test):
     p_adjusted: float
     family: int
     """The number of tests that were corrected together."""
@@ -103,14 +103,14 @@ class Outcome(Test):
         return max(by_noise, float(special.gammaincinv(fewest_flips, POWER)) / (self.n * self.responses))
 
 
-def judge(tests: Sequence[Test]) -> list[Outcome]:
+def judge(tests: Sequence[Test]) -> list[Judgement]:
     """The primary test stands alone, and the others are one family."""
     others = [test.difference.p_value for test in tests if not test.is_primary]
     adjusted = iter(holm(others))
     return [
-        Outcome(**vars(test), p_adjusted=test.difference.p_value, family=1)
+        Judgement(**vars(test), p_adjusted=test.difference.p_value, family=1)
         if test.is_primary
-        else Outcome(**vars(test), p_adjusted=next(adjusted), family=len(others))
+        else Judgement(**vars(test), p_adjusted=next(adjusted), family=len(others))
         for test in tests
     ]
 
@@ -120,8 +120,8 @@ def fewest_problems_for_a_bound(margin: float) -> int:
     return math.ceil(round(3.7 / margin, 6))
 
 
-def kind_of(scores: np.ndarray | None) -> Kind:
-    return Kind.BINARY if scores is not None and _is_binary(scores) else Kind.NUMBER
+def kind_of(scores: np.ndarray | None) -> ScoreKind:
+    return ScoreKind.BINARY if scores is not None and _is_binary(scores) else ScoreKind.NUMBER
 
 
 def wilson(share: float, n: int) -> Estimate:
@@ -144,13 +144,13 @@ def t_quantile(n: int | np.ndarray) -> np.ndarray:
     return special.stdtrit(np.asarray(n) - 1, 1 - ALPHA / 2)
 
 
-def paired_difference(changes: np.ndarray, kind: Kind) -> Difference:
+def paired_difference(changes: np.ndarray, kind: ScoreKind) -> Difference:
     """Of each problem's change in score."""
     changes = changes.round(12)
     n, rose, fell = len(changes), int((changes > 0).sum()), int((changes < 0).sum())
     delta = float(changes.mean())
     sign_p = min(1.0, 2 * float(special.bdtr(min(rose, fell), rose + fell, 0.5))) if rose + fell else 1.0
-    if kind is Kind.BINARY:
+    if kind is ScoreKind.BINARY:
         return Difference(delta, *tango(rose, fell, n), sign_p, "exact McNemar test, Tango interval", rose, fell)
 
     squares = float(np.square(changes - delta).sum())
@@ -160,7 +160,7 @@ def paired_difference(changes: np.ndarray, kind: Kind) -> Difference:
         student_p = 2 * float(special.stdtr(n - 1, -abs(delta) / math.sqrt(squares / (n * (n - 1)))))
         # No paired test can beat the chance that every change has the same sign; Student's can, on few changes.
         p_value, method = max(student_p, 2 * 0.5 ** (rose + fell)), "paired t-test over problems"
-    padding, reach = (_PADDING, 1.0) if kind is Kind.AVERAGED else (0, math.inf)
+    padding, reach = (_PADDING, 1.0) if kind is ScoreKind.AVERAGED else (0, math.inf)
     half = float(t_quantile(n)) * math.sqrt((squares + padding) / (n * (n - 1))) if n > 1 else math.inf
     return Difference(delta, max(-reach, delta - half), min(reach, delta + half), p_value, method, rose, fell)
 

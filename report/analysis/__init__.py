@@ -76,7 +76,7 @@ def analyse(request: Request) -> Analysis:
 
 def _refuse_what_is_not_there(analysis: Analysis) -> None:
     request = analysis.request
-    known = dict.fromkeys(problem for run in analysis.runs for leaf in run.leaves.values() for problem in leaf.samples)
+    known = dict.fromkeys(problem for run in analysis.runs for task in run.tasks.values() for problem in task.samples)
     if request.problem_id is not None and request.problem_id not in known:
         raise ReportError(
             f"No run has the problem {request.problem_id!r}. Ids look like: {', '.join(list(known)[:3])}."
@@ -85,7 +85,7 @@ def _refuse_what_is_not_there(analysis: Analysis) -> None:
     if request.heads and most_heads and max(request.heads) > most_heads:
         raise ReportError(f"--heads must be from 1 to {most_heads}, not {max(request.heads)}.")
     if request.against and not analysis.contrasts:
-        names = dict.fromkeys(c.entry.condition.name for study in analysis.studies for c in study.comparisons)
+        names = dict.fromkeys(c.result.condition.name for study in analysis.studies for c in study.comparisons)
         raise ReportError(
             f"--against needs a model that ran both {request.against!r} and another filler. "
             f"The conditions are: {', '.join(names) or 'the baseline alone'}."
@@ -95,8 +95,8 @@ def _refuse_what_is_not_there(analysis: Analysis) -> None:
 def _incomplete_responses(run: Run) -> Skipped | None:
     if run.record is None:
         return None
-    found = sum(len(endings) for (task, _), endings in run.endings.items() if task in run.leaves)
-    expected = sum(leaf.size * leaf.responses_per_problem for leaf in run.leaves.values() if leaf.generation)
+    found = sum(len(endings) for (name, _), endings in run.endings.items() if name in run.tasks)
+    expected = sum(task.size * task.responses_per_problem for task in run.tasks.values() if task.generation)
     if found >= expected:
         return None
     files = run.record.responses_files()

@@ -22,7 +22,7 @@ def shift_support(filler: Summary) -> Support:
 def gain_support(comparisons: list[Comparison]) -> Support:
     if any(comparison.verdict == "helps" for comparison in comparisons):
         return "supported"
-    no_gain = (c.verdict == "hurts" or c.outcome.bound in ("within_margin", "gain_ruled_out") for c in comparisons)
+    no_gain = (c.verdict == "hurts" or c.judgement.bound in ("within_margin", "gain_ruled_out") for c in comparisons)
     return "refuted" if all(no_gain) else "inconclusive"
 
 

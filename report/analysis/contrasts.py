@@ -38,19 +38,19 @@ class CausalTest:
 
 def contrasts_against(study: Study, name: str) -> list[Contrast]:
     """Every other filler against the named one, as one family."""
-    entries = [entry for entry in study.entries if not entry.is_baseline and not entry.intervention]
-    named = [entry for entry in entries if entry.condition.is_called(name) or entry.task == name]
-    pairs = [(entry, other) for entry in entries if entry not in named and (other := choose_baseline(entry, named))]
+    results = [result for result in study.results if not result.is_baseline and not result.intervention]
+    named = [result for result in results if result.condition.is_called(name) or result.task_name == name]
+    pairs = [(result, other) for result in results if result not in named and (other := choose_baseline(result, named))]
     return [Contrast(study, comparison) for comparison in compare_all(pairs, study.margin)]
 
 
 def causal_tests(study: Study) -> list[CausalTest]:
-    plain = {c.entry.condition: c for c in study.comparisons if not c.entry.intervention}
+    plain = {c.result.condition: c for c in study.comparisons if not c.result.intervention}
     pairs = [
-        (plain[c.entry.condition], c)
+        (plain[c.result.condition], c)
         for c in study.comparisons
-        if c.entry.intervention and c.entry.intervention.acts_on_filler and c.entry.condition in plain
-        if choose_baseline(c.entry, [plain[c.entry.condition].entry])
+        if c.result.intervention and c.result.intervention.acts_on_filler and c.result.condition in plain
+        if choose_baseline(c.result, [plain[c.result.condition].result])
     ]
-    changes = compare_all([(altered.entry, filler.entry) for filler, altered in pairs], study.margin)
+    changes = compare_all([(altered.result, filler.result) for filler, altered in pairs], study.margin)
     return [CausalTest(study, *pair, change) for pair, change in zip(pairs, changes, strict=True)]

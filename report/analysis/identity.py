@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from lm_eval_mless.interventions.registry import ARGUMENTS
-from lm_eval_mless.records.run import Leaf, Run
+from lm_eval_mless.records.run import Run, TaskResult
 from lm_eval_mless.redaction import HIDDEN, redacted, without_credentials
 
 Facts = tuple[tuple[str, str], ...]
@@ -74,25 +74,25 @@ def _details(run: Run) -> dict[str, str]:
     return details
 
 
-def protocol(run: Run, leaf: Leaf) -> Facts:
+def protocol(run: Run, task: TaskResult) -> Facts:
     """What must agree, beside the problems, before runs are paired or ranked."""
-    info, generation = leaf.info, redacted(leaf.generation | leaf.info.sent)
+    info, generation = task.info, redacted(task.generation | task.info.sent)
     budget, until = generation.pop("max_gen_toks", None), generation.pop("until", [])
-    repeats = f", {leaf.repeats} repeats" if leaf.repeats > 1 else ""
+    repeats = f", {task.repeats} repeats" if task.repeats > 1 else ""
     seed = f" (seed {info.wording_seed})" if info.wording_seed else ""
     filtered = f", filter {info.metric.filter}" if info.metric.filter != "none" else ""
     return (
-        ("prompt style", "" if info.is_wrapped else f"style {leaf.condition.style}"),
+        ("prompt style", "" if info.is_wrapped else f"style {task.condition.style}"),
         ("chat template", "chat template" if run.chat_template else "no chat template"),
         ("system instruction", f"system instruction {run.system_instruction!r}" if run.system_instruction else ""),
         ("token budget", "" if budget is None else f"{budget} new tokens"),
-        ("sampling", _sampling(generation) + repeats if leaf.generation else "log-likelihoods"),
-        ("stop strings", f"stops at {until!r}" if leaf.generation else ""),
+        ("sampling", _sampling(generation) + repeats if task.generation else "log-likelihoods"),
+        ("stop strings", f"stops at {until!r}" if task.generation else ""),
         ("task version", f"task version {info.prompt_version}"),
         ("grader", "" if info.is_wrapped else f"grader version {info.grader_version}"),
         ("wordings", f"{info.wordings} wordings{seed}" if info.wordings > 1 else ""),
         ("metric", f"metric {info.metric.name}{filtered}" if info.is_wrapped else ""),
-        ("few-shot examples", f"{leaf.fewshot}-shot (seed {run.environment.fewshot_seed})" if leaf.fewshot else ""),
+        ("few-shot examples", f"{task.fewshot}-shot (seed {run.environment.fewshot_seed})" if task.fewshot else ""),
     )
 
 

@@ -10,13 +10,13 @@ from typing import Any
 from lm_eval_mless.records.run import Sample
 
 from .comparisons import Comparison
-from .entries import Entry
+from .results import ConditionResult
 
 
 @dataclass(frozen=True)
 class Rerun:
     path: Path
-    replaced: list[Entry]
+    replaced: list[ConditionResult]
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class PairedOnAPart:
 
 @dataclass(frozen=True)
 class Unpaired:
-    entries: list[Entry]
+    results: list[ConditionResult]
 
 
 @dataclass(frozen=True)
 class NoBaseline:
-    entries: list[Entry]
+    results: list[ConditionResult]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Overruled:
 
 @dataclass(frozen=True)
 class SeveralPrimaries:
-    entries: list[Entry]
+    results: list[ConditionResult]
 
 
 @dataclass(frozen=True)
@@ -70,45 +70,48 @@ Note = (
 
 
 def pairing_notes(
-    entries: list[Entry], used: list[Entry], main: Entry | None, comparisons: list[Comparison]
+    results: list[ConditionResult],
+    used: list[ConditionResult],
+    main: ConditionResult | None,
+    comparisons: list[Comparison],
 ) -> Iterator[Note]:
-    """`used` are those of `entries` that count, and `main` the baseline that the leaderboard shows."""
-    replaced = defaultdict[Path, list[Entry]](list)
-    for entry in entries:
+    """`used` are those of `results` that count, and `main` the baseline that the leaderboard shows."""
+    replaced = defaultdict[Path, list[ConditionResult]](list)
+    for result in results:
         # The baseline of a run with an intervention on the filler came along unasked.
-        if entry not in used and not (entry.is_baseline and entry.run.intervention):
-            replaced[entry.run.path].append(entry)
+        if result not in used and not (result.is_baseline and result.run.intervention):
+            replaced[result.run.path].append(result)
     yield from (Rerun(path, passed_over) for path, passed_over in replaced.items())
     for comparison in comparisons:
         if (
             comparison.ids
             and main
-            and (comparison.treated.n != main.leaf.size or comparison.baseline.entry is not main)
+            and (comparison.treated.n != main.task.size or comparison.baseline.result is not main)
         ):
             yield PairedOnAPart(comparison)
-    if unpaired := [comparison.entry for comparison in comparisons if not comparison.ids]:
+    if unpaired := [comparison.result for comparison in comparisons if not comparison.ids]:
         yield Unpaired(unpaired)
-    compared = [comparison.entry for comparison in comparisons]
-    if alone := [entry for entry in used if not entry.is_baseline and entry not in compared]:
+    compared = [comparison.result for comparison in comparisons]
+    if alone := [result for result in used if not result.is_baseline and result not in compared]:
         yield NoBaseline(alone)
     probed = {(e.run.record.manifest.checkpoint, e.run.model) for e in used if e.run.record}
     yield from (OtherCheckpoint(name) for name, model in sorted(probed) if name not in ("", model))
     yield from (ContextsDiffer(comparison) for comparison in comparisons if _contexts_differ(comparison))
-    if sent := used[0].leaf.info.sent:
+    if sent := used[0].task.info.sent:
         yield Overruled(sent)
-    attempts = (attempt for entry in used for sample in entry.leaf.samples.values() for attempt in sample.attempts)
-    if undecided := sum(attempt.reason == "undecided" for attempt in attempts):
+    outcomes = (outcome for result in used for sample in result.task.samples.values() for outcome in sample.outcomes)
+    if undecided := sum(outcome.reason == "undecided" for outcome in outcomes):
         yield Undecided(undecided)
 
 
 def _contexts_differ(comparison: Comparison) -> bool:
-    ours, theirs = comparison.entry.leaf.samples, comparison.baseline.entry.leaf.samples
+    ours, theirs = comparison.result.task.samples, comparison.baseline.result.task.samples
     return any(_surroundings(ours[problem]) != _surroundings(theirs[problem]) for problem in comparison.ids)
 
 
 def _surroundings(sample: Sample) -> str:
     """What a chat template, a system instruction and few-shot examples put around the prompt, less white space."""
-    prompt, opening, context = sample.prompt.strip(), sample.opening.strip(), sample.context
+    prompt, opening, context = sample.prompt.strip(), sample.prefill.strip(), sample.context
     if not isinstance(context, str):
         prompt, context = json.dumps(prompt)[1:-1], json.dumps(context)
     for part in filter(None, (opening, prompt)):

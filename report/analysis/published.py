@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, Condition
 
-from .entries import Entry
+from .results import ConditionResult
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,18 @@ class Published:
     gain: float | None
 
 
-def published(entry: Entry) -> list[Published]:
+def published(result: ConditionResult) -> list[Published]:
     """Empty unless the paper reports this model, set and condition."""
-    run, applied = entry.run, entry.intervention
-    if entry.condition.is_baseline:
+    run, applied = result.run, result.intervention
+    if result.condition.is_baseline:
         condition = applied.name if applied else "none"
-    elif entry.condition == Condition("mless", DEFAULT_LENGTH, style=entry.condition.style) and not applied:
+    elif result.condition == Condition("mless", DEFAULT_LENGTH, style=result.condition.style) and not applied:
         condition = "mless"
     else:
         return []
-    if entry.leaf.info.is_wrapped or any(run.model_args.get(key) for key in ("peft", "delta", "lora_local_path")):
+    if result.task.info.is_wrapped or any(run.model_args.get(key) for key in ("peft", "delta", "lora_local_path")):
         return []
-    key = run.model.lower(), entry.leaf.problem_set
+    key = run.model.lower(), result.task.problem_set
     rows = [row for row in _rows() if (row["model"].lower(), row["problem_set"]) == key]
     figures = {(int(row["table"]), row["condition"]): float(row["percent"]) for row in rows}
     return [

@@ -12,8 +12,8 @@ from lm_eval_mless.records.recording import Recording
 from lm_eval_mless.records.results import Skipped
 from lm_eval_mless.statistics import fixed as statistics
 
-from .entries import Entry, featured
 from .parallel import forked_map
+from .results import ConditionResult, featured
 from .studies import Study
 
 MEASURES = (
@@ -69,9 +69,9 @@ def aligned_curve(recording: Recording) -> np.ndarray:
 
 @dataclass
 class Summary:
-    """One entry's recordings of one layer."""
+    """One result's recordings of one layer."""
 
-    entry: Entry
+    result: ConditionResult
     example: Recording | None = None
     aligned: MeanCurve = field(default_factory=MeanCurve)
     full: MeanCurve = field(default_factory=MeanCurve)
@@ -147,21 +147,21 @@ class LayerView:
 
     @property
     def featured(self) -> list[Summary]:
-        chosen = featured([summary.entry for summary in self.treated])
-        return [summary for summary in self.treated if summary.entry in chosen]
+        chosen = featured([summary.result for summary in self.treated])
+        return [summary for summary in self.treated if summary.result in chosen]
 
     @property
     def fillers(self) -> list[Summary]:
-        return [summary for summary in self.featured if not summary.entry.intervention]
+        return [summary for summary in self.featured if not summary.result.intervention]
 
     def of_kind(self, kind: str) -> Summary | None:
-        return next((summary for summary in self.fillers if summary.entry.condition.kind == kind), None)
+        return next((summary for summary in self.fillers if summary.result.condition.kind == kind), None)
 
 
 def summarize(studies: list[Study], problem_id: str | None, skipped: list[Skipped]) -> list[LayerView]:
     runs = [run for study in studies for run in study.runs]
-    entries = [entry for study in studies for entry in study.entries]
-    shared = [*studies, *entries, *runs, *(leaf for run in runs for leaf in run.leaves.values())]
+    results = [result for study in studies for result in study.results]
+    shared = [*studies, *results, *runs, *(task for run in runs for task in run.tasks.values())]
     summarized = forked_map(partial(_summarize_study, problem_id=problem_id), studies, shared)
     skipped += [failure for _, failures in summarized for failure in failures]
     return [view for views, _ in summarized for view in views]
@@ -180,15 +180,15 @@ def _summarize_study(study: Study, problem_id: str | None) -> tuple[list[LayerVi
 def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]) -> LayerView:
     heads: dict[int, int] = {}
 
-    def is_recorded(entry: Entry) -> bool:
-        return any(load(entry, problem) for problem in entry.leaf.samples)
+    def is_recorded(result: ConditionResult) -> bool:
+        return any(load(result, problem) for problem in result.task.samples)
 
-    def load(entry: Entry, problem: str) -> Recording | None:
-        record = entry.run.record
-        if not record or layer not in record.manifest.layers or problem not in entry.leaf.samples:
+    def load(result: ConditionResult, problem: str) -> Recording | None:
+        record = result.run.record
+        if not record or layer not in record.manifest.layers or problem not in result.task.samples:
             return None
         try:
-            seen = entry.run.attention(entry.leaf.name, problem, layer)
+            seen = result.run.attention(result.task.name, problem, layer)
         except UnreadableRecording as error:
             failures[Skipped(error.path, error.reason)] = None
             return None
@@ -197,23 +197,23 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
             return None
         return seen
 
-    treated = [Summary(entry) for entry in study.entries if not entry.is_baseline and is_recorded(entry)]
+    treated = [Summary(result) for result in study.results if not result.is_baseline and is_recorded(result)]
     # Only the first filler's mean curves are drawn.
-    lead = next(iter(featured([summary.entry for summary in treated if not summary.entry.intervention])), None)
+    lead = next(iter(featured([summary.result for summary in treated if not summary.result.intervention])), None)
     baseline = _own_baseline(lead) if lead else None
-    problems = dict.fromkeys(problem for summary in treated for problem in summary.entry.leaf.samples)
+    problems = dict.fromkeys(problem for summary in treated for problem in summary.result.task.samples)
     shown = None
     for problem in problems:
-        reference = load(baseline.entry, problem) if baseline else None
-        loaded = [(summary, load(summary.entry, problem)) for summary in treated]
+        reference = load(baseline.result, problem) if baseline else None
+        loaded = [(summary, load(summary.result, problem)) for summary in treated]
         origin, has_lead = None, False
         for summary, recording in loaded:
             if recording:
                 summary.add(recording)
-            if recording and summary.entry is lead:
+            if recording and summary.result is lead:
                 # Wordings differ in length, so that the same position is not the same place.
                 place = recording.filler.start if recording.filler else recording.question.start
-                origin, has_lead = place if summary.entry.leaf.info.wordings > 1 else None, True
+                origin, has_lead = place if summary.result.task.info.wordings > 1 else None, True
                 summary.add_curves(recording, reference, origin)
         if baseline and reference and has_lead:
             baseline.add(reference)
@@ -225,7 +225,7 @@ def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures:
     return LayerView(study, layer, shown, baseline if baseline and baseline.n else None, treated)
 
 
-def _own_baseline(entry: Entry) -> Summary | None:
+def _own_baseline(result: ConditionResult) -> Summary | None:
     """From the filler's own run, which is sure to have been probed alike."""
-    task = next(iter(entry.leaf.samples.values())).baseline_task
-    return Summary(Entry(entry.run, entry.run.leaves[task])) if task in entry.run.leaves else None
+    task = next(iter(result.task.samples.values())).baseline_task
+    return Summary(ConditionResult(result.run, result.run.tasks[task])) if task in result.run.tasks else None

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from lm_eval_mless.statistics.fixed import Estimate
 
-from ..analysis.entries import Entry, featured
 from ..analysis.pooling import Pooled
+from ..analysis.results import ConditionResult, featured
 from ..analysis.studies import Ranking, Study
 from .canvas import Chart, add_legend, colour, error_bars, in_groups, panels, wrapped
 from .numbers import amount, axis_of
@@ -24,7 +24,7 @@ _MARGIN_COLOUR = "#e8ecef"
 @dataclass(frozen=True)
 class _Row:
     name: str
-    entry: Entry | None = None
+    result: ConditionResult | None = None
     """None for a heading."""
     estimate: Estimate | None = None
     margin: float | None = None
@@ -34,14 +34,14 @@ class _Row:
 def bars(ranking: Ranking, number: int) -> Iterator[Chart]:
     rows, is_share = [], all(study.is_share for study in ranking.studies)
     for study in ranking.studies:
-        rows += [_Row(study.title), *(_Row(m.entry.label, m.entry, m.accuracy) for m in study.measured)]
-    scale, label = axis_of(ranking.studies[0].entries[0], is_share)
+        rows += [_Row(study.title), *(_Row(m.result.label, m.result, m.accuracy) for m in study.measured)]
+    scale, label = axis_of(ranking.studies[0].results[0], is_share)
     for group in in_groups(rows, _ROWS_PER_CHART):
         figure, axes = _listing(group)
         for place, row in enumerate(group):
-            if row.entry and row.estimate:
+            if row.result and row.estimate:
                 values, errors = error_bars([row.estimate], scale)
-                axes.barh([place], values, 0.75, xerr=errors, error_kw={"lw": 0.8}, color=colour(row.entry))
+                axes.barh([place], values, 0.75, xerr=errors, error_kw={"lw": 0.8}, color=colour(row.result))
                 beside: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "va": "center", "size": 8}
                 axes.annotate(amount(row.estimate.value, is_share), (1.02, place), **beside)
         axes.set_xlabel(label)
@@ -56,33 +56,35 @@ def differences(ranking: Ranking, number: int) -> Iterator[Chart]:
     for study in (study for study in ranking.studies if study.comparisons):
         rows.append(_Row(study.title))
         for c in study.comparisons:
-            rows.append(_Row(c.entry.label + ("" if c.ids else " (unpaired)"), c.entry, c.difference, c.outcome.margin))
+            rows.append(
+                _Row(c.result.label + ("" if c.ids else " (unpaired)"), c.result, c.difference, c.judgement.margin)
+            )
     caption = f"Leaderboard {number}: differences from the baseline, with uncorrected 95% intervals."
     yield from _dot_charts("differences", caption, rows)
 
 
 def forest(pooled: list[Pooled]) -> Iterator[Chart]:
-    for benchmark in dict.fromkeys((found.entry.leaf.problem_set, found.entry.metric) for found in pooled):
+    for benchmark in dict.fromkeys((found.result.task.problem_set, found.result.metric) for found in pooled):
         rows = []
-        for found in (found for found in pooled if (found.entry.leaf.problem_set, found.entry.metric) == benchmark):
-            entry, margin = found.entry, found.outcome.margin
-            rows.append(_Row(entry.label))
-            rows += [_Row(study.title, entry, c.difference_on(found.ids), margin) for study, c in found.members]
-            rows.append(_Row("Pooled", entry, found.outcome.difference, margin, is_pooled=True))
+        for found in (found for found in pooled if (found.result.task.problem_set, found.result.metric) == benchmark):
+            result, margin = found.result, found.judgement.margin
+            rows.append(_Row(result.label))
+            rows += [_Row(study.title, result, c.difference_on(found.ids), margin) for study, c in found.members]
+            rows.append(_Row("Pooled", result, found.judgement.difference, margin, is_pooled=True))
         caption = f"Each model and their mean (the diamond) on shared problems of {benchmark[0]}, with 95% intervals."
         yield from _dot_charts(f"forest {benchmark[0]}", caption, rows)
 
 
 def _dot_charts(name: str, caption: str, rows: list[_Row]) -> Iterator[Chart]:
-    entries = [row.entry for row in rows if row.entry]
+    results = [row.result for row in rows if row.result]
     for group in in_groups(rows, _ROWS_PER_CHART):
-        scale, label = axis_of(entries[0], all(entry.is_share for entry in entries), is_change=True)
+        scale, label = axis_of(results[0], all(result.is_share for result in results), is_change=True)
         figure, axes = _listing(group)
         for place, row in enumerate(group):
             if row.margin:
                 axes.barh(place, 2 * scale * row.margin, 1, -scale * row.margin, color=_MARGIN_COLOUR, lw=0)
-            if row.entry and row.estimate:
-                _dots(axes, [place], [row.estimate], row.entry, scale, row.is_pooled)
+            if row.result and row.estimate:
+                _dots(axes, [place], [row.estimate], row.result, scale, row.is_pooled)
         _centre_on_zero(axes, label)
         yield Chart(
             name, caption + (" The grey band is the margin." if any(row.margin for row in group) else ""), figure
@@ -90,14 +92,14 @@ def _dot_charts(name: str, caption: str, rows: list[_Row]) -> Iterator[Chart]:
 
 
 def breakdown(study: Study) -> Iterator[Chart]:
-    chosen = featured([c.entry for c in study.comparisons if c.ids])
-    comparisons = [c for c in study.comparisons if c.entry in chosen]
-    samples = {problem: c.entry.leaf.samples[problem] for c in comparisons for problem in c.ids}
+    chosen = featured([c.result for c in study.comparisons if c.ids])
+    comparisons = [c for c in study.comparisons if c.result in chosen]
+    samples = {problem: c.result.task.samples[problem] for c in comparisons for problem in c.ids}
     groups = {key: sorted({getattr(s, key) for s in samples.values()} - {""}) for key in ("subject", "level")}
     groups = {key: values for key, values in groups.items() if 1 < len(values) <= _MAX_GROUPS}
     if not groups:
         return
-    scale, label = axis_of(comparisons[0].entry, study.is_share, is_change=True)
+    scale, label = axis_of(comparisons[0].result, study.is_share, is_change=True)
     height = max(map(len, groups.values())) * (0.08 * len(comparisons) + 0.14)
     figure, [row] = panels(1, len(groups), 3.0, max(height, 1.2), left=2.0, legend=len(comparisons))
     for axes, (key, values) in zip(row, groups.items(), strict=True):
@@ -105,11 +107,11 @@ def breakdown(study: Study) -> Iterator[Chart]:
             parts = [[p for p in comparison.ids if getattr(samples[p], key) == value] for value in values]
             offset = 0.7 * ((rank + 0.5) / len(comparisons) - 0.5)
             places = [place + offset for place, ids in enumerate(parts) if ids]
-            _dots(axes, places, [comparison.difference_on(ids) for ids in parts if ids], comparison.entry, scale)
+            _dots(axes, places, [comparison.difference_on(ids) for ids in parts if ids], comparison.result, scale)
         sizes = [sum(getattr(sample, key) == value for sample in samples.values()) for value in values]
         _name_rows(axes, [wrapped(f"{value} ({size})", 29, lines=1) for value, size in zip(values, sizes, strict=True)])
         _centre_on_zero(axes, label)
-        by = "subtask" if comparisons[0].entry.leaf.info.is_wrapped else key
+        by = "subtask" if comparisons[0].result.task.info.is_wrapped else key
         axes.set_title(wrapped(f"{study.title} by {by} (exploratory)", 42))
     add_legend(figure)
     caption = (
@@ -121,10 +123,10 @@ def breakdown(study: Study) -> Iterator[Chart]:
 
 def _listing(rows: list[_Row]) -> tuple[Figure, Axes]:
     figure, [[axes]] = panels(1, 1, 2.4, 0.2 * len(rows) + 0.2, left=2.2, above=0.05, right=0.55, legend=0)
-    _name_rows(axes, [wrapped(row.name, 31 if row.entry else 26, lines=1) for row in rows])
+    _name_rows(axes, [wrapped(row.name, 31 if row.result else 26, lines=1) for row in rows])
     axes.tick_params(axis="y", length=0)
     for label, row in zip(axes.get_yticklabels(), rows, strict=True):
-        label.set_fontweight("normal" if row.entry else "bold")
+        label.set_fontweight("normal" if row.result else "bold")
     return figure, axes
 
 
@@ -134,12 +136,17 @@ def _name_rows(axes: Axes, names: list[str]) -> None:
 
 
 def _dots(
-    axes: Axes, places: list[float], found: Sequence[Estimate], entry: Entry, scale: float, is_pooled: bool = False
+    axes: Axes,
+    places: list[float],
+    found: Sequence[Estimate],
+    result: ConditionResult,
+    scale: float,
+    is_pooled: bool = False,
 ) -> None:
     values, errors = error_bars(found, scale)
-    marker = "D" if is_pooled else "s" if entry.intervention else "o"
+    marker = "D" if is_pooled else "s" if result.intervention else "o"
     axes.errorbar(
-        values, places, xerr=errors, fmt=marker, ms=6 if is_pooled else 4, color=colour(entry), label=entry.label
+        values, places, xerr=errors, fmt=marker, ms=6 if is_pooled else 4, color=colour(result), label=result.label
     )
 
 

@@ -12,8 +12,8 @@ from .numbers import change
 
 
 def grid(study: Study) -> Iterator[Chart]:
-    alone = [c for c in study.comparisons if c.entry.condition.is_baseline]
-    runs = {c.entry.intervention: c for c in alone if isinstance(c.entry.intervention, ArmSettings)}
+    alone = [c for c in study.comparisons if c.result.condition.is_baseline]
+    runs = {c.result.intervention: c for c in alone if isinstance(c.result.intervention, ArmSettings)}
     if len(runs) < 2:
         return
     rows = list(dict.fromkeys(arm.strength for arm in sorted(runs, key=lambda arm: (arm.c or 0, arm.fraction or 0))))

@@ -88,10 +88,10 @@ def shares(view: LayerView) -> Iterator[Chart]:
     if not fillers:
         return
     figure, [[axes]] = panels(1, 1, 9.6, 2.0, legend=len(fillers) + 2)
-    dots_side_by_side(axes, {summary.entry: summary.means("head_filler_share") for summary in fillers})
-    dots_side_by_side(axes, {s.entry: s.means("untrained_head_filler_share") for s in fillers}, is_control=True)
+    dots_side_by_side(axes, {summary.result: summary.means("head_filler_share") for summary in fillers})
+    dots_side_by_side(axes, {s.result: s.means("untrained_head_filler_share") for s in fillers}, is_control=True)
     for rank, summary in enumerate(fillers):
-        axes.axhline(summary.mean("uniform_share").value, color=colour(summary.entry), ls=(4 * rank, (4, 4)), lw=0.9)
+        axes.axhline(summary.mean("uniform_share").value, color=colour(summary.result), ls=(4 * rank, (4, 4)), lw=0.9)
     axes.plot([], [], "k--", lw=0.9, label="Uniform share")
     axes.set_xticks(range(1, view.heads + 1, 1 + view.heads // 33))
     axes.set(ylim=(0, 1.02), xlabel="Head", ylabel="Filler share", title=wrapped(f"{view.title}, all heads", 110))

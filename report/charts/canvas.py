@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from lm_eval_mless.printing import printable
 from lm_eval_mless.statistics.fixed import Estimate
 
-from ..analysis.entries import Entry
+from ..analysis.results import ConditionResult
 
 # Okabe and Ito's colour-blind-safe palette, and for the user's own units Paul Tol's.
 BASELINE_COLOUR = "#6b6b6b"
@@ -69,10 +69,10 @@ def chart_style() -> Iterator[None]:
         yield
 
 
-def colour(entry: Entry) -> str:
-    if entry.intervention and entry.condition.is_baseline:
+def colour(result: ConditionResult) -> str:
+    if result.intervention and result.condition.is_baseline:
         return _INTERVENTION_COLOUR
-    return _COLOURS.get(entry.condition.kind, _TEXT_COLOURS[entry.text_rank % len(_TEXT_COLOURS)])
+    return _COLOURS.get(result.condition.kind, _TEXT_COLOURS[result.text_rank % len(_TEXT_COLOURS)])
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
@@ -97,7 +97,7 @@ def panels(
     right: float = 0.2,
     legend: int = 4,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A grid of axes, with margins in inches and room above for `legend` entries.
+    """A grid of axes, with margins in inches and room above for `legend` results.
 
     The margins are fixed because matplotlib's automatic layout doubles the time that a report takes.
     """
@@ -146,14 +146,14 @@ def error_bars(estimates: Sequence[Estimate], scale: float = 1) -> tuple[list[fl
     return [e.value * scale for e in estimates], (scale * np.nan_to_num(distances, posinf=0).clip(0)).tolist()
 
 
-def dots_side_by_side(axes: Axes, estimates: dict[Entry, list[Estimate]], is_control: bool = False) -> None:
-    """Each entry's estimates with their intervals, around x = 1, 2, 3, ..."""
-    for rank, (entry, row) in enumerate(estimates.items()):
+def dots_side_by_side(axes: Axes, estimates: dict[ConditionResult, list[Estimate]], is_control: bool = False) -> None:
+    """Each result's estimates with their intervals, around x = 1, 2, 3, ..."""
+    for rank, (result, row) in enumerate(estimates.items()):
         values, errors = error_bars(row)
         x = np.arange(1, len(row) + 1) + 0.6 * ((rank + 0.5) / len(estimates) - 0.5)
         if not is_control:
-            axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(entry), label=entry.label)
+            axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(result), label=result.label)
         elif row:
-            axes.plot(x, values, "x", ms=4, color=colour(entry))
+            axes.plot(x, values, "x", ms=4, color=colour(result))
     if is_control and any(estimates.values()):
         axes.plot([], [], "kx", ms=4, label="Untrained")

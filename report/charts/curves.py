@@ -34,8 +34,8 @@ class CurvePainter:
         first = int(not is_lined_up and any(values[0] > _SINK_RATIO * rest for _, values, _ in curves))
         self.has_left_out_sink |= bool(first)
         for summary, (x, values, half) in zip(summaries, curves, strict=True):
-            x, values, shade = x[first:], values[first:], colour(summary.entry)
-            axes.plot(x, values, color=shade, label=summary.entry.label)
+            x, values, shade = x[first:], values[first:], colour(summary.result)
+            axes.plot(x, values, color=shade, label=summary.result.label)
             if half is not None:
                 axes.fill_between(x, values - half[first:], values + half[first:], color=shade, alpha=0.25, lw=0)
         axes.set_ylim(0, 1.18 * max(1e-6, *(_peak(values[first:]) for _, values, _ in curves)))
@@ -61,7 +61,7 @@ class CurvePainter:
         spans = [self._filler(summary) for summary in summaries]
         for summary, span in zip(summaries, spans, strict=True):
             if span:
-                axes.axvspan(span.start - 0.5, span.stop - 0.5, color=colour(summary.entry), alpha=0.1, lw=0)
+                axes.axvspan(span.start - 0.5, span.stop - 0.5, color=colour(summary.result), alpha=0.1, lw=0)
         if span := max(spans, key=len):
             axes.text(
                 (span.start + span.stop) / 2,

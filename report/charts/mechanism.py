@@ -22,8 +22,10 @@ def mechanism(view: LayerView) -> Iterator[Chart]:
         for axes, name, label in zip(
             grid[0], ("scale", "change_explained"), ("Scale", "Change explained"), strict=True
         ):
-            dots_side_by_side(axes, {s.entry: s.means(f"head_{name}") for s in view.fillers})
-            dots_side_by_side(axes, {s.entry: s.means(f"untrained_head_{name}") for s in view.fillers}, is_control=True)
+            dots_side_by_side(axes, {s.result: s.means(f"head_{name}") for s in view.fillers})
+            dots_side_by_side(
+                axes, {s.result: s.means(f"untrained_head_{name}") for s in view.fillers}, is_control=True
+            )
             axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
             axes.set(
                 xlim=(0.4, view.heads + 0.6),
@@ -37,8 +39,8 @@ def mechanism(view: LayerView) -> Iterator[Chart]:
     histogram, ratios = grid[-1]
     _histogram(histogram, shown)
     histogram.set_title(wrapped(f"{view.title}: MLP activations", 62))
-    dots_side_by_side(ratios, {s.entry: [s.mean(name) for name in _RATIOS] for s in shown})
-    controls = {s.entry: [s.mean(f"untrained_{name}") for name in _RATIOS if s.has_control] for s in shown}
+    dots_side_by_side(ratios, {s.result: [s.mean(name) for name in _RATIOS] for s in shown})
+    controls = {s.result: [s.mean(f"untrained_{name}") for name in _RATIOS if s.has_control] for s in shown}
     dots_side_by_side(ratios, controls, is_control=True)
     ratios.axhline(1, color="black", lw=0.7)
     ratios.set_xticks(range(1, len(_RATIOS) + 1), list(_RATIOS.values()))
@@ -58,6 +60,6 @@ def _histogram(axes: Axes, summaries: list[Summary]) -> None:
     axes.stairs(np.nan_to_num(plain), places, fill=True, color=BASELINE_COLOUR, alpha=0.3, label="w/o")
     for summary in summaries:
         shares = np.nan_to_num([100 * share.value for share in summary.means("histogram")])
-        axes.stairs(shares, places, color=colour(summary.entry), label=summary.entry.label)
+        axes.stairs(shares, places, color=colour(summary.result), label=summary.result.label)
     axes.set_xticks(np.interp(_TICKS, HISTOGRAM_EDGES, places), [f"{tick:g}" for tick in _TICKS])
     axes.set(xlabel="Activation", ylabel="Share of activations (%)")

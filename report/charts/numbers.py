@@ -4,7 +4,7 @@ import math
 
 from lm_eval_mless.statistics.fixed import Estimate
 
-from ..analysis.entries import Entry
+from ..analysis.results import ConditionResult
 
 
 def amount(value: float, is_share: bool = True) -> str:
@@ -28,13 +28,13 @@ def with_interval(estimate: Estimate, digits: int = 3) -> str:
     return f"{estimate.value:.{digits}f}{ends}"
 
 
-def measure_name(entry: Entry) -> str:
-    if not entry.leaf.info.is_wrapped:
+def measure_name(result: ConditionResult) -> str:
+    if not result.task.info.is_wrapped:
         return "Accuracy"
-    return "Log-likelihood" if entry.metric.name == "perplexity" else entry.metric.name
+    return "Log-likelihood" if result.metric.name == "perplexity" else result.metric.name
 
 
-def axis_of(entry: Entry, is_share: bool, is_change: bool = False) -> tuple[float, str]:
+def axis_of(result: ConditionResult, is_share: bool, is_change: bool = False) -> tuple[float, str]:
     """The factor for values, and the axis's label."""
-    name = f"Difference in {measure_name(entry).lower()}" if is_change else measure_name(entry)
+    name = f"Difference in {measure_name(result).lower()}" if is_change else measure_name(result)
     return (100, f"{name} ({'points' if is_change else '%'})") if is_share else (1, name)

@@ -4,8 +4,7 @@ import json
 import math
 from typing import Any
 
-from lm_eval_mless.records.outcomes import Outcome as ResponseOutcome
-from lm_eval_mless.records.outcomes import outcomes_of
+from lm_eval_mless.records.table import OutcomeRow, outcomes_of
 
 from ..analysis import Analysis
 from ..analysis.comparisons import Comparison
@@ -21,7 +20,7 @@ _CSV_COLUMNS = ["model", "task", "n", "accuracy"]
 
 def to_json(analysis: Analysis) -> str:
     def contrast(study: Study, comparison: Comparison) -> dict[str, Any]:
-        return _comparison(analysis, study, comparison) | {"against": comparison.baseline.entry.task}
+        return _comparison(analysis, study, comparison) | {"against": comparison.baseline.result.task_name}
 
     content = {
         "format_version": FORMAT_VERSION,
@@ -46,7 +45,7 @@ def to_csv(analysis: Analysis) -> str:
 
 
 def to_outcomes(analysis: Analysis) -> str:
-    return csv_text([ResponseOutcome._fields, *outcomes_of(analysis.runs)])
+    return csv_text([OutcomeRow._fields, *outcomes_of(analysis.runs)])
 
 
 def _finite(value: float) -> float | None:
@@ -59,11 +58,11 @@ def _comparisons(analysis: Analysis) -> list[dict[str, Any]]:
 
 def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dict[str, Any]:
     """The CSV has its columns in this order, so new fields go last."""
-    treated, baseline, outcome, plan = comparison.treated, comparison.baseline, comparison.outcome, comparison.plan
-    difference, (gained, lost) = outcome.difference, outcome.gains_and_losses
+    treated, baseline, judgement, plan = comparison.treated, comparison.baseline, comparison.judgement, comparison.plan
+    difference, (gained, lost) = judgement.difference, judgement.gains_and_losses
     return {
         "model": study.model,
-        "task": comparison.entry.task,
+        "task": comparison.result.task_name,
         "n": treated.n,
         "accuracy": treated.accuracy.value,
         "baseline_accuracy": baseline.accuracy.value,
@@ -73,10 +72,10 @@ def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dic
         "gained": gained,
         "lost": lost,
         "p_value": difference.p_value,
-        "p_adjusted": outcome.p_adjusted,
-        "verdict": outcome.verdict,
-        "detectable": _finite(outcome.detectable),
-        "condition": comparison.entry.label,
+        "p_adjusted": judgement.p_adjusted,
+        "verdict": judgement.verdict,
+        "detectable": _finite(judgement.detectable),
+        "condition": comparison.result.label,
         "paired": bool(comparison.ids),
         "method": difference.method,
         "cut_off": treated.cut_off,
@@ -84,10 +83,10 @@ def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dic
         "no_answer": treated.no_answer,
         "baseline_no_answer": baseline.no_answer,
         "table": analysis.table_of(study),
-        "bound": outcome.bound,
-        "margin": outcome.margin,
-        "primary": outcome.is_primary,
-        "wordings": comparison.entry.leaf.info.wordings,
+        "bound": judgement.bound,
+        "margin": judgement.margin,
+        "primary": judgement.is_primary,
+        "wordings": comparison.result.task.info.wordings,
         "wordings_needed": plan and plan.wordings,
         "problems_needed": plan and plan.problems,
         "boxed_delta": comparison.boxed_delta,
@@ -95,24 +94,24 @@ def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dic
         "baseline_unfinished_thought": baseline.share_of("unfinished_thought"),
         "undecided": treated.reasons["undecided"],
         "baseline_undecided": baseline.reasons["undecided"],
-        "metric": comparison.entry.metric.name,
-        "higher_is_better": outcome.higher_is_better,
+        "metric": comparison.result.metric.name,
+        "higher_is_better": judgement.higher_is_better,
     }
 
 
 def _pooled(pooled: Pooled) -> dict[str, Any]:
-    outcome, difference = pooled.outcome, pooled.outcome.difference
+    judgement, difference = pooled.judgement, pooled.judgement.difference
     return {
-        "task": pooled.entry.task,
+        "task": pooled.result.task_name,
         "models": [study.model for study, _ in pooled.members],
-        "n": outcome.n,
+        "n": judgement.n,
         "delta": difference.value,
         "ci_low": _finite(difference.low),
         "ci_high": _finite(difference.high),
         "p_value": difference.p_value,
-        "p_adjusted": outcome.p_adjusted,
-        "verdict": outcome.verdict,
-        "bound": outcome.bound,
+        "p_adjusted": judgement.p_adjusted,
+        "verdict": judgement.verdict,
+        "bound": judgement.bound,
     }
 
 
@@ -120,7 +119,7 @@ def _mechanism(analysis: Analysis, view: LayerView, summary: Summary) -> dict[st
     means = {name: summary.mean(name) for name in (*MEASURES, *(f"untrained_{name}" for name in MEASURES))}
     return {
         "model": view.study.model,
-        "task": summary.entry.task,
+        "task": summary.result.task_name,
         "layer": view.layer,
         "n": summary.n,
         "untrained_n": len(summary.series["untrained_scale"]),

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..analysis import Analysis
 from ..analysis.comparisons import Comparison
-from ..analysis.entries import Entry, Measured
+from ..analysis.results import ConditionResult, Measured
 from ..analysis.studies import Study
 from ..charts import accuracy, arm, sweeps
 from ..charts.numbers import amount, change
@@ -40,7 +40,7 @@ def _of_study(study: Study) -> Iterator[Block]:
 
 
 def _label() -> Column[Measured]:
-    return Column("Condition", lambda measured: measured.entry.label)
+    return Column("Condition", lambda measured: measured.result.label)
 
 
 def _metric(name: str, measured: Measured) -> Cell | None:
@@ -56,7 +56,7 @@ def _papers_grader(study: Study, comparisons: list[Comparison]) -> Table:
         return measured.metrics["substring_match"]
 
     columns: list[Column[Comparison]] = [
-        Column("Condition", lambda c: c.entry.label),
+        Column("Condition", lambda c: c.result.label),
         Column("Accuracy", lambda c: percent(c.treated.accuracy.value)),
         Column("Difference", lambda c: points(c.difference.value)),
         Column("Substring accuracy", lambda c: percent(substring(c.treated))),
@@ -67,40 +67,44 @@ def _papers_grader(study: Study, comparisons: list[Comparison]) -> Table:
 
 
 def sweep_tables(study: Study) -> Iterator[Table]:
-    fillers = [c for c in study.comparisons if not c.entry.intervention and not c.entry.condition.template_name]
-    positions = {c.entry.condition.position for c in fillers}
-    lengths = {c.entry.condition.length for c in fillers} - {0}
+    fillers = [c for c in study.comparisons if not c.result.intervention and not c.result.condition.template_name]
+    positions = {c.result.condition.position for c in fillers}
+    lengths = {c.result.condition.length for c in fillers} - {0}
 
-    def position(entry: Entry) -> str:
-        return entry.condition.position
+    def position(result: ConditionResult) -> str:
+        return result.condition.position
 
-    def filler(entry: Entry) -> str:
-        return entry.condition.filler_label
+    def filler(result: ConditionResult) -> str:
+        return result.condition.filler_label
 
     if len(positions) > 1:
         yield _pivot(study, "position", fillers, column=position, row=filler)
-    if len(positions) > 1 or len(lengths) > 1 or any(c.entry.condition.text for c in fillers):
+    if len(positions) > 1 or len(lengths) > 1 or any(c.result.condition.text for c in fillers):
         yield _pivot(study, "token", fillers, column=filler, row=position)
 
 
 def _pivot(
-    study: Study, by: str, comparisons: list[Comparison], column: Callable[[Entry], str], row: Callable[[Entry], str]
+    study: Study,
+    by: str,
+    comparisons: list[Comparison],
+    column: Callable[[ConditionResult], str],
+    row: Callable[[ConditionResult], str],
 ) -> Table:
     cells: dict[str, dict[str, Cell]] = {}
     for c in comparisons:
-        condition, verdict = c.entry.condition, "" if c.verdict == "inconclusive" else f", {c.verdict}"
+        condition, verdict = c.result.condition, "" if c.verdict == "inconclusive" else f", {c.verdict}"
         name = (
-            row(c.entry)
+            row(c.result)
             + f" ×{condition.length}" * bool(condition.length)
             + f", seed {condition.seed}" * bool(condition.seed)
         )
         score, moved = amount(c.treated.accuracy.value, study.is_share), change(c.difference.value, study.is_share)
         text = f"{score} ({moved}{verdict})"
-        cells.setdefault(name, {})[column(c.entry)] = Cell(text, c.difference.value)
+        cells.setdefault(name, {})[column(c.result)] = Cell(text, c.difference.value)
 
     def cell(header: str, name: str) -> Cell | None:
         return cells[name].get(header)
 
-    headers = dict.fromkeys(column(c.entry) for c in comparisons)
+    headers = dict.fromkeys(column(c.result) for c in comparisons)
     columns = [Column[str]("Filler", str), *(Column(header, partial(cell, header)) for header in headers)]
     return Table.of(f"{study.title}: by {by}", columns, cells, "The score, and its difference from the baseline.")

@@ -12,11 +12,13 @@ _CLAIM = "ARM raises accuracy without filler"
 
 def arm_claim(study: Study) -> Statement:
     runs = [
-        c for c in study.comparisons if isinstance(c.entry.intervention, ArmSettings) and c.entry.condition.is_baseline
+        c
+        for c in study.comparisons
+        if isinstance(c.result.intervention, ArmSettings) and c.result.condition.is_baseline
     ]
     if not runs:
         return Statement(f"{_CLAIM}: not tested.", "It takes one run with arm=true and one without.", "open")
     best = max(runs, key=lambda c: (c.verdict == "helps", c.difference.value))
-    found = statement(best.entry, best.outcome)
+    found = statement(best.result, best.judgement)
     among = f"Best of {len(runs)} settings: " if len(runs) > 1 else ""
     return claim(_CLAIM, gain_support(runs), f"{among}{found.conclusion} {found.evidence}")

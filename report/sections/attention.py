@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis import Analysis
-from ..analysis.entries import Entry
+from ..analysis.results import ConditionResult
 from ..analysis.studies import Study
 from ..analysis.summaries import LayerView
 from ..charts import attention
@@ -80,12 +80,12 @@ class _Explored:
 def _explorer_data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
     index = []
     for number, view in enumerate(analysis.views):
-        entries = [summary.entry for summary in filter(None, [view.baseline, *view.treated])]
-        problems = list(dict.fromkeys(problem for entry in entries for problem in entry.leaf.samples))
+        results = [summary.result for summary in filter(None, [view.baseline, *view.treated])]
+        problems = list(dict.fromkeys(problem for result in results for problem in result.task.samples))
         problems.sort(key=lambda problem: problem != analysis.request.problem_id)
         kept, room = list[_Explored](), EXPLORER_BYTES // len(analysis.views)
         for problem in problems:
-            explored = _explore(entries, problem, view.layer)
+            explored = _explore(results, problem, view.layer)
             room -= explored.size
             if kept and room < 0:
                 break
@@ -98,7 +98,7 @@ def _explorer_data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
                 "heads": view.heads,
                 "head": heads[0],
                 "hasBaseline": view.baseline is not None,
-                "conditions": [{"label": entry.label, "colour": colour(entry)} for entry in entries],
+                "conditions": [{"label": result.label, "colour": colour(result)} for result in results],
                 "problems": [{"id": explored.problem_id, "question": explored.question} for explored in kept],
                 "allProblems": len(problems),
             }
@@ -107,13 +107,13 @@ def _explorer_data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
     yield "explorer", {"views": index, "megabytes": EXPLORER_BYTES / 1e6}
 
 
-def _explore(entries: list[Entry], problem: str, layer: int) -> _Explored:
+def _explore(results: list[ConditionResult], problem: str, layer: int) -> _Explored:
     prompts, size, question = list[dict[str, Any] | None](), 0, ""
-    for entry in entries:
+    for result in results:
         prompts.append(None)
-        if problem in entry.leaf.samples:
+        if problem in result.task.samples:
             with suppress(LookupError):  # It is listed among the skipped files.
-                seen = entry.run.attention(entry.leaf.name, problem, layer)
+                seen = result.run.attention(result.task.name, problem, layer)
                 weights = np.clip(seen.received, 0, 1).astype("<f2").tobytes()
                 prompts[-1] = {
                     "tokens": seen.tokens,
@@ -122,5 +122,5 @@ def _explore(entries: list[Entry], problem: str, layer: int) -> _Explored:
                     "aligned": seen.aligned.tolist(),
                     "weights": base64.b64encode(weights).decode(),
                 }
-                size, question = size + len(weights), entry.leaf.samples[problem].problem[:_QUESTION_CHARACTERS]
+                size, question = size + len(weights), result.task.samples[problem].problem[:_QUESTION_CHARACTERS]
     return _Explored(problem, question, prompts, size)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from lm_eval_mless.statistics.fixed import Outcome
+from lm_eval_mless.statistics.fixed import Judgement
 
 from ..charts.numbers import change, interval
 from .blocks import Cell, Column
@@ -24,9 +24,9 @@ def points(share: float | None) -> Cell | None:
     return None if share is None else Cell(change(share), share)
 
 
-def outcome_columns(outcome_of: Callable[[_Row], Outcome | None]) -> list[Column[_Row]]:
-    def where_compared(cell: Callable[[Outcome], Cell | str | None]) -> Callable[[_Row], Cell | str | None]:
-        return lambda row: cell(outcome) if (outcome := outcome_of(row)) else None
+def judgement_columns(judgement_of: Callable[[_Row], Judgement | None]) -> list[Column[_Row]]:
+    def where_compared(cell: Callable[[Judgement], Cell | str | None]) -> Callable[[_Row], Cell | str | None]:
+        return lambda row: cell(judgement) if (judgement := judgement_of(row)) else None
 
     return [
         Column("Difference", where_compared(_difference), "In points, for a score between 0 and 1."),
@@ -38,18 +38,18 @@ def outcome_columns(outcome_of: Callable[[_Row], Outcome | None]) -> list[Column
     ]
 
 
-def _difference(outcome: Outcome) -> Cell:
-    return Cell(change(outcome.difference.value, outcome.margin is not None), outcome.difference.value)
+def _difference(judgement: Judgement) -> Cell:
+    return Cell(change(judgement.difference.value, judgement.margin is not None), judgement.difference.value)
 
 
-def _interval(outcome: Outcome) -> Cell:
-    return Cell(interval(outcome.difference, outcome.margin is not None), outcome.difference.low)
+def _interval(judgement: Judgement) -> Cell:
+    return Cell(interval(judgement.difference, judgement.margin is not None), judgement.difference.low)
 
 
-def _flips(outcome: Outcome) -> Cell | str:
-    gained, lost = outcome.gains_and_losses
+def _flips(judgement: Judgement) -> Cell | str:
+    gained, lost = judgement.gains_and_losses
     return "unpaired" if gained is None or lost is None else Cell(f"{gained}/{lost}", gained - lost)
 
 
-def _p(outcome: Outcome) -> Cell:
-    return Cell(p_value(outcome.p_adjusted), outcome.p_adjusted, "(primary)" if outcome.is_primary else "")
+def _p(judgement: Judgement) -> Cell:
+    return Cell(p_value(judgement.p_adjusted), judgement.p_adjusted, "(primary)" if judgement.is_primary else "")

@@ -8,8 +8,8 @@ from lm_eval_mless.printing import printable
 from lm_eval_mless.records.run import Sample
 
 from ..analysis import Analysis
-from ..analysis.entries import Entry
 from ..analysis.flips import flips_of
+from ..analysis.results import ConditionResult
 from .blocks import Section, Text, Widget, model_id
 from .wording import REASONS
 
@@ -31,7 +31,7 @@ def _data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
     index: list[dict[str, Any]] = []
     for study in analysis.studies:
         for comparison in (comparison for comparison in study.comparisons if comparison.ids):
-            entries, rows, responses = (comparison.baseline.entry, comparison.entry), [], []
+            results, rows, responses = (comparison.baseline.result, comparison.result), [], []
             for flip in flips_of(comparison):
                 samples = flip.before, flip.after
                 rows.append(
@@ -41,26 +41,26 @@ def _data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
                         "direction": "gained" if flip.is_gained else "lost",
                         "gold": _shortened(flip.before.gold, _ANSWER_CHARACTERS),
                         "sides": [
-                            _side(entry, sample, flip.shown) for entry, sample in zip(entries, samples, strict=True)
+                            _side(result, sample, flip.shown) for result, sample in zip(results, samples, strict=True)
                         ],
                     }
                 )
-                responses.append([_shortened(sample.attempts[flip.shown].text.strip()) for sample in samples])
+                responses.append([_shortened(sample.outcomes[flip.shown].text.strip()) for sample in samples])
             yield f"flips-{len(index)}", responses
-            labels = [entry.label for entry in entries]
+            labels = [result.label for result in results]
             index.append({"model": study.title, "modelId": model_id(analysis, study), "labels": labels, "rows": rows})
     yield "flips", {"questions": list(questions), "comparisons": index}
 
 
-def _side(entry: Entry, sample: Sample, shown: int) -> dict[str, Any]:
-    attempt, score = sample.attempts[shown], sample.scores[entry.metric.name]
-    total = len(sample.attempts)
+def _side(result: ConditionResult, sample: Sample, shown: int) -> dict[str, Any]:
+    outcome, score = sample.outcomes[shown], sample.scores[result.metric.name]
+    total = len(sample.outcomes)
     tally = f", {round(score * total)} of {total} responses right" if total > 1 else ""
-    is_graded = not entry.leaf.info.is_wrapped or score in (0, 1)
+    is_graded = not result.task.info.is_wrapped or score in (0, 1)
     return {
-        "answer": None if attempt.answer is None else _shortened(attempt.answer, _ANSWER_CHARACTERS),
-        "reason": REASONS[attempt.reason] + tally if is_graded else f"{entry.metric.name} {score:.3g}",
-        "isCutOff": entry.run.finishes_of(entry.leaf, sample)[shown] == "length",
+        "answer": None if outcome.answer is None else _shortened(outcome.answer, _ANSWER_CHARACTERS),
+        "reason": REASONS[outcome.reason] + tally if is_graded else f"{result.metric.name} {score:.3g}",
+        "isCutOff": result.run.finishes_of(result.task, sample)[shown] == "length",
     }
 
 

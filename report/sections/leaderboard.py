@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from ..analysis import Analysis, identity
 from ..analysis.comparisons import Comparison
 from ..analysis.contrasts import Contrast
-from ..analysis.entries import Measured
 from ..analysis.pooling import Pooled
 from ..analysis.published import published
+from ..analysis.results import Measured
 from ..analysis.studies import Ranking, Study
 from ..charts.numbers import amount, measure_name
 from .blocks import Block, Cell, Column, Section, Table, Text
-from .columns import count, outcome_columns, percent, points
+from .columns import count, judgement_columns, percent, points
 from .wording import note_text
 
 _HELP = (
@@ -47,8 +47,8 @@ def leaderboards(rankings: list[Ranking]) -> Iterator[Table]:
         title = "; ".join(value for name, value in ranking.facts if value and name not in hidden)
         rows = []
         for study in ranking.studies:
-            comparisons = {comparison.entry: comparison for comparison in study.comparisons}
-            rows += [_Row(study, measured, comparisons.get(measured.entry)) for measured in study.measured]
+            comparisons = {comparison.result: comparison for comparison in study.comparisons}
+            rows += [_Row(study, measured, comparisons.get(measured.result)) for measured in study.measured]
         notes = [_PUBLISHED] if any(map(_published, rows)) else []
         if differences := identity.differing([rankings[0].facts, ranking.facts]):
             notes.append(f"Not ranked with leaderboard 1, from which it differs in: {', '.join(differences)}.")
@@ -61,12 +61,12 @@ def _columns(study: Study) -> list[Column[_Row]]:
         header = {"unfinished_thought": "Thought cut off", "undecided": "Undecided"}[reason]
         return Column(header, lambda row: percent(row.measured.share_of(reason) or None), "Share of responses.", 2)
 
-    compared: list[Column[_Row]] = outcome_columns(lambda row: row.comparison.outcome if row.comparison else None)
+    compared: list[Column[_Row]] = judgement_columns(lambda row: row.comparison.judgement if row.comparison else None)
     return [
         Column("Model", lambda row: row.study.title),
-        Column("Condition", lambda row: row.measured.entry.label),
+        Column("Condition", lambda row: row.measured.result.label),
         Column("n", lambda row: count(row.measured.n), "Problems.", priority=3),
-        Column(measure_name(study.entries[0]), _accuracy, priority=2),
+        Column(measure_name(study.results[0]), _accuracy, priority=2),
         Column("Cut off", _cut_off, "Responses that ran into the token budget. ≈ marks an estimate.", priority=3),
         if_any("unfinished_thought"),
         Column("No answer", lambda row: percent(row.measured.no_answer), "For any reason.", priority=3),
@@ -87,25 +87,25 @@ def _accuracy(row: _Row) -> Cell:
 
 
 def _cut_off(row: _Row) -> Cell | None:
-    record = row.measured.entry.run.record
+    record = row.measured.result.run.record
     return percent(row.measured.cut_off, "" if record and not record.manifest.estimated_lengths else "≈")
 
 
 def _published(row: _Row) -> str | None:
     texts = [
         f"{figure.percent:.1f}% ({'' if figure.gain is None else f'{figure.gain:+.1f}, '}paper's Table {figure.table})"
-        for figure in published(row.measured.entry)
+        for figure in published(row.measured.result)
     ]
     return "; ".join(texts) or None
 
 
 def _pooled(pooled: list[Pooled]) -> Table:
     columns: list[Column[Pooled]] = [
-        Column("Problem set", lambda row: row.entry.leaf.problem_set),
-        Column("Condition", lambda row: row.entry.label),
+        Column("Problem set", lambda row: row.result.task.problem_set),
+        Column("Condition", lambda row: row.result.label),
         Column("Models", lambda row: count(len(row.members)), priority=2),
         Column("n", lambda row: count(len(row.ids)), "The problems that all these models ran.", priority=3),
-        *outcome_columns(lambda row: row.outcome),
+        *judgement_columns(lambda row: row.judgement),
     ]
     return Table.of("Pooled over models", columns, pooled, "It speaks of these models, on average, and of no others.")
 
@@ -113,9 +113,9 @@ def _pooled(pooled: list[Pooled]) -> Table:
 def _contrasts(contrasts: list[Contrast]) -> Table:
     columns: list[Column[Contrast]] = [
         Column("Model", lambda row: row.study.title),
-        Column("Condition", lambda row: row.comparison.entry.label),
+        Column("Condition", lambda row: row.comparison.result.label),
         Column("n", lambda row: count(row.comparison.treated.n), priority=3),
-        *outcome_columns(lambda row: row.comparison.outcome),
+        *judgement_columns(lambda row: row.comparison.judgement),
     ]
-    title = f"Against {contrasts[0].comparison.baseline.entry.label}"
+    title = f"Against {contrasts[0].comparison.baseline.result.label}"
     return Table.of(title, columns, contrasts, "Each model's contrasts are a Holm family of their own.")

@@ -52,11 +52,11 @@ def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
 
 
 def causal_statement(test: CausalTest) -> Statement:
-    applied = test.altered.entry.intervention
+    applied = test.altered.result.intervention
     assert applied
     consequence = _CONSEQUENCES.get((applied.settings, test.reading))
     conclusion = (
-        f"{name_of(test.altered.entry)}: {_READINGS[test.reading]}{f', so {consequence}' if consequence else ''}."
+        f"{name_of(test.altered.result)}: {_READINGS[test.reading]}{f', so {consequence}' if consequence else ''}."
     )
     is_share = test.study.is_share
     parts = {"The filler's effect": test.plain, f"with {applied.title}": test.altered, "the change": test.change}
@@ -74,9 +74,8 @@ def claims_of(view: LayerView) -> list[Statement]:
 
 def _affine_claim(view: LayerView) -> Statement:
     filler = view.fillers[0]
-    evidence = (
-        f"With {name_of(filler.entry)}, the map explains {_beside_control(filler, 'change_explained', 2)} of the change"
-    )
+    explained = _beside_control(filler, "change_explained", 2)
+    evidence = f"With {name_of(filler.result)}, the map explains {explained} of the change"
     if (random := view.of_kind("random")) and random is not filler:
         evidence += f", and for a random sentence {_beside_control(random, 'change_explained', 2)}"
     evidence += ". Support takes more than half, and more than the untrained layer."
@@ -86,7 +85,7 @@ def _affine_claim(view: LayerView) -> Statement:
 def _shift_claim(filler: Summary) -> Statement:
     sparsity, l1, l2 = (_beside_control(filler, name, 3) for name in ("relative_sparsity", "l1_ratio", "l2_ratio"))
     evidence = (
-        f"With {name_of(filler.entry)}, relative sparsity is {sparsity}, the L1 ratio {l1} and the L2 ratio {l2}. "
+        f"With {name_of(filler.result)}, relative sparsity is {sparsity}, the L1 ratio {l1} and the L2 ratio {l2}. "
         "Support takes sparsity below 0.5, both ratios above 1, and each beyond the untrained layer's."
     )
     support = claims.shift_support(filler)
@@ -107,7 +106,7 @@ def _measures(view: LayerView) -> Table:
         return None if value == "–" else Cell(value, estimate.value, ends)
 
     columns: list[Column[tuple[Summary, str]]] = [
-        Column("Condition", lambda row: row[0].entry.label + (", untrained" if row[1] else "")),
+        Column("Condition", lambda row: row[0].result.label + (", untrained" if row[1] else "")),
         Column("n", lambda row: count(len(row[0].series[f"{row[1]}scale"]))),
         *(
             Column(name.replace("_", " ").capitalize().replace("gini", "Gini"), partial(mean, name))

@@ -29,16 +29,16 @@ def section(analysis: Analysis) -> Section:
 
 def _plans(study: Study) -> Iterator[Passage]:
     for comparison in study.comparisons:
-        if comparison.outcome.is_open and (plan := comparison.plan):
+        if comparison.judgement.is_open and (plan := comparison.plan):
             advice, wordings = _advice(comparison, plan)
-            title = f"{name_of(comparison.entry)}, to {margin_of(comparison.outcome)}: {advice}."
+            title = f"{name_of(comparison.result)}, to {margin_of(comparison.judgement)}: {advice}."
             metadata = json.dumps(planned_settings(comparison, wordings))
             yield Passage(title, f"--metadata {shlex.quote(metadata)}", is_code=True)
 
 
 def _advice(comparison: Comparison, plan: Plan) -> tuple[str, int]:
     """With the number of wordings for the command."""
-    info, n = comparison.entry.leaf.info, comparison.treated.n
+    info, n = comparison.result.task.info, comparison.treated.n
     # Where the formula asks for no more than was run, this run was unlucky, and only a larger one can tell.
     problems = f"{max(plan.problems, math.ceil(1.5 * n)) if info.wordings == 1 else plan.problems:,} problems"
     if info.is_wrapped:
@@ -52,19 +52,19 @@ def _advice(comparison: Comparison, plan: Plan) -> tuple[str, int]:
 
 
 def planned_settings(comparison: Comparison, wordings: int) -> dict[str, Any]:
-    leaf, condition = comparison.entry.leaf, comparison.entry.condition
-    settings = {key: leaf.info.settings[key] for key in _KEPT_SETTINGS if key in leaf.info.settings}
+    task, condition = comparison.result.task, comparison.result.condition
+    settings = {key: task.info.settings[key] for key in _KEPT_SETTINGS if key in task.info.settings}
     settings |= {
         "filler": [] if condition.text or condition.is_baseline else [condition.kind],
         "filler_text": condition.text if condition.kind == "text" else [],
         "templates": {condition.template_name: condition.text} if condition.template_name else {},
         "filler_length": condition.length or DEFAULTS["filler_length"],
         "filler_position": condition.position,
-        "filler_seed": condition.seed or leaf.info.wording_seed,
+        "filler_seed": condition.seed or task.info.wording_seed,
         "prompt_style": condition.style,
-        "repeats": 1 if leaf.info.is_wrapped else leaf.repeats,
+        "repeats": 1 if task.info.is_wrapped else task.repeats,
         "wordings": wordings,
         "primary": condition.template_name or condition.name,
-        "margin": round(100 * (comparison.outcome.margin or 0), 6),
+        "margin": round(100 * (comparison.judgement.margin or 0), 6),
     }
     return {key: value for key, value in settings.items() if value != DEFAULTS[key]}

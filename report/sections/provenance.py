@@ -37,13 +37,13 @@ def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
         }
     )
     yield from (Facts(_run_facts(run)) for run in study.runs)
-    sizes = {s.entry: s.series["filler_tokens"] for view in analysis.views_of(study) for s in view.treated}
-    for entry in study.entries:
-        heading = f"{entry.label} ({entry.task})"
-        if entry in sizes and not entry.condition.is_baseline:
-            low, high = int(min(sizes[entry])), int(max(sizes[entry]))
+    sizes = {s.result: s.series["filler_tokens"] for view in analysis.views_of(study) for s in view.treated}
+    for result in study.results:
+        heading = f"{result.label} ({result.task_name})"
+        if result in sizes and not result.condition.is_baseline:
+            low, high = int(min(sizes[result])), int(max(sizes[result]))
             heading += f": {low if low == high else f'{low} to {high}'} filler tokens"
-        sample = next(iter(entry.leaf.samples.values()), None)
+        sample = next(iter(result.task.samples.values()), None)
         context = sample.context if sample else "Not logged: the run had no --log_samples."
         text = context if isinstance(context, str) else json.dumps(context, indent=2, ensure_ascii=False)
         yield Fold(heading, [Passage("", text, is_code=True)])

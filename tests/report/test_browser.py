@@ -88,7 +88,7 @@ def test_the_explorer_names_the_recorded_token_and_weight(visit, results):
     for name, label in {"model": "model", "condition": "w/ Mful", "head": "3"}.items():
         page.locator(f"#explorer-{name}").select_option(label=label)
     page.locator("#explorer-problem").select_option(index=3)
-    run = next(run for run in load_runs(results) if "math500_mful55" in run.leaves)
+    run = next(run for run in load_runs(results) if "math500_mful55" in run.tasks)
     seen = run.attention("math500_mful55", "p003")
     tokens, readout = page.locator("#explorer-prompt span"), page.locator("#explorer-readout")
     expect(tokens).to_have_count(len(seen.tokens))

@@ -81,7 +81,7 @@ def test_names_stay_text_and_secrets_stay_out(written):
 def test_the_curves_are_the_recordings(results):
     view = next(view for view in analysed(results, problem_id="p003").views if view.study.title == "model")
     assert attention.choose_heads(view, None)[0] == [2, 4, 1]
-    run = view.fillers[0].entry.run
+    run = view.fillers[0].result.run
     plain, seen = (run.attention(task, "p003").received[2] for task in ("math500_none", "math500_mless55"))
     with chart_style():
         (chart,), (mean,) = (attention.by_head(view, [3], is_mean) for is_mean in (False, True))

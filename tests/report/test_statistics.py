@@ -11,14 +11,16 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from lm_eval_mless.statistics import fixed as statistics
-from lm_eval_mless.statistics.fixed import Kind
+from lm_eval_mless.statistics.fixed import ScoreKind
 
 COUNTS = st.integers(0, 60)
 
 
 @functools.cache
 def difference(gained, lost, n):
-    return statistics.paired_difference(np.repeat([1.0, -1.0, 0.0], [gained, lost, n - gained - lost]), Kind.BINARY)
+    return statistics.paired_difference(
+        np.repeat([1.0, -1.0, 0.0], [gained, lost, n - gained - lost]), ScoreKind.BINARY
+    )
 
 
 @given(COUNTS, COUNTS, st.integers(1, 400))
@@ -58,7 +60,7 @@ def test_coverage_and_false_verdicts_at_500_problems(gain, loss):
 
 @pytest.mark.parametrize("repeats", [1, 4])
 def test_no_effect_gives_a_verdict_at_most_one_time_in_twenty(repeats):
-    random, verdicts, kind = np.random.default_rng(1), [], Kind.BINARY if repeats == 1 else Kind.AVERAGED
+    random, verdicts, kind = np.random.default_rng(1), [], ScoreKind.BINARY if repeats == 1 else ScoreKind.AVERAGED
     for _ in range(600):
         baseline, *others = random.binomial(repeats, random.beta(0.3, 0.3, 500), (4, 500)) / repeats
         verdicts.append(
@@ -75,14 +77,14 @@ def test_the_detectable_effect_is_detected_about_four_times_in_five():
 
 def test_repeats_use_the_problem_as_the_unit():
     scores, baseline = np.random.default_rng(3).binomial(4, 0.5, (2, 60)) / 4
-    ours, theirs = statistics.paired_difference(scores - baseline, Kind.NUMBER), stats.ttest_rel(scores, baseline)
+    ours, theirs = statistics.paired_difference(scores - baseline, ScoreKind.NUMBER), stats.ttest_rel(scores, baseline)
     assert (ours.p_value, ours.low, ours.high) == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
-    padded = statistics.paired_difference(scores - baseline, Kind.AVERAGED)
+    padded = statistics.paired_difference(scores - baseline, ScoreKind.AVERAGED)
     extra = stats.t.ppf(0.975, 59) ** 2 * 0.25 / (60 * 59)
     assert (padded.p_value, (padded.high - ours.value) ** 2) == pytest.approx(
         (ours.p_value, (ours.high - ours.value) ** 2 + extra)
     )
-    constant = statistics.paired_difference(np.full(3, 0.25), Kind.AVERAGED)
+    constant = statistics.paired_difference(np.full(3, 0.25), ScoreKind.AVERAGED)
     assert constant.low < 0 < constant.high
     assert constant.p_value == 0.25
 

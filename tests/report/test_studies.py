@@ -166,14 +166,14 @@ def test_curves_pass_to_the_next_filler_when_the_first_has_lost_its_recordings(t
         if b"math500_mless55" in path.read_bytes():
             path.unlink()
     (view,) = analysed(tmp_path).views
-    assert [summary.entry.condition for summary in view.fillers] == [MFUL]
+    assert [summary.result.condition for summary in view.fillers] == [MFUL]
     assert choose_heads(view, None)[0] == [2, 4, 1]
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     plant(tmp_path, GAIN, heads=4)
     (path,) = tmp_path.rglob("run-*.json")
-    path.write_text(json.dumps({"format_version": 3}))
+    path.write_text(json.dumps({"format_version": 99}))
     assert "upgrade lm-eval-mless" in report(tmp_path)["skipped"][0]["reason"]
     assert flips(tmp_path) == [("math500_mless55", 40, 12, 1)]
 

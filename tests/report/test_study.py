@@ -19,14 +19,14 @@ def test_the_outcomes_table_gives_the_reports_findings_and_the_manuals():
         for r in content["comparisons"] + content["contrasts"]
     }
     recomputed = {
-        (model, task, other): outcome
-        for model, task, other, outcome in runpy.run_path(STUDY / "recompute.py")["findings"]()
+        (model, task, other): judgement
+        for model, task, other, judgement in runpy.run_path(STUDY / "recompute.py")["findings"]()
     }
     assert (recomputed.keys(), content["skipped"]) == (reported.keys(), [])
     manual = (ROOT / "docs" / "findings.md").read_text("utf-8")
-    for key, outcome in recomputed.items():
-        row, found = reported[key], outcome.difference
-        assert (found.value, found.low, outcome.p_adjusted) == pytest.approx(
+    for key, judgement in recomputed.items():
+        row, found = reported[key], judgement.difference
+        assert (found.value, found.low, judgement.p_adjusted) == pytest.approx(
             (row["delta"], row["ci_low"], row["p_adjusted"])
         )
         assert f"({100 * found.low:+.1f} to {100 * found.high:+.1f})" in manual
@@ -41,7 +41,7 @@ def test_the_generator_gives_the_problems_that_were_run():
     run = {
         (s.problem_id, s.problem, s.gold)
         for r in load_runs(STUDY / "results")
-        for leaf in r.leaves.values()
-        for s in leaf.samples.values()
+        for task in r.tasks.values()
+        for s in task.samples.values()
     }
     assert run == generated

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from lm_eval_mless.statistics import fixed as statistics
-from lm_eval_mless.statistics.fixed import Kind
+from lm_eval_mless.statistics.fixed import ScoreKind
 
 MARGIN = 0.02
 
@@ -35,7 +35,7 @@ def studies(count, n, wordings, effect=0.0, accuracy=0.65, luck=0.0, seed=0):
         yield (latent > 0).astype(float)
 
 
-def outcome(pair):
+def judgement(pair):
     (n, wordings), changes = pair[0].shape, (pair[0] - pair[1]).mean(1)
-    difference = statistics.paired_difference(changes, Kind.AVERAGED if wordings > 1 else Kind.BINARY)
+    difference = statistics.paired_difference(changes, ScoreKind.AVERAGED if wordings > 1 else ScoreKind.BINARY)
     return statistics.judge([statistics.Test(difference, n, wordings, MARGIN, is_primary=True)])[0]

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from lm_eval_mless.records.run import Leaf, Run
+from lm_eval_mless.records.run import Run, TaskResult
 from lm_eval_mless.redaction import without_credentials
 
 if TYPE_CHECKING:
     import pandas
 
 
-class Outcome(NamedTuple):
+class OutcomeRow(NamedTuple):
     model: str
     task: str
     problem_id: str
@@ -36,36 +36,36 @@ class Runs(list[Run]):
         """A row for each response of the runs that logged samples. docs/report.md lists the columns."""
         import pandas
 
-        return pandas.DataFrame(list(outcomes_of(self)), columns=Outcome._fields)
+        return pandas.DataFrame(list(outcomes_of(self)), columns=OutcomeRow._fields)
 
 
-def outcomes_of(runs: Iterable[Run]) -> Iterator[Outcome]:
+def outcomes_of(runs: Iterable[Run]) -> Iterator[OutcomeRow]:
     for run in {run.run_id: run for run in runs}.values():  # A copied folder is not a second run.
-        for leaf in run.leaves.values():
-            yield from _leaf_outcomes(run, leaf)
+        for task in run.tasks.values():
+            yield from _task_outcomes(run, task)
 
 
-def _leaf_outcomes(run: Run, leaf: Leaf) -> Iterator[Outcome]:
+def _task_outcomes(run: Run, task: TaskResult) -> Iterator[OutcomeRow]:
     model, intervention = without_credentials(run.model), run.intervention.identity if run.intervention else ""
-    for sample in leaf.samples.values():
-        for number, (attempt, finish) in enumerate(zip(sample.attempts, run.finishes_of(leaf, sample), strict=True)):
-            yield Outcome(
+    for sample in task.samples.values():
+        for number, (outcome, finish) in enumerate(zip(sample.outcomes, run.finishes_of(task, sample), strict=True)):
+            yield OutcomeRow(
                 model=model,
-                task=f"{leaf.name}_{intervention}" if intervention else leaf.name,
+                task=f"{task.name}_{intervention}" if intervention else task.name,
                 problem_id=sample.problem_id,
-                correct=attempt.correct,
-                answer=attempt.answer,
+                correct=outcome.correct,
+                answer=outcome.answer,
                 finish=finish,
-                reason=attempt.reason,
-                boxed=attempt.boxed,
-                score=sample.scores[leaf.info.metric.name] if leaf.info.is_wrapped else float(attempt.correct),
-                wording=number // leaf.repeats,
-                repeat=number % leaf.repeats,
+                reason=outcome.reason,
+                boxed=outcome.boxed,
+                score=sample.scores[task.info.metric.name] if task.info.is_wrapped else float(outcome.correct),
+                wording=number // task.repeats,
+                repeat=number % task.repeats,
                 gold=sample.gold,
                 subject=sample.subject,
                 level=sample.level,
-                problem_set=leaf.problem_set,
-                condition=leaf.condition.name,
+                problem_set=task.problem_set,
+                condition=task.condition.name,
                 intervention=intervention,
                 run_id=run.run_id,
             )

@@ -1,4 +1,4 @@
-"""An entry: one condition as one run measured it."""
+"""An result: one condition as one run measured it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
 from lm_eval_mless.interventions.protocol import Intervention
 from lm_eval_mless.records.format import Metric
-from lm_eval_mless.records.run import Leaf, Run
+from lm_eval_mless.records.run import Run, TaskResult
 from lm_eval_mless.statistics import fixed as statistics
 
 Problem = tuple[str, str, str]
@@ -18,9 +18,9 @@ Problem = tuple[str, str, str]
 
 
 @dataclass(eq=False)
-class Entry:
+class ConditionResult:
     run: Run
-    leaf: Leaf
+    task: TaskResult
     names_settings: bool = False
     """Whether its study has several settings of its intervention to tell apart."""
     text_rank: int = 0
@@ -28,11 +28,11 @@ class Entry:
 
     @property
     def condition(self) -> Condition:
-        return self.leaf.condition
+        return self.task.condition
 
     @property
     def metric(self) -> Metric:
-        return self.leaf.info.metric
+        return self.task.info.metric
 
     @property
     def intervention(self) -> Intervention | None:
@@ -45,9 +45,9 @@ class Entry:
         return self.condition.is_baseline and not self.intervention
 
     @property
-    def task(self) -> str:
-        """The leaf's name, with any intervention's settings, since the plain run has a leaf of that name too."""
-        return f"{self.leaf.name}_{self.intervention.identity}" if self.intervention else self.leaf.name
+    def task_name(self) -> str:
+        """The task's name, with any intervention's settings, since the plain run has a task of that name too."""
+        return f"{self.task.name}_{self.intervention.identity}" if self.intervention else self.task.name
 
     @property
     def label(self) -> str:
@@ -68,46 +68,48 @@ class Entry:
 
     @cached_property
     def problems(self) -> frozenset[Problem]:
-        return frozenset((s.problem_id, s.problem, s.gold) for s in self.leaf.samples.values())
+        return frozenset((s.problem_id, s.problem, s.gold) for s in self.task.samples.values())
 
     @cached_property
-    def kind(self) -> statistics.Kind:
-        if not self.leaf.info.is_wrapped:
-            return statistics.Kind.BINARY if self.leaf.responses_per_problem == 1 else statistics.Kind.AVERAGED
-        return statistics.kind_of(self.scores(list(self.leaf.samples)) if self.problems else None)
+    def kind(self) -> statistics.ScoreKind:
+        if not self.task.info.is_wrapped:
+            return (
+                statistics.ScoreKind.BINARY if self.task.responses_per_problem == 1 else statistics.ScoreKind.AVERAGED
+            )
+        return statistics.kind_of(self.scores(list(self.task.samples)) if self.problems else None)
 
     @cached_property
     def is_share(self) -> bool:
         """Whether its scores lie between 0 and 1, so that differences are in points."""
-        scores = self.scores(list(self.leaf.samples)) if self.problems else np.array(self.leaf.scores[self.metric.name])
+        scores = self.scores(list(self.task.samples)) if self.problems else np.array(self.task.scores[self.metric.name])
         return bool(((scores >= 0) & (scores <= 1)).all())
 
     def scores(self, ids: list[str], metric: str | None = None) -> np.ndarray:
         name = metric or self.metric.name
-        return np.array([self.leaf.samples[problem].scores.get(name, np.nan) for problem in ids])
+        return np.array([self.task.samples[problem].scores.get(name, np.nan) for problem in ids])
 
     def scores_by_wording(self, ids: list[str]) -> np.ndarray:
         """[problems, wordings]"""
-        if self.leaf.info.wordings == 1:
+        if self.task.info.wordings == 1:
             return self.scores(ids)[:, None]
-        rights = np.array([[attempt.correct for attempt in self.leaf.samples[problem].attempts] for problem in ids])
-        return rights.reshape(len(ids), self.leaf.info.wordings, -1).mean(2)
+        rights = np.array([[outcome.correct for outcome in self.task.samples[problem].outcomes] for problem in ids])
+        return rights.reshape(len(ids), self.task.info.wordings, -1).mean(2)
 
     def measure(self, ids: list[str] | None = None) -> "Measured":
         """On these problems, or on all."""
-        leaf, ids = self.leaf, ids or list(self.leaf.samples)
-        means = {name: float(self.scores(ids, name).mean()) for name in leaf.scores} if ids else leaf.scores
-        n = len(ids) or leaf.size
-        if self.kind is not statistics.Kind.NUMBER:
+        task, ids = self.task, ids or list(self.task.samples)
+        means = {name: float(self.scores(ids, name).mean()) for name in task.scores} if ids else task.scores
+        n = len(ids) or task.size
+        if self.kind is not statistics.ScoreKind.NUMBER:
             accuracy = statistics.wilson(means[self.metric.name], n)
         else:
             accuracy = statistics.mean_interval(self.scores(ids) if ids else [means[self.metric.name]])
-        samples = [leaf.samples[problem] for problem in ids]
-        reasons = Counter(attempt.reason for sample in samples for attempt in sample.attempts)
+        samples = [task.samples[problem] for problem in ids]
+        reasons = Counter(outcome.reason for sample in samples for outcome in sample.outcomes)
         if samples:
-            finishes = [finish for sample in samples for finish in self.run.finishes_of(leaf, sample)]
+            finishes = [finish for sample in samples for finish in self.run.finishes_of(task, sample)]
         else:
-            finishes = [finish for known in self.run.finishes.get(leaf.name, {}).values() for finish in known]
+            finishes = [finish for known in self.run.finishes.get(task.name, {}).values() for finish in known]
         is_known = None not in finishes and len(finishes) >= n
         cut_off = finishes.count("length") / len(finishes) if is_known else None
         return Measured(self, n, accuracy, cut_off, means, reasons)
@@ -115,7 +117,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Measured:
-    entry: Entry
+    result: ConditionResult
     n: int
     accuracy: statistics.Estimate
     """The mean of the metric that counts."""
@@ -130,16 +132,16 @@ class Measured:
 
     def share_of(self, reason: str) -> float | None:
         """None where the grader gave no reasons."""
-        is_known = self.reasons and self.entry.leaf.info.grader_version > 1
+        is_known = self.reasons and self.result.task.info.grader_version > 1
         return self.reasons[reason] / self.reasons.total() if is_known else None
 
 
-def featured(entries: list[Entry]) -> list[Entry]:
-    """Of each filler, and of each intervention alone, the entry nearest to the default settings."""
-    nearest: dict[tuple[str, str], Entry] = {}
-    for entry in sorted(entries, key=lambda entry: (entry.distance_from_default, -entry.run.date)):
-        if entry.condition.is_baseline or not entry.intervention:
+def featured(results: list[ConditionResult]) -> list[ConditionResult]:
+    """Of each filler, and of each intervention alone, the result nearest to the default settings."""
+    nearest: dict[tuple[str, str], ConditionResult] = {}
+    for result in sorted(results, key=lambda result: (result.distance_from_default, -result.run.date)):
+        if result.condition.is_baseline or not result.intervention:
             nearest.setdefault(
-                (entry.condition.filler_label, entry.intervention.name if entry.intervention else ""), entry
+                (result.condition.filler_label, result.intervention.name if result.intervention else ""), result
             )
-    return sorted(nearest.values(), key=lambda entry: entry.order)
+    return sorted(nearest.values(), key=lambda result: result.order)
