@@ -27,6 +27,8 @@ _Line = TypeVar("_Line", Response, Likelihood)
 
 
 class UnreadableRecording(LookupError):
+    """A recording that the record should hold is missing or damaged."""
+
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
         self.path, self.reason = path, reason
@@ -34,6 +36,8 @@ class UnreadableRecording(LookupError):
 
 @dataclass(frozen=True)
 class Record:
+    """One run's responses and recordings, in a folder that it may share with other runs."""
+
     folder: Path
     manifest: Manifest
 
@@ -74,7 +78,7 @@ class Record:
             raise UnreadableRecording(path, f"{subject} is cut off or corrupt: {error}") from error
 
     def find_recording(self, task: str, problem_id: str, prompt_hash: str) -> Recording | None:
-        """Of the first recorded layer."""
+        """Read a prompt's recording of the first recorded layer, if it is there and whole."""
         with contextlib.suppress(UnreadableRecording):
             return self.recording(task, problem_id, prompt_hash, self.manifest.layers[0])
         return None
@@ -88,14 +92,14 @@ class Record:
         return self.folder / "prompts" / f"{digest(task, problem_id, prompt_hash, self.manifest.layers)}.safetensors"
 
     def responses(self) -> Iterator[Response]:
-        """This run's, from all of its processes."""
+        """Read this run's responses, from all of its processes."""
         return self._read(self.responses_files(), Response)
 
     def responses_files(self) -> list[Path]:
         return sorted(self.folder.glob(f"responses-{self.manifest.run_id}-*.jsonl"))
 
     def responses_of_all_runs(self) -> Iterator[Response]:
-        """Oldest first."""
+        """Read the responses of every run that shares the folder, oldest first."""
         return self._read(self._oldest_first("responses"), Response)
 
     def likelihoods_of_all_runs(self) -> Iterator[Likelihood]:
@@ -116,7 +120,7 @@ class Record:
         return sorted(self.folder.glob(f"{kind}-*.jsonl"), key=lambda path: path.lstat().st_mtime_ns)
 
     def _read(self, paths: Iterable[Path], kind: type[_Line]) -> Iterator[_Line]:
-        """Leaves out what is torn or damaged, so that a restart does it again and a report counts it as missing."""
+        """Read the intact lines. A restart asks the damaged ones again, and a report counts them as missing."""
         for path in paths:
             with contextlib.suppress(UnusableFile, OSError):
                 for line in read_lines(path):
@@ -144,7 +148,7 @@ def _tensors_in(path: Path) -> dict[str, np.ndarray]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Replaces a link at `path`, and never writes through it."""
+    """Write a file so that it is either whole or absent. A link at `path` is replaced, never written through."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)

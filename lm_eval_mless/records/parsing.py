@@ -1,4 +1,4 @@
-"""The edge at which bytes become types. Only here does a fault count as the file's."""
+"""Turns a file's bytes into typed values. Only here does a fault count as the file's."""
 
 import json
 import stat
@@ -11,13 +11,13 @@ import msgspec
 from lm_eval_mless.records.format import FORMAT_VERSION, UnusableFile
 
 MAX_BYTES = 200_000_000
-"""Of a file that is read whole, and of one line of the others."""
+"""The limit on a file that is read whole, and on one line of the others."""
 
 _Type = TypeVar("_Type")
 
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:
-    """With `most`, only the file's start."""
+    """Read a whole file, or with `most`, only that many bytes of its start."""
     size = _size_of_plain_file(path)
     if most is None and size > MAX_BYTES:
         raise UnusableFile(f"larger than {MAX_BYTES:,} bytes")
@@ -41,7 +41,7 @@ def _size_of_plain_file(path: Path) -> int:
 
 
 def parse_json(content: bytes, place: str = "") -> Any:
-    """With the standard parser, since lm-eval writes NaN."""
+    """Parse JSON with the standard parser, since lm-eval writes NaN, which msgspec refuses."""
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -49,6 +49,7 @@ def parse_json(content: bytes, place: str = "") -> Any:
 
 
 def typed(value: Any, kind: type[_Type], place: str = "") -> _Type:
+    """Check a parsed value against a type, and convert it. `place` begins the message of a failure."""
     try:
         return msgspec.convert(value, kind)
     except (msgspec.ValidationError, RecursionError, UnicodeError, OverflowError) as error:
@@ -60,7 +61,7 @@ class _Versioned(msgspec.Struct):
 
 
 def check_version(value: Any, place: str = "") -> None:
-    """Before the other fields, which a later format may have changed."""
+    """Refuse a later format. Call it before reading the other fields, which that format may have changed."""
     found = typed(value, _Versioned, place).format_version
     if found > FORMAT_VERSION:
         raise UnusableFile(

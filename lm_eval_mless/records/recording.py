@@ -22,7 +22,10 @@ _MOST_DROPPED_TOKENS = 10_000
 
 @dataclass(frozen=True)
 class Recording:
-    """Comparisons are with the same problem without condition or intervention. What is undefined is NaN."""
+    """What one layer did with one prompt, beside the same problem without condition or intervention.
+
+    A measure that is undefined is NaN. docs/method.md defines them.
+    """
 
     token_ids: np.ndarray
     """[tokens]"""

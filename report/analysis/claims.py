@@ -27,7 +27,7 @@ def gain_support(comparisons: list[Comparison]) -> Support:
 
 
 def _support(filler: Summary, claimed: dict[str, tuple[float, int]]) -> Support:
-    """For each measure: its value under no effect, and the sign of the claimed change."""
+    """Judge a claim. `claimed` gives each measure's value under no effect, and the sign of the claimed change."""
     if any(math.isnan(filler.mean(name).value) for name in claimed):
         return "unmeasured"
     own = [filler.mean(name).side_of(neutral) * sign for name, (neutral, sign) in claimed.items()]

@@ -22,7 +22,7 @@ class Published:
 
 
 def published(result: ConditionResult) -> list[Published]:
-    """Empty unless the paper reports this model, set and condition."""
+    """Look up what the paper reports for this model, problem set and condition, if anything."""
     run, applied = result.run, result.intervention
     if result.condition.is_baseline:
         condition = applied.name if applied else "none"

@@ -10,6 +10,7 @@ import numpy as np
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
 from lm_eval_mless.interventions.protocol import Intervention
 from lm_eval_mless.records.format import Metric
+from lm_eval_mless.records.recording import Recording
 from lm_eval_mless.records.run import Run, TaskResult
 from lm_eval_mless.statistics import fixed as statistics
 
@@ -65,6 +66,16 @@ class ConditionResult:
     @property
     def distance_from_default(self) -> tuple[int, int]:
         return POSITIONS.index(self.condition.position), abs(self.condition.length - DEFAULT_LENGTH)
+
+    @cached_property
+    def own_baseline(self) -> "ConditionResult | None":
+        plain = self.run.tasks.get(self.condition.baseline.task_name(self.task.problem_set))
+        return ConditionResult(self.run, plain) if plain else None
+
+    def attention(self, problem_id: str, layer: int) -> Recording:
+        if problem_id not in self.task.samples:
+            raise LookupError(problem_id)
+        return self.run.attention(self.task.name, problem_id, layer)
 
     @cached_property
     def problems(self) -> frozenset[Problem]:

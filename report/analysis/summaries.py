@@ -34,7 +34,7 @@ class MeanCurve:
         self.origin = 0
 
     def add(self, curve: np.ndarray, origin: int | None) -> None:
-        """With an `origin`, curves line up at that position, and the first token, a sink, is left out."""
+        """Add one prompt's curve. With an `origin`, curves line up there, and the first token, a sink, is left out."""
         start = 0
         if origin is not None:
             self.origin, first = _ROOM_BEFORE_THE_FILLER, max(1, origin - _ROOM_BEFORE_THE_FILLER)
@@ -48,7 +48,7 @@ class MeanCurve:
             total[:, start : start + curve.shape[1]] += term
 
     def band(self, head: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Positions, the mean and half its interval, as far as at least half the prompts reach."""
+        """Give the positions, the mean and half its interval, as far as at least half the prompts reach."""
         reached = np.flatnonzero(self.sums[0, head] >= self.sums[0, head].max() / 2)
         places = np.arange(reached[0], reached[-1] + 1)
         count, total, squares = self.sums[:, head, places]
@@ -60,7 +60,7 @@ class MeanCurve:
 
 
 def aligned_curve(recording: Recording) -> np.ndarray:
-    """`received` at the baseline's positions, without the filler."""
+    """Give `received` at the baseline's positions, without the filler."""
     kept = recording.aligned >= 0
     curve = np.full((len(recording.received), max(recording.aligned.max() + 1, 1)), np.nan, np.float32)
     curve[:, recording.aligned[kept]] = recording.received[:, kept]
@@ -68,10 +68,9 @@ def aligned_curve(recording: Recording) -> np.ndarray:
 
 
 @dataclass
-class Summary:
-    """One result's recordings of one layer."""
+class Measurements:
+    """What one condition's recordings of one layer come to. It holds only numbers, so a worker can hand it back."""
 
-    result: ConditionResult
     example: Recording | None = None
     aligned: MeanCurve = field(default_factory=MeanCurve)
     full: MeanCurve = field(default_factory=MeanCurve)
@@ -108,8 +107,15 @@ class Summary:
         return statistics.mean_interval(np.array(self.series[name]))
 
     def means(self, name: str) -> list[statistics.Estimate]:
-        """For a value with one element per head or per bin."""
+        """Average a value that has one element for each head or bin."""
         return [statistics.mean_interval(column) for column in np.array(self.series[name]).T]
+
+
+@dataclass(kw_only=True)
+class Summary(Measurements):
+    """Measurements, with the condition that they are of."""
+
+    result: ConditionResult
 
 
 def _measures(seen: Recording) -> dict[str, Any]:
@@ -130,6 +136,8 @@ def _measures(seen: Recording) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class LayerView:
+    """One layer of one study's model, under each condition that has recordings."""
+
     study: Study
     layer: int
     problem_id: str | None
@@ -158,74 +166,92 @@ class LayerView:
         return next((summary for summary in self.fillers if summary.result.condition.kind == kind), None)
 
 
+@dataclass
+class _MeasuredLayer:
+    layer: int
+    treated: list[Measurements]
+    """One for each of the study's results."""
+    baseline: Measurements = field(default_factory=Measurements)
+    lead: int | None = None
+    """The number of the result whose mean curves are drawn, and whose own baseline was measured."""
+    problem_id: str | None = None
+
+
 def summarize(studies: list[Study], problem_id: str | None, skipped: list[Skipped]) -> list[LayerView]:
-    runs = [run for study in studies for run in study.runs]
-    results = [result for study in studies for result in study.results]
-    shared = [*studies, *results, *runs, *(task for run in runs for task in run.tasks.values())]
-    summarized = forked_map(partial(_summarize_study, problem_id=problem_id), studies, shared)
-    skipped += [failure for _, failures in summarized for failure in failures]
-    return [view for views, _ in summarized for view in views]
+    """Read the studies' recordings in parallel. Those that cannot be read are added to `skipped`."""
+    studies = [study for study in studies if any(run.record for run in study.runs)]
+    views = []
+    for study, (layers, unreadable) in zip(studies, forked_map(partial(_measure, problem_id), studies), strict=True):
+        views += [view for layer in layers if (view := _view(study, layer)).treated]
+        skipped += unreadable[:_NAMED_FAILURES]
+        if others := unreadable[_NAMED_FAILURES:]:
+            skipped.append(Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt"))
+    return views
 
 
-def _summarize_study(study: Study, problem_id: str | None) -> tuple[list[LayerView], list[Skipped]]:
+def _view(study: Study, measured: _MeasuredLayer) -> LayerView:
+    pairs = zip(study.results, measured.treated, strict=True)
+    treated = [Summary(result=result, **vars(numbers)) for result, numbers in pairs if numbers.n]
+    plain = None if measured.lead is None else study.results[measured.lead].own_baseline
+    baseline = Summary(result=plain, **vars(measured.baseline)) if plain and measured.baseline.n else None
+    return LayerView(study, measured.layer, measured.problem_id, baseline, treated)
+
+
+def _measure(problem_id: str | None, study: Study) -> tuple[list[_MeasuredLayer], list[Skipped]]:
     layers = sorted({layer for run in study.runs if run.record for layer in run.record.manifest.layers})
-    failures: dict[Skipped, None] = {}
-    views = [_summarize_layer(study, layer, problem_id, failures) for layer in layers]
-    skipped = list(failures)[:_NAMED_FAILURES]
-    if others := list(failures)[_NAMED_FAILURES:]:
-        skipped.append(Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt"))
-    return [view for view in views if view.treated], skipped
+    readers = [_LayerReader(layer) for layer in layers]
+    measured = [_measure_layer(study.results, reader, problem_id) for reader in readers]
+    return measured, list({file: None for reader in readers for file in reader.unreadable})
 
 
-def _summarize_layer(study: Study, layer: int, problem_id: str | None, failures: dict[Skipped, None]) -> LayerView:
-    heads: dict[int, int] = {}
+@dataclass
+class _LayerReader:
+    """Reads one layer's recordings, and notes those that cannot be used."""
 
-    def is_recorded(result: ConditionResult) -> bool:
-        return any(load(result, problem) for problem in result.task.samples)
+    layer: int
+    heads: int | None = None
+    unreadable: list[Skipped] = field(default_factory=list)
 
-    def load(result: ConditionResult, problem: str) -> Recording | None:
-        record = result.run.record
-        if not record or layer not in record.manifest.layers or problem not in result.task.samples:
-            return None
+    def read(self, result: ConditionResult, problem: str) -> Recording | None:
         try:
-            seen = result.run.attention(result.task.name, problem, layer)
+            seen = result.attention(problem, self.layer)
         except UnreadableRecording as error:
-            failures[Skipped(error.path, error.reason)] = None
+            self.unreadable.append(Skipped(error.path, error.reason))
             return None
-        if heads.setdefault(layer, len(seen.scale)) != len(seen.scale):
-            failures[Skipped(record.folder, "its recordings do not all have one number of heads")] = None
+        except LookupError:  # It was never recorded.
+            return None
+        self.heads = self.heads or len(seen.scale)
+        if self.heads != len(seen.scale):
+            self.unreadable.append(Skipped(result.run.path, "its recordings do not all have one number of heads"))
             return None
         return seen
 
-    treated = [Summary(result) for result in study.results if not result.is_baseline and is_recorded(result)]
-    # Only the first filler's mean curves are drawn.
-    lead = next(iter(featured([summary.result for summary in treated if not summary.result.intervention])), None)
-    baseline = _own_baseline(lead) if lead else None
-    problems = dict.fromkeys(problem for summary in treated for problem in summary.result.task.samples)
-    shown = None
-    for problem in problems:
-        reference = load(baseline.result, problem) if baseline else None
-        loaded = [(summary, load(summary.result, problem)) for summary in treated]
-        origin, has_lead = None, False
-        for summary, recording in loaded:
-            if recording:
-                summary.add(recording)
-            if recording and summary.result is lead:
-                # Wordings differ in length, so that the same position is not the same place.
-                place = recording.filler.start if recording.filler else recording.question.start
-                origin, has_lead = place if summary.result.task.info.wordings > 1 else None, True
-                summary.add_curves(recording, reference, origin)
-        if baseline and reference and has_lead:
-            baseline.add(reference)
-            baseline.add_curves(reference, None, origin)
-            if shown is None and problem_id in (None, problem):
-                shown, baseline.example = problem, reference
-                for summary, recording in loaded:
-                    summary.example = recording
-    return LayerView(study, layer, shown, baseline if baseline and baseline.n else None, treated)
 
-
-def _own_baseline(result: ConditionResult) -> Summary | None:
-    """From the filler's own run, which is sure to have been probed alike."""
-    task = next(iter(result.task.samples.values())).baseline_task
-    return Summary(ConditionResult(result.run, result.run.tasks[task])) if task in result.run.tasks else None
+def _measure_layer(results: list[ConditionResult], reader: _LayerReader, problem_id: str | None) -> _MeasuredLayer:
+    measured = _MeasuredLayer(reader.layer, [Measurements() for _ in results])
+    recorded = {
+        result: numbers
+        for result, numbers in zip(results, measured.treated, strict=True)
+        if not result.is_baseline and any(reader.read(result, problem) for problem in result.task.samples)
+    }
+    # Only the first filler's mean curves are drawn. Its own run's baseline is sure to have been probed alike.
+    lead = next(iter(featured([result for result in recorded if not result.intervention])), None)
+    measured.lead = results.index(lead) if lead else None
+    for problem in dict.fromkeys(problem for result in recorded for problem in result.task.samples):
+        recordings = {result: seen for result in recorded if (seen := reader.read(result, problem))}
+        for result, seen in recordings.items():
+            recorded[result].add(seen)
+        if lead is None or lead not in recordings:
+            continue
+        reference = reader.read(lead.own_baseline, problem) if lead.own_baseline else None
+        # Wordings differ in length, so that the same position is not the same place.
+        origin = (recordings[lead].filler or recordings[lead].question).start if lead.task.info.wordings > 1 else None
+        recorded[lead].add_curves(recordings[lead], reference, origin)
+        if reference:
+            measured.baseline.add(reference)
+            measured.baseline.add_curves(reference, None, origin)
+        if reference and measured.problem_id is None and problem_id in (None, problem):
+            measured.problem_id, measured.baseline.example = problem, reference
+            for result, seen in recordings.items():
+                recorded[result].example = seen
+    return measured

@@ -14,7 +14,7 @@ _TWO_ROWS = "Above: the same tokens with and without filler. Below: the full seq
 
 
 def choose_heads(view: LayerView, asked: list[int] | None) -> tuple[list[int], str]:
-    """Heads counted from 1, and a sentence on how they were chosen."""
+    """Choose the heads to draw, counted from 1, and say in a sentence how they were chosen."""
     if present := [head for head in asked or () if head <= view.heads]:
         return present, "Heads as given with --heads."
     changes = np.mean(np.array(view.fillers[0].series["head_change"]), axis=0)

@@ -63,7 +63,7 @@ class Chart:
 
 @contextlib.contextmanager
 def chart_style() -> Iterator[None]:
-    """Draw and render inside this. It also shuts out the user's own matplotlib settings."""
+    """Apply the report's style, in place of the user's own matplotlib settings. Draw and render inside it."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -76,7 +76,7 @@ def colour(result: ConditionResult) -> str:
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
-    """Too long a text loses its middle: names tend to differ at their ends."""
+    """Break a label into lines. Too long a one loses its middle, since names tend to differ at their ends."""
     text, room = " ".join(printable(text).split()), width * lines
     while (
         len(parts := textwrap.wrap(text if len(text) <= room else f"{text[: room // 2]}…{text[-room // 2 :]}", width))
@@ -147,7 +147,7 @@ def error_bars(estimates: Sequence[Estimate], scale: float = 1) -> tuple[list[fl
 
 
 def dots_side_by_side(axes: Axes, estimates: dict[ConditionResult, list[Estimate]], is_control: bool = False) -> None:
-    """Each result's estimates with their intervals, around x = 1, 2, 3, ..."""
+    """Draw each result's estimates with their intervals, around x = 1, 2, 3, ..."""
     for rank, (result, row) in enumerate(estimates.items()):
         values, errors = error_bars(row)
         x = np.arange(1, len(row) + 1) + 0.6 * ((rank + 0.5) / len(estimates) - 0.5)

@@ -12,7 +12,7 @@ def amount(value: float, is_share: bool = True) -> str:
 
 
 def change(value: float, is_share: bool = True) -> str:
-    """Of a share, in points."""
+    """Write a difference with its sign, and that of a share in points."""
     text = f"{100 * value:+.1f}" if is_share else f"{value:+.3g}"
     return "0.0" if text[1:] == "0.0" else text
 
@@ -35,6 +35,6 @@ def measure_name(result: ConditionResult) -> str:
 
 
 def axis_of(result: ConditionResult, is_share: bool, is_change: bool = False) -> tuple[float, str]:
-    """The factor for values, and the axis's label."""
+    """Give the factor to multiply values by, and the axis's label."""
     name = f"Difference in {measure_name(result).lower()}" if is_change else measure_name(result)
     return (100, f"{name} ({'points' if is_change else '%'})") if is_share else (1, name)

@@ -27,7 +27,7 @@ class Image:
 
 
 def draw(groups: Sequence[Callable[[], Iterable[Chart]]], folder: Path | None) -> list[list[Image]]:
-    """Each group is drawn by a worker."""
+    """Draw the groups of charts in parallel, and with a `folder`, also save each chart there."""
     kinds = _FILE_KINDS if folder else ()
     with chart_style():
         images = forked_map(lambda group: [_image(chart, kinds) for chart in group()], groups)

@@ -30,7 +30,7 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     return ("'" if _FORMULA.match(value) else "") + printable(value)
@@ -53,7 +53,7 @@ def markdown_text(text: str) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """It needs only the booktabs package."""
+    """Write a table as LaTeX that needs only the booktabs package."""
     are_numeric = [table.is_numeric(number) for number in range(len(table.columns))]
 
     def line(texts: Iterable[str]) -> str:
@@ -85,7 +85,7 @@ def _latex_text(text: str) -> str:
 
 
 def _latex_character(character: str) -> str:
-    """What plain pdfLaTeX has no glyph for becomes its code point."""
+    """Escape a character. One that plain pdfLaTeX has no glyph for becomes its code point."""
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
     letter, *accents = list(unicodedata.normalize("NFD", character))

@@ -52,7 +52,7 @@ def _show_block(console: rich.console.Console, block: Block) -> None:
 
 
 def _rich_table(table: Table, rows: list[list[Cell]], is_narrow: bool) -> rich.table.Table:
-    """Rows that share their first cell. It stands above them, which leaves the width to the numbers."""
+    """Lay out rows that share their first cell. It stands above them, which leaves the width to the numbers."""
     shown = [n for n, column in enumerate(table.columns) if n and not (is_narrow and column.priority > 2)]
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=0 if is_narrow else (0, 1, 0, 0))
     for n in shown:
@@ -65,5 +65,5 @@ def _rich_table(table: Table, rows: list[list[Cell]], is_narrow: bool) -> rich.t
 
 
 def _plain(text: str, style: str = "") -> rich.text.Text:
-    """Never read as markup or as an escape code."""
+    """Wrap text so that it is never read as markup or as an escape code."""
     return rich.text.Text(printable(text), style)

@@ -8,6 +8,6 @@ SECTIONS = (findings, leaderboard, plan, accuracy, attention, mechanism, flips, 
 
 
 def build_sections(analysis: Analysis) -> list[Section]:
-    """Those that have something to show. Charts and bulky data are made only when the page asks for them."""
+    """Build the sections that have something to show. Charts and bulky data wait until the page asks for them."""
     sections = (module.section(analysis) for module in SECTIONS)
     return [section for section in sections if section.blocks]

@@ -113,7 +113,7 @@ def _explore(results: list[ConditionResult], problem: str, layer: int) -> _Explo
         prompts.append(None)
         if problem in result.task.samples:
             with suppress(LookupError):  # It is listed among the skipped files.
-                seen = result.run.attention(result.task.name, problem, layer)
+                seen = result.attention(problem, layer)
                 weights = np.clip(seen.received, 0, 1).astype("<f2").tobytes()
                 prompts[-1] = {
                     "tokens": seen.tokens,

@@ -103,7 +103,7 @@ class Charts:
 
 @dataclass(frozen=True)
 class Widget:
-    """Filled by the script of this name in templates/."""
+    """A part of the page that the script of this name in templates/ fills."""
 
     name: str
     data: Callable[[], Iterable[tuple[str, Any]]]
@@ -143,7 +143,7 @@ def model_id(analysis: Analysis, study: Study) -> str:
 
 
 def by_model(analysis: Analysis, blocks_of: Callable[[Study], Iterable[Block]]) -> list[Block]:
-    """A fold for each study that has something to show; open if it is the only study."""
+    """Make a fold for each study that has something to show, open if it is the only study."""
     folds = (
         Fold(s.title, list(blocks_of(s)), model_id(analysis, s), len(analysis.studies) == 1) for s in analysis.studies
     )

@@ -26,7 +26,7 @@ def section(analysis: Analysis) -> Section:
 
 
 def _data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
-    """An index that is enough to list and search, and for each comparison its responses."""
+    """Give each comparison's responses, and then an index that is enough to list and search the flips."""
     questions: dict[str, int] = {}
     index: list[dict[str, Any]] = []
     for study in analysis.studies:

@@ -98,7 +98,7 @@ def _beside_control(summary: Summary, name: str, digits: int) -> str:
 
 
 def _measures(view: LayerView) -> Table:
-    """A row is a summary, and the prefix of its trained or its untrained measures."""
+    """Tabulate the measures. A row is a summary with the prefix of its trained or its untrained measures."""
 
     def mean(name: str, row: tuple[Summary, str]) -> Cell | None:
         estimate = row[0].mean(row[1] + name)

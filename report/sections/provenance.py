@@ -78,6 +78,6 @@ def _listed(versions: dict[str, str]) -> str:
 
 
 def _short_path(analysis: Analysis, path: Path) -> str:
-    """From the folder that was given, so that the page neither shows nor depends on where that lies."""
+    """Name a file from the folder that was given, so that the page does not depend on where that lies."""
     root = next((root for root in analysis.request.paths if root in path.parents), None)
     return (path.relative_to(root) if root else Path(path.name)).as_posix()

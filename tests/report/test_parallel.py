@@ -3,9 +3,8 @@ import os
 from lm_eval_mless.report.analysis.parallel import forked_map
 
 
-def test_shared_objects_come_back_as_themselves(monkeypatch):
+def test_results_come_from_other_processes_in_the_items_order(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    shared, other = [[1], [2], [3]], [4]
-    results = forked_map(lambda item: (item, other, item[0] ** 2), shared, shared)
-    assert results == [([1], [4], 1), ([2], [4], 4), ([3], [4], 9)]
-    assert [id(result[0]) for result in results] == list(map(id, shared))
+    squares, processes = zip(*forked_map(lambda item: (item**2, os.getpid()), [1, 2, 3]), strict=True)
+    assert squares == (1, 4, 9)
+    assert os.getpid() not in processes
