@@ -38,7 +38,7 @@ from lm_eval_mless.interventions.arm.settings import DEFAULT_PRESET, PRESETS
 from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
 from lm_eval_mless.probe.control import CONTROL_PROBLEMS
-from lm_eval_mless.probe.recorder import Recorder, StudyPrompt
+from lm_eval_mless.probe.recorder import Recorder, TrialPrompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
 
@@ -63,7 +63,7 @@ class Workload:
                 prompt = build_prompt(problem.problem, problem.problem_id, condition)
                 placed = PlacedPrompt.find(prompt.text, prompt.text, prompt.spans)
                 self.study.append(
-                    StudyPrompt(condition.name, problem.problem_id, text_hash(prompt.text), placed, "none")
+                    TrialPrompt(condition.name, problem.problem_id, text_hash(prompt.text), placed, "none")
                 )
         self.prompts = self.tokenizer([prompt.placed.text for prompt in self.study]).input_ids
         lines = (arguments.data / "qwen_responses.jsonl").read_bytes().splitlines()

@@ -1,1 +1,1 @@
-"""The `hf-mless` model: wires the probe, decoding and ARM into lm-eval's `hf`."""
+"""The `hf-mless` model, which adds recording, fast decoding and interventions to lm-eval's `hf`. Start at model.py."""

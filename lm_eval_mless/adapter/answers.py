@@ -1,95 +1,81 @@
 """Gets every job its answer: from an earlier run's record, or by generating it and saving it at once."""
 
 import contextlib
-import functools
 
-from lm_eval.models.utils import postprocess_generated_text
-
-from lm_eval_mless.adapter.generation import Generation
-from lm_eval_mless.adapter.host import Host
+from lm_eval_mless.adapter.generation import Generator, why_stock
 from lm_eval_mless.adapter.jobs import Job
+from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.adapter.progress import Progress
-from lm_eval_mless.decoding.runner import Path
+from lm_eval_mless.adapter.text import ResponseWriter
+from lm_eval_mless.decoding import paths
+from lm_eval_mless.decoding.runner import DecodingPath
 from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.grading.thought import is_thought_markup
 from lm_eval_mless.log import logger
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import Response
 
 _COMPILED = "-compiled"
-_TOKENS_THAT_REPAY_COMPILING = 2_000_000
-"""Of budget, of which a study typically uses a fifth."""
+_BUDGET_THAT_REPAYS_COMPILING = 2_000_000
+"""The sum of all token budgets. An experiment typically uses a fifth of it."""
 
 
 class Answers:
-    def __init__(self, lm: Host, jobs: list[Job], record: Record | None) -> None:
-        self.lm, self.jobs, self.record = lm, jobs, record
-        keys = {job.key for job in jobs}
-        earlier = record.responses_of_all_runs() if record and lm.resume else ()
-        self.stored = {r.key: r for r in earlier if r.key.removesuffix(_COMPILED) in keys}
+    """Holds the answers of one run, over all of its rounds."""
 
-    def should_compile(self) -> bool:
-        """Compiled code rounds differently, so a study goes on as it began."""
-        if self.stored:
-            return any(key.endswith(_COMPILED) for key in self.stored)
-        return sum(job.sequence.budget for job in self.jobs) * self.lm.world_size >= _TOKENS_THAT_REPAY_COMPILING
+    def __init__(self, lm: LoadedLM, path: DecodingPath, record: Record | None) -> None:
+        self.lm, self.record, self.writer = lm, record, ResponseWriter(lm)
+        self.generator = Generator(lm, path)
+        earlier = record.responses_of_all_runs() if record and lm.arguments.resume else ()
+        self.earlier = {response.key: response for response in earlier}
+        self.responses: dict[str, Response] = {}
+        """This run's, by the key of their job."""
+        self.ways: set[str] = set()
 
-    def complete(self, path: Path, show_progress: bool) -> list[Response]:
-        lm, record = self.lm, self.record
-        suffix = _COMPILED if path.compiles else ""
-        wanted = {job.key + suffix: job for job in self.jobs}
-        responses = {key: response for key, response in self.stored.items() if key in wanted}
-        if record and responses:
-            logger.info(f"Resuming: {len(responses)} of {len(wanted)} answers are in {record.folder}.")
-            record.save_responses(list(responses.values()), lm.rank)
+    @property
+    def description(self) -> str:
+        """Say in which ways the answers were generated."""
+        return " and ".join(sorted(self.ways))
 
-        missing = {job.sequence: job for key, job in wanted.items() if key not in responses}
-        progress = Progress(list(missing), len(responses), disable=not show_progress)
+    def complete(self, jobs: list[Job], expected_requests: int | None, is_quiet: bool) -> list[Response]:
+        """Return the response to each job."""
+        lm, generator = self.lm, self.generator
+        if not self.ways and self._should_compile(jobs, expected_requests):
+            generator.path = paths.compiled_if_fit(lm.decoder, generator.path)
+        self.ways |= {"stock" if why_stock(lm, o) else generator.path.description for o in {j.options for j in jobs}}
+        suffix = _COMPILED if generator.path.compiles else ""
 
-        def keep(sequence: Sequence) -> None:
+        wanted = {job.key: job for job in jobs if job.key not in self.responses}
+        resumed = {key: self.earlier[key + suffix] for key in wanted if key + suffix in self.earlier}
+        if self.record and resumed and not is_quiet:
+            logger.info(f"Resuming: {len(resumed)} of {len(wanted)} answers are in {self.record.folder}.")
+        for key, response in resumed.items():
+            self._keep(key, response)
+
+        missing = {job.sequence: job for key, job in wanted.items() if key not in resumed}
+        progress = Progress(list(missing), len(resumed), disable=is_quiet or lm.rank != 0)
+
+        def on_finish(sequence: Sequence) -> None:
             job = missing[sequence]
-            response = responses[job.key + suffix] = self._response(job, job.key + suffix)
-            if record:
-                record.append(response, lm.rank)
+            self._keep(job.key, self.writer.response(job, job.key + suffix))
             progress.count_answer()
 
         with contextlib.closing(progress):
-            for options in {id(job.options): job.options for job in missing.values()}.values():
+            for options in dict.fromkeys(job.options for job in missing.values()):
                 sequences = [sequence for sequence, job in missing.items() if job.options is options]
-                Generation(lm, path, options, progress.count_tokens, keep).run(sequences)
-        return [responses[job.key + suffix] for job in self.jobs]
+                generator.generate(sequences, options, progress.count_tokens, on_finish, is_quiet)
+        return [self.responses[job.key] for job in jobs]
 
-    def _response(self, job: Job, key: str) -> Response:
-        assert job.sequence.finish
-        return Response(
-            task=job.task,
-            problem_id=job.problem_id,
-            repeat=job.repeat,
-            prompt_hash=job.prompt_hash,
-            tokens=len(job.sequence.generated),
-            finish=job.sequence.finish,
-            text=self._text(job),
-            key=key,
-            wording=(job.trial and job.trial.wording) or 0,
-        )
+    def _should_compile(self, jobs: list[Job], expected_requests: int | None) -> bool:
+        """Decide whether to compile. Compiled code rounds differently, so an experiment goes on as it began."""
+        if self.lm.arguments.compile_blocks is not None:
+            return self.lm.arguments.compile_blocks
+        for suffix in (_COMPILED, ""):
+            if any(job.key + suffix in self.earlier for job in jobs):
+                return suffix == _COMPILED
+        mean_budget = sum(job.sequence.budget for job in jobs) / max(len(jobs), 1)
+        return mean_budget * (expected_requests or len(jobs) * self.lm.world_size) >= _BUDGET_THAT_REPAYS_COMPILING
 
-    def _text(self, job: Job) -> str:
-        """As `hf` has it, except that our grader gets to see special tokens that mark thought."""
-        lm, tokens, until = self.lm, job.sequence.generated, job.options.until
-        think_end = lm.think_end_token
-        if isinstance(think_end, int):
-            if think_end in tokens:
-                tokens = tokens[len(tokens) - tokens[::-1].index(think_end) :]
-            return postprocess_generated_text(lm.tok_decode(tokens).lstrip(), until, None)
-        marks_thought = self._special_tokens
-        if job.trial and job.trial.is_graded_by_us and any(map(marks_thought.get, tokens)):
-            text = lm.tok_decode([token for token in tokens if marks_thought.get(token, True)], False)
-        else:
-            text = lm.tok_decode(tokens)
-        return postprocess_generated_text(text, until, think_end)
-
-    @functools.cached_property
-    def _special_tokens(self) -> dict[int, bool]:
-        """For each, whether it marks thought."""
-        added = self.lm.tokenizer.added_tokens_decoder
-        return {number: is_thought_markup(token.content) for number, token in added.items() if token.special}
+    def _keep(self, key: str, response: Response) -> None:
+        self.responses[key] = response
+        if self.record:
+            self.record.append(response, self.lm.rank)

@@ -1,4 +1,4 @@
-"""Keeps a chat template that inserts the date from changing a study's prompts overnight."""
+"""Keeps a chat template that inserts the date from changing an experiment's prompts overnight."""
 
 import contextlib
 import datetime
@@ -10,11 +10,12 @@ from lm_eval_mless.log import logger
 from lm_eval_mless.records.folder import write_whole
 
 _DATE_FILE = "template-date.txt"
+# strftime_now('%d %b %Y')
 _ASKS_THE_TIME = re.compile(r"""strftime_now\(\s*(?P<quote>['"])(?P<format>.*?)(?P=quote)\s*\)""")
 
 
 def template_date(root: Path | None) -> datetime.datetime:
-    """The time that a chat template is told: that of the folder's first run, so that later ones get its prompts."""
+    """Return the time of the folder's first run, so that a chat template gives later runs the same prompts."""
     now = datetime.datetime.now()
     if root is None:
         return now
@@ -28,4 +29,5 @@ def template_date(root: Path | None) -> datetime.datetime:
 
 
 def with_fixed_date(template: str, date: datetime.datetime) -> str:
+    """Replace each of the template's calls for the time with the text that it would give at `date`."""
     return _ASKS_THE_TIME.sub(lambda call: json.dumps(date.strftime(call["format"]), ensure_ascii=False), template)

@@ -1,13 +1,13 @@
-"""Turns lm-eval's generation requests into jobs: one per distinct answer that is wanted."""
+"""Turns lm-eval's generation requests into jobs, each of which asks for one answer."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 from lm_eval.api.instance import Instance
 
-from lm_eval_mless.adapter.host import Host
+from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.adapter.options import Options
-from lm_eval_mless.adapter.prompts import filler_tokens, problem_id_of, seed_of
+from lm_eval_mless.adapter.requests import filler_tokens, problem_id_of, seed_of
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.digest import digest, text_hash
 from lm_eval_mless.experiment.trials import Trial
@@ -18,53 +18,60 @@ from lm_eval_mless.log import logger
 
 @dataclass(frozen=True)
 class Job:
+    """Describes one answer that is wanted: where it belongs in the record, and the sequence that will hold it."""
+
     key: str
-    """A hash of all that decides the answer, beside what names the record."""
+    """A hash of all that decides the answer, apart from what names the record."""
     task: str
     problem_id: str
     repeat: int
     prompt_hash: str
     options: Options
-    """The same object for jobs that can run together."""
+    """Jobs that can run together share this object."""
     sequence: Sequence
     trial: Trial | None
-    """None for a task that is no study."""
+    """None for a task that is not one of ours."""
 
 
-def plan_jobs(lm: Host, requests: list[Instance], seed: int | None) -> list[Job]:
-    """A job for each request. Padding, which asks a request once more than its repeats, repeats a key."""
+def plan_jobs(lm: LoadedLM, requests: list[Instance], run_seed: int | None) -> list[Job]:
+    """Return a job for each request.
+
+    lm-eval lists a request once for each repeat, and lists all of those again to give its processes equal
+    shares. The jobs for that padding repeat the keys of the first ones.
+    """
     eos = lm.tok_decode(lm.eot_token_id, skip_special_tokens=False)
-    resolved: dict[str, Options] = {}
-    prompts: dict[int, tuple[list[int], range]] = {}
-    times_asked = Counter[int]()
+    options_by_hash: dict[str, Options] = {}
+    times_listed = Counter[tuple[str, str, int, str]]()
     jobs = []
     for request in requests:
-        context, requested = request.args
-        if (name := digest(requested)) not in resolved:
-            resolved[name] = Options.resolve(requested, lm.model.generation_config, lm.max_gen_toks, eos)
-        options = resolved[name]
-        if id(request) not in prompts:
-            is_marked = lm.intervention and lm.intervention.acts_on_filler
-            marked = filler_tokens(request, lm.encoder) if is_marked else range(0)
-            prompts[id(request)] = _fitted(lm, request, options), marked
-        prompt, marked = prompts[id(request)]
-        repeat = times_asked[id(request)] % (request.repeats or 1)
-        times_asked[id(request)] += 1
-
-        asked = request.trial if isinstance(request, TrialRequest) else None
-        task = asked.task if asked else str(request.task_name)
-        shareable = lm.intervention.untouched_prefix(marked, len(prompt)) if lm.intervention else None
-        sequence = Sequence(prompt, options.budget(len(prompt)), seed_of(request, seed, repeat), marked, shareable)
-        key = digest(
-            *(task, text_hash(context), prompt, sequence.budget, sequence.seed, marked),
-            *(options.until, options.merged, lm.think_end_token),
-            length=32,
-        )
-        jobs.append(Job(key, task, problem_id_of(request), repeat, text_hash(context), options, sequence, asked))
+        context, settings = request.args
+        if (settings_hash := digest(settings)) not in options_by_hash:
+            options_by_hash[settings_hash] = Options.resolve(settings, lm.model.generation_config, lm.max_gen_toks, eos)
+        listed = str(request.task_name), context, seed_of(request, run_seed), settings_hash
+        repeat = times_listed[listed] % (request.repeats or 1)
+        times_listed[listed] += 1
+        jobs.append(_job(lm, request, options_by_hash[settings_hash], repeat, seed_of(request, run_seed, repeat)))
     return jobs
 
 
-def _fitted(lm: Host, request: Instance, options: Options) -> list[int]:
+def _job(lm: LoadedLM, request: Instance, options: Options, repeat: int, seed: int) -> Job:
+    trial = request.trial if isinstance(request, TrialRequest) else None
+    task, prompt_hash = trial.task if trial else str(request.task_name), text_hash(request.args[0])
+    prompt = _tokens_that_fit(lm, request, options)
+    sequence = Sequence(prompt, options.budget(len(prompt)), seed)
+    if lm.intervention:
+        sequence.marked = filler_tokens(request, lm.encoder) if lm.intervention.acts_on_filler else range(0)
+        sequence.shareable = lm.intervention.untouched_prefix(sequence.marked, len(prompt))
+    key = digest(
+        *(task, prompt_hash, prompt, sequence.budget, seed, sequence.marked),
+        *(options.until, options.merged, lm.think_end_token),
+        length=32,
+    )
+    return Job(key, task, problem_id_of(request), repeat, prompt_hash, options, sequence, trial)
+
+
+def _tokens_that_fit(lm: LoadedLM, request: Instance, options: Options) -> list[int]:
+    """Tokenize the prompt. One that is too long is an error in our tasks, and is truncated as by `hf` in others."""
     prompt = lm.encoder.ids(request.args[0])
     budget = options.budget(len(prompt))
     room = lm.max_length - budget

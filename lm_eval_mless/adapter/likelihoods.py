@@ -1,70 +1,79 @@
-"""Log-likelihood requests: `hf` computes them, and this adds restarts and interventions."""
+"""Answers log-likelihood requests. `hf` computes the scores, and this adds restarts and interventions."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
 
-from lm_eval_mless.adapter.host import Host
-from lm_eval_mless.adapter.prompts import filler_tokens, seed_of
+from lm_eval_mless.adapter.loading import LoadedLM
+from lm_eval_mless.adapter.requests import filler_tokens, seed_of
 from lm_eval_mless.digest import digest
 from lm_eval_mless.log import logger
-from lm_eval_mless.models.passes import Hook, RowOfPass, padded_pass
+from lm_eval_mless.models.decoder import replaced
+from lm_eval_mless.models.passes import BatchRow, padded_pass
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import Likelihood
 
 Score = tuple[float, bool]
-EncodePair = Callable[[str, str], tuple[list[int], list[int]]]
+"""A continuation's log-likelihood, and whether greedy decoding would have produced it."""
 
 
-class Journal:
-    """Takes the place of lm-eval's cache hook, to which `hf` hands each score as soon as it has it."""
+class Likelihoods:
+    """Holds the scores of this run and of earlier ones, and computes those that are missing."""
 
-    def __init__(self, lm: Host, record: Record | None) -> None:
+    def __init__(self, lm: LoadedLM, record: Record | None) -> None:
         self.lm, self.record = lm, record
-        earlier = record.likelihoods_of_all_runs() if record and lm.resume else ()
+        earlier = record.likelihoods_of_all_runs() if record and lm.arguments.resume else ()
         self.scores: dict[str, Score] = {line.key: (float(line.log_likelihood), line.is_greedy) for line in earlier}
 
-    def missing(self, requests: list[Instance]) -> list[Instance]:
+    def complete(self, requests: list[Instance], run_seed: int | None, is_quiet: bool) -> list[Score]:
+        """Return the score of each request."""
         missing = [request for request in requests if self._key(request.args) not in self.scores]
-        if len(missing) < len(requests):
+        if len(missing) < len(requests) and not is_quiet:
             logger.info(f"Resuming: {len(requests) - len(missing)} of {len(requests)} log-likelihoods are recorded.")
-        return missing
+        if missing:
+            with replaced(self.lm, "cache_hook", self), _intervening(self.lm, missing, run_seed):
+                HFLM.loglikelihood(self.lm, missing, is_quiet)
+        return [self.scores[self._key(request.args)] for request in requests]
 
     def add_partial(self, request_type: str, arguments: tuple[str, str], score: Score) -> None:
+        """Save a score. This is the method of lm-eval's cache hook, which `hf` calls as soon as it has one."""
         key = self._key(arguments)
         self.scores[key] = score
         if self.record:
             self.record.append(Likelihood(key, repr(score[0]), score[1]), self.lm.rank)
 
-    def score_of(self, request: Instance) -> Score:
-        return self.scores[self._key(request.args)]
-
     def _key(self, arguments: tuple[Any, ...]) -> str:
-        settings = [getattr(self.lm, name) for name in ("max_length", "softmax_dtype", "prefix_token_id")]
-        return digest(arguments, settings, length=32)
+        return digest(arguments, [self.lm.max_length, self.lm.softmax_dtype, self.lm.prefix_token_id], length=32)
 
 
-class Announcer:
-    """Tells a hook which requests a batch of `hf` holds, knowing them again by their tokens."""
+@contextlib.contextmanager
+def _intervening(lm: LoadedLM, requests: list[Instance], run_seed: int | None) -> Iterator[None]:
+    """Apply the run's intervention to the batches of `hf`, whose rows are known again by their tokens."""
+    if not lm.intervention:
+        yield
+        return
+    rows: dict[tuple[int, ...], BatchRow] = {}
+    for request in requests:
+        if request.args[0]:
+            context, continuation = lm._encode_pair(*request.args)
+            row = BatchRow(seed_of(request, run_seed), filler_tokens(request, lm.encoder), len(context))
+            rows.setdefault(_unpadded([*context, *continuation][:-1]), row)
 
-    def __init__(self, lm: Host, hook: Hook, requests: list[Instance], seed: int | None, encode: EncodePair) -> None:
-        self.hook = hook
-        self.rows: dict[tuple[int, ...], RowOfPass] = {}
-        for request in requests:
-            if request.args[0]:
-                context, continuation = encode(*request.args)
-                row = RowOfPass(seed_of(request, seed), filler_tokens(request, lm.encoder), len(context))
-                self.rows.setdefault(_unpadded([*context, *continuation][:-1]), row)
+    def tell_hook(model: torch.nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        (batch,) = inputs
+        in_batch = [rows.get(_unpadded(tokens), BatchRow()) for tokens in batch.tolist()]
+        hook.expect(padded_pass(in_batch, batch.shape[1], batch.device))
 
-    def announce(self, batch: torch.Tensor) -> None:
-        rows = [self.rows.get(_unpadded(tokens), RowOfPass()) for tokens in batch.tolist()]
-        self.hook.expect(padded_pass(rows, batch.shape[1], batch.device))
+    with lm.intervention.applied(lm.decoder) as hook, lm.model.register_forward_pre_hook(tell_hook):
+        yield
 
 
 def _unpadded(tokens: list[int]) -> tuple[int, ...]:
-    """`hf` pads with zeros on the right."""
+    """Remove the zeros with which `hf` pads on the right."""
     while tokens and tokens[-1] == 0:
         tokens.pop()
     return tuple(tokens)

@@ -1,4 +1,4 @@
-"""A request's generation settings, merged with the checkpoint's as stock `hf` would."""
+"""Merges a request's generation settings with the checkpoint's, as stock `hf` would."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
 from transformers import GenerationConfig
 
 from lm_eval_mless.decoding.sampling import Sampling
+from lm_eval_mless.decoding.stopping import StopRule
 
 _IMPLEMENTED = {"do_sample", "temperature", "top_k", "top_p", "min_p", "eos_token_id"}
 # Replaced by the request's budget, or without effect on the tokens.
@@ -21,8 +22,10 @@ _NEUTRAL = GenerationConfig._get_default_generation_params() | {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Options:
+    """Holds the generation settings of a request."""
+
     until: list[str]
     max_gen_toks: int
     max_length: int | None
@@ -34,6 +37,7 @@ class Options:
 
     @classmethod
     def resolve(cls, requested: dict[str, Any], checkpoint: Any, default_budget: int, eos: str) -> "Options":
+        """Merge the `requested` settings with those of the checkpoint's generation config."""
         passed = dict(normalize_gen_kwargs(requested, default_budget))
         until = handle_stop_sequences(passed.pop("until"), eos=eos)
         budget, max_length = passed.pop("max_gen_toks"), passed.pop("max_length", None)
@@ -42,12 +46,13 @@ class Options:
         return cls(until, budget, max_length, passed, {k: v for k, v in merged.items() if k not in _IRRELEVANT})
 
     def budget(self, prompt_length: int) -> int:
+        """Return the most tokens that may be generated after a prompt of this length."""
         return self.max_gen_toks if self.max_length is None else self.max_length - prompt_length
 
-    @property
-    def end_tokens(self) -> list[int]:
-        tokens = self.merged.get("eos_token_id")
-        return [tokens] if isinstance(tokens, int) else list(tokens or [])
+    def stop_rule(self, tokenizer: Any, end_token: int) -> StopRule:
+        """Return the rule that ends an answer at `end_token`, at the checkpoint's end tokens or at a stop string."""
+        others = self.merged.get("eos_token_id")
+        return StopRule(tokenizer, [end_token, *([others] if isinstance(others, int) else others or [])], self.until)
 
     @property
     def is_sampled(self) -> bool:
@@ -70,7 +75,7 @@ class Options:
 
     @property
     def unimplemented(self) -> list[str]:
-        """Every setting that is neither known to be harmless nor implemented by `decoding`."""
+        """List every setting that is neither known to be harmless nor implemented by `decoding`."""
         return [
             f"{name}={value!r}"
             for name, value in self.merged.items()

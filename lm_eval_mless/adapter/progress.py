@@ -1,4 +1,4 @@
-"""The progress bar: answers done, tokens a second and time left."""
+"""Shows the progress of generation: answers done, tokens a second and time left."""
 
 import time
 
@@ -10,6 +10,8 @@ _REFRESH_SECONDS = 1
 
 
 class Progress:
+    """Counts tokens and answers, and draws them as a bar at most once a second."""
+
     def __init__(self, sequences: list[Sequence], reused: int, disable: bool) -> None:
         self.wanted, self.reused, self.budget = len(sequences), reused, sum(s.budget for s in sequences)
         self.done = self.tokens = 0

@@ -4,30 +4,22 @@ import contextlib
 import os
 import time
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
 
-from lm_eval_mless.adapter.host import Host
+from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.digest import digest
 from lm_eval_mless.harness.registration import MODEL_NAME
 from lm_eval_mless.interventions.registry import as_stored
 from lm_eval_mless.models import devices, fingerprints
-from lm_eval_mless.probe.coverage import Coverage
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
 
 
-@dataclass(frozen=True)
-class OpenRecord:
-    record: Record
-    link: dict[str, str]
-    """Goes into the results."""
-
-
-def describe(lm: Host, decoding: str) -> dict[str, Any]:
+def describe_setup(lm: LoadedLM, decoding: str) -> dict[str, Any]:
+    """Return the device, dtype, decoding, versions and intervention, as the results store them."""
     kernels = ", Hub kernels" if getattr(lm.decoder.model, "use_kernels", False) else ""
     return {
         "device": devices.describe_device(lm.decoder.device),
@@ -38,13 +30,12 @@ def describe(lm: Host, decoding: str) -> dict[str, Any]:
     }
 
 
-def open_record(
-    lm: Host, root: Path, results_folder: Path | None, coverage: Coverage, decoding: str, seed: int | None
-) -> OpenRecord:
+def open_record(lm: LoadedLM, root: Path, weights: str, decoding: str, seed: int | None) -> Record:
+    """Begin a new run in the folder that all runs of these weights and settings share."""
     run_id = [uuid.uuid4().hex[:16]]
     if lm.world_size > 1:
         broadcast_object_list(run_id)
-    described, weights = describe(lm, decoding), fingerprints.weights_fingerprint(lm.model)
+    described = describe_setup(lm, decoding)
     is_random = lm.intervention and lm.intervention.is_random
     record_id = digest(
         FORMAT_VERSION,
@@ -58,19 +49,24 @@ def open_record(
         run_id=run_id[0],
         created=time.time(),
         source=MODEL_NAME,
-        layers=coverage.layers,
+        layers=lm.coverage.layers,
         device=described["device"],
         dtype=described["dtype"],
         versions=described["versions"],
         seed=seed,
         interventions=as_stored(lm.intervention),
-        limits=coverage.limits,
+        limits=lm.coverage.limits,
     )
     record = Record(root / record_id, manifest)
     if lm.rank == 0:
         record.save_manifest()
+    return record
+
+
+def link_to(record: Record, results_folder: Path | None) -> dict[str, str]:
+    """Return the fields by which the results find their record."""
     place = record.folder
     if results_folder:
         with contextlib.suppress(ValueError):  # On Windows, no relative path leads to another drive.
             place = Path(os.path.relpath(record.folder, results_folder))
-    return OpenRecord(record, {"run_id": run_id[0], "record": place.as_posix(), "weights": weights})
+    return {"run_id": record.manifest.run_id, "record": place.as_posix()}

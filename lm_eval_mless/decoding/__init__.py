@@ -1,1 +1,1 @@
-"""Continuous batching over transformers' own model classes. Start at engine.py."""
+"""Generates with continuous batching over transformers' own model classes. Start at engine.py."""

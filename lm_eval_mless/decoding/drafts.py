@@ -1,9 +1,15 @@
 """Guesses a sequence's next tokens from its own earlier text. A wrong guess costs time, never correctness."""
 
+import numpy as np
+
+from lm_eval_mless.decoding.step import Step
+
 _CONTEXT_SIZES = (4, 2)
 
 
 class Drafter:
+    """Follows one sequence's tokens, and notices when they repeat an earlier passage."""
+
     def __init__(self, prompt: list[int]) -> None:
         self.tokens: list[int] = []
         self.continuations: dict[tuple[int, ...], int] = {}
@@ -28,8 +34,18 @@ class Drafter:
                 self.continuations[context] = len(self.tokens)
 
     def draft(self, limit: int) -> list[int]:
-        """The longer the repetition has held, the further it is trusted."""
+        """Guess up to `limit` tokens. The longer the repetition has held, the further it is trusted."""
         if self.source is None:
             return []
         period = len(self.tokens) - self.source
         return [self.tokens[self.source + i % period] for i in range(min(limit, self.matched // 2))]
+
+
+def accepted(step: Step, chosen: np.ndarray) -> np.ndarray:
+    """Tell for each of the step's outputs whether it counts: it does if the model agreed with all drafts before it."""
+    if step.is_prefill:
+        return np.ones(len(chosen), bool)
+    is_miss = np.append(False, step.tokens[1:] != chosen[:-1])
+    is_miss[step.offsets] = False
+    misses = is_miss.cumsum()
+    return misses == misses[step.offsets][step.feeds]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from lm_eval_mless.decoding.memory import shrinking_on_out_of_memory
-from lm_eval_mless.decoding.runner import Forward, Path, steady_rotary
+from lm_eval_mless.decoding.runner import DecodingPath, Forward, steady_rotary
 from lm_eval_mless.decoding.scheduler import Limits, Scheduler
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
@@ -32,7 +32,7 @@ def why_unsupported(decoder: Decoder) -> str | None:
 @dataclass
 class Engine:
     forward: Forward
-    path: Path
+    path: DecodingPath
     stop: StopRule
     limits: Limits
     on_tokens: Callable[[int], None] = lambda count: None
@@ -49,7 +49,7 @@ class Engine:
     def _run(self, sequences: list[Sequence], limits: Limits) -> None:
         longest = max(sequence.longest for sequence in sequences)
         with self.path.opened(self.forward, limits, longest) as runner, torch.inference_mode():
-            scheduler = Scheduler(sequences, self.stop, limits, runner.space)
+            scheduler = Scheduler(sequences, self.stop, limits, runner.allocator)
             try:
                 while not scheduler.is_done:
                     step = scheduler.schedule()

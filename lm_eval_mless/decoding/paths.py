@@ -2,27 +2,29 @@
 
 import os
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import torch
 
 from lm_eval_mless.decoding.caches.paged import PagedPath
 from lm_eval_mless.decoding.caches.rows import RowPath
-from lm_eval_mless.decoding.runner import Forward, Path, steady_rotary
+from lm_eval_mless.decoding.engine import why_unsupported
+from lm_eval_mless.decoding.runner import DecodingPath, Forward, steady_rotary
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.step import Step
 from lm_eval_mless.log import logger
 from lm_eval_mless.models.decoder import Decoder
 
-CHOICES = ("auto", "paged", "rows")
+PathChoice = Literal["auto", "paged", "rows"]
 
 _CHECKED_PROMPT = [(37 * number + 11) % 200 for number in range(20)]
 
 
-def choose_path(decoder: Decoder, choice: str = "auto") -> Path:
+def choose_path(decoder: Decoder, choice: PathChoice = "auto") -> DecodingPath:
     """Pages on CUDA, if they pass their check, and otherwise rows."""
-    if choice == "rows" or (choice == "auto" and decoder.device.type != "cuda"):
+    if choice == "rows" or why_unsupported(decoder) or (choice == "auto" and decoder.device.type != "cuda"):
         return RowPath()
     # The routing of experts reads values back, which neither a graph nor compiled code can do.
     path = PagedPath(graphs=decoder.device.type == "cuda" and not decoder.has_experts, compiles=False)
@@ -32,8 +34,8 @@ def choose_path(decoder: Decoder, choice: str = "auto") -> Path:
     return path
 
 
-def compiled_if_fit(decoder: Decoder, path: PagedPath) -> PagedPath:
-    if decoder.has_experts:
+def compiled_if_fit(decoder: Decoder, path: DecodingPath) -> DecodingPath:
+    if decoder.has_experts or not isinstance(path, PagedPath):
         return path
     compiled = replace(path, compiles=True)
     if reason := why_unfit(decoder, compiled):
@@ -60,7 +62,7 @@ def _why_it_disagrees(decoder: Decoder, path: PagedPath) -> str | None:
         own = decoder.model(torch.tensor([_CHECKED_PROMPT], device=decoder.device), use_cache=False).logits[0].float()
     forward = Forward(decoder, Sampling())
     with steady_rotary(decoder), path.opened(forward, limits, len(tokens)) as runner, torch.inference_mode():
-        runner.space.admit(0, tokens, shareable=0)
+        runner.allocator.admit(0, tokens, shareable=0)
         replayed = runner.run(step)
         paged = runner.logits(step).float()
     error = float((paged - own).norm() / (own - own.mean(-1, keepdim=True)).norm())

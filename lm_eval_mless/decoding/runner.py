@@ -11,16 +11,16 @@ import torch
 
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.step import Space, Step
+from lm_eval_mless.decoding.step import Allocator, Step
 from lm_eval_mless.models.decoder import Decoder, replaced
-from lm_eval_mless.models.passes import Hook, Pass
+from lm_eval_mless.models.passes import ForwardPass, Hook
 
 _NOT_A_NUMBER = -1
 
 
 class Runner(Protocol):
     @property
-    def space(self) -> Space: ...
+    def allocator(self) -> Allocator: ...
 
     def run(self, step: Step) -> np.ndarray:
         """The token chosen after each of the step's outputs."""
@@ -32,13 +32,13 @@ class Inputs:
 
     tokens: torch.Tensor
     slots: torch.Tensor
-    coming: Pass
+    coming: ForwardPass
 
     @classmethod
     def of(cls, table: torch.Tensor, prompts: Sequence[slice] = ()) -> "Inputs":
         # Copied, because compiled code expects each tensor to start on an aligned address.
         tokens, slots, positions, seeds = (row.clone() for row in table[:4])
-        return cls(tokens, slots, Pass(positions, seeds, table[4:].T.contiguous(), prompts))
+        return cls(tokens, slots, ForwardPass(positions, seeds, table[4:].T.contiguous(), prompts))
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Forward:
         return tokens
 
 
-class Path(Protocol):
+class DecodingPath(Protocol):
     """A way to run steps: rows for a CPU, pages for CUDA."""
 
     @property

@@ -1,4 +1,4 @@
-"""One answer in progress."""
+"""Describes one answer in progress."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,6 +8,8 @@ Finish = Literal["eos", "stop", "length"]
 
 @dataclass(eq=False)
 class Sequence:
+    """Holds a prompt, its token budget and what has been generated after it."""
+
     prompt: list[int]
     budget: int
     seed: int = 0
@@ -21,4 +23,5 @@ class Sequence:
 
     @property
     def longest(self) -> int:
+        """The length of prompt and answer together if the whole budget is used."""
         return len(self.prompt) + self.budget

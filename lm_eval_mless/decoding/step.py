@@ -1,4 +1,4 @@
-"""What the scheduler hands to a runner, and what it asks of a cache. No tensors."""
+"""Defines what the scheduler hands to a runner, and what it asks of a cache. There are no tensors here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Step:
-    """A feed is the tokens that one sequence gives the model: what is not cached yet, or its last one and a draft."""
+    """Describes one forward pass. A feed is one sequence's part of it: its uncached tokens, and perhaps a draft."""
 
     is_prefill: bool
     slots: np.ndarray
@@ -41,11 +41,12 @@ class Step:
 
     @cached_property
     def outputs(self) -> np.ndarray:
-        """The tokens after which the model chooses."""
+        """The indices of the tokens after which the model chooses the next."""
         return self.offsets + self.widths - 1 if self.is_prefill else np.arange(len(self.tokens))
 
     @property
     def whole_prompts(self) -> list[slice]:
+        """The runs of tokens that are a whole prompt."""
         feeds = np.flatnonzero(self.starts == 0)
         return [
             slice(at, at + n)
@@ -53,16 +54,16 @@ class Step:
         ]
 
     def table(self) -> np.ndarray:
-        """[6, tokens]: token, slot, position, seed, and the marked range's start and end."""
+        """Return [6, tokens]: each token with its slot, position, seed, and the start and end of its marked range."""
         feeds = self.feeds
         return np.stack([self.tokens, self.slots[feeds], self.positions, self.seeds[feeds], *self.marked[feeds].T])
 
 
-class Space(Protocol):
-    """The bookkeeping of a cache."""
+class Allocator(Protocol):
+    """Keeps the books of a cache: which sequence holds which part of it."""
 
     def admit(self, slot: int, tokens: np.ndarray, shareable: int) -> int | None:
-        """Make room for these tokens. Returns how many are cached already, or None if there is no room."""
+        """Make room for these tokens. Return how many are cached already, or None if there is no room."""
 
     def reserve(self, slots: np.ndarray, lengths: np.ndarray) -> bool:
         """Let these sequences grow to these lengths: all of them, or none."""
@@ -70,4 +71,4 @@ class Space(Protocol):
     def release(self, slot: int) -> None: ...
 
     def in_order(self, slots: np.ndarray) -> np.ndarray:
-        """All running slots, in the order that a step must feed them."""
+        """Return the running slots in the order in which a step must feed them."""

@@ -11,6 +11,8 @@ _UNKNOWN = -1
 
 
 class StopRule:
+    """Ends an answer at an end token, at a stop string or at its budget."""
+
     def __init__(self, tokenizer: Any, end_tokens: Collection[int], strings: Collection[str]) -> None:
         self.tokenizer = tokenizer
         self.end_tokens = set(end_tokens)
@@ -21,7 +23,7 @@ class StopRule:
         """By token: whether it is an end token or has a stop string's last character."""
 
     def may_end(self, tokens: np.ndarray) -> np.ndarray:
-        """False for each token that cannot end an answer, which spares it `check`."""
+        """Tell for each token whether it could end an answer, so that the others are spared `check`."""
         if (lacking := tokens.max(initial=0) + 1 - len(self.suspects)) > 0:
             self.suspects = np.append(self.suspects, np.full(lacking, _UNKNOWN, np.int8))
         for token in set(tokens[self.suspects[tokens] == _UNKNOWN].tolist()):
@@ -31,7 +33,7 @@ class StopRule:
         return self.suspects[tokens] == 1
 
     def check(self, generated: np.ndarray, budget: int) -> Finish | None:
-        """Whether an answer ends with the last of these tokens."""
+        """Return why the answer ends with the last of these tokens, or None if it goes on."""
         if generated[-1] in self.end_tokens:
             return "eos"
         if self.may_end(generated[-1:])[0]:

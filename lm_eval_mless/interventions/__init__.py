@@ -1,1 +1,1 @@
-"""Changes to a model while it runs. protocol.py says what one is, and registry.py lists them."""
+"""Changes a model while it runs. protocol.py says what an intervention is, and registry.py lists them."""

@@ -16,6 +16,8 @@ _ANY_DEPTH = 1000
 
 @dataclass(frozen=True)
 class Hiding:
+    """Holds the layers in which the filler is hidden, and hides it."""
+
     layers: str
     """As in `1`, `2-`, `all` or `1-3+7`."""
 

@@ -1,4 +1,4 @@
-"""What an intervention is. Its settings load without torch, so that the report can read them."""
+"""Defines what an intervention is. Its settings load without torch, so that the report can read them."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Intervention(Protocol):
-    """A frozen dataclass of settings. Its fields are stored in results and manifests, under `name`."""
+    """Changes a model. It is a frozen dataclass, whose fields are stored in results and manifests under `name`."""
 
     name: ClassVar[str]
     title: ClassVar[str]
@@ -24,18 +24,18 @@ class Intervention(Protocol):
 
     @classmethod
     def from_arguments(cls, model: str, given: Mapping[str, Any]) -> Self | None:
-        """None if it is off."""
+        """Read the settings from the model arguments, or return None if they leave it off."""
 
     @property
     def settings(self) -> str:
-        """As a reader would put them."""
+        """The settings in words, for a reader."""
 
     @property
     def identity(self) -> str:
-        """Name and settings, as a part of a task's name."""
+        """The name and the settings, as a part of a task's name."""
 
     def untouched_prefix(self, filler: range, prompt_length: int) -> int:
-        """How many of a prompt's first tokens are computed alike in every prompt that begins with them."""
+        """Return how many of a prompt's first tokens are computed alike in every prompt that begins with them."""
 
     def applied(self, decoder: "Decoder") -> AbstractContextManager["Hook"]:
-        """In force inside the context, and gone after it."""
+        """Change the model for the length of a `with` block."""

@@ -1,4 +1,4 @@
-"""The interventions. A new one is a module that follows protocol.py, and an entry in INTERVENTIONS."""
+"""Lists the interventions. A new one is a module that follows protocol.py, and an entry here."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,17 +15,18 @@ ARGUMENTS = [argument for kind in _KINDS for argument in kind.arguments]
 
 
 def chosen_intervention(model: str, arguments: Mapping[str, Any]) -> Intervention | None:
-    """From the model arguments of `hf-mless`."""
+    """Return the intervention that the model arguments of `hf-mless` turn on, if any."""
     return _only([kind.from_arguments(model, arguments) for kind in _KINDS])
 
 
 def as_stored(intervention: Intervention | None) -> dict[str, dict[str, Any] | None]:
+    """Return each intervention's settings by its name, with None for one that is off."""
     stored = {intervention.name: msgspec.to_builtins(intervention)} if intervention else {}
     return dict.fromkeys(INTERVENTIONS) | stored
 
 
 def stored_intervention(stored: Mapping[str, Any]) -> Intervention | None:
-    """The reverse of `as_stored`. Raises ValueError, naming the field."""
+    """Read back what `as_stored` returned. A wrong field raises a ValueError that names it."""
     try:
         return _only([msgspec.convert(stored[name], kind) for name, kind in INTERVENTIONS.items() if stored.get(name)])
     except msgspec.ValidationError as error:

@@ -1,1 +1,1 @@
-"""What differs between models, tokenizers and devices."""
+"""Hides what differs between models, tokenizers and devices."""

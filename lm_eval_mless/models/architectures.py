@@ -1,4 +1,4 @@
-"""The model families that are tested, and where each keeps its parts. A new family is a row of LAYOUTS."""
+"""Lists the model families that are tested, and where each keeps its parts. A new family is a row of LAYOUTS."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Layout:
+    """Names the modules of a family: the list of blocks, and within a block the attention and the activation."""
+
     blocks: str = "layers"
     attention: str = "self_attn"
     activation: str | None = "mlp.act_fn"
@@ -30,7 +32,7 @@ class UnsupportedModel(ValueError):
 
 
 def layout_of(config: Any) -> Layout | None:
-    """None for a family that is not tested."""
+    """Return the layout of the model's family, or None if that is not tested."""
     text_config = config.get_text_config()
     is_wrapped_otherwise = text_config is not config and config.model_type not in WRAPPERS
     is_bidirectional = getattr(text_config, "use_bidirectional_attention", None) in (True, "all")
@@ -38,7 +40,7 @@ def layout_of(config: Any) -> Layout | None:
 
 
 def steady_rotary_length(config: Any) -> float:
-    """The length up to which the rotary embedding does not depend on how long a batch is."""
+    """Return the length up to which the rotary embedding does not depend on how long a batch is."""
     parameters = getattr(config, "rope_parameters", None) or {}
     lengths = [float("inf")]
     for rope in [parameters, *(value for value in parameters.values() if isinstance(value, dict))]:

@@ -1,4 +1,4 @@
-"""Attention as transformers hands it over, and its plain definition."""
+"""Intercepts attention where transformers hands it over, and gives its plain definition."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ IMPLEMENTATION = "mless"
 
 @dataclass(frozen=True)
 class AttentionCall:
-    """One block's attention inputs, after the rotary embedding. Attention is causal."""
+    """Holds one block's inputs to causal attention, after the rotary embedding."""
 
     query: torch.Tensor
     """[batch, heads, tokens, head size]"""
@@ -32,7 +32,7 @@ class AttentionCall:
     def weights(
         self, query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor, sinks: torch.Tensor | None
     ) -> torch.Tensor:
-        """Softmax weights in float32, given an additive mask. `sinks` broadcasts over the scores' rows."""
+        """Return the softmax weights in float32, given an additive mask. `sinks` broadcasts over the scores' rows."""
         scores = query @ key.transpose(-1, -2) * self.scaling
         if self.softcap is not None:
             scores = torch.tanh(scores / self.softcap) * self.softcap
@@ -43,7 +43,7 @@ class AttentionCall:
         return with_sink.softmax(-1, dtype=torch.float32)[..., :-1]
 
     def mask_of_rows(self, rows: slice, first_position: int = 0) -> torch.Tensor:
-        """For an ordinary batch whose last query belongs to its last key: [batch, 1 or heads, rows, keys]."""
+        """Return [batch, 1 or heads, rows, keys], the mask of a batch whose last query belongs to its last key."""
         (batch, _, count, _), keys, device = self.query.shape, self.key.shape[2], self.query.device
         queries = torch.arange(first_position, first_position + count, device=device)[rows].expand(batch, -1)
         hidden = None if self.hidden is None else self.hidden.to(device).view(batch, count, 2)[:, rows]
@@ -55,7 +55,7 @@ class AttentionCall:
         return mask.masked_fill(~own, -torch.inf) if own.dtype == torch.bool else mask + own
 
     def spread(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Keys or values, with a copy for each head that shares them."""
+        """Repeat keys or values, so that each head that shares them has its own copy."""
         return tensor.repeat_interleave(self.query.shape[1] // tensor.shape[1], 1)
 
     @property
@@ -70,7 +70,7 @@ Attend = Callable[[AttentionCall], torch.Tensor]
 def causal_mask(
     queries: torch.Tensor, keys: torch.Tensor, window: int | None, hidden: torch.Tensor | None, dtype: torch.dtype
 ) -> torch.Tensor:
-    """For query positions of any shape, an additive mask with one more dimension, over the key positions."""
+    """Return an additive mask with the shape of the query positions, and one more dimension for the key positions."""
     distance = queries[..., None] - keys
     unseen = distance < 0 if window is None else (distance < 0) | (distance >= window)
     if hidden is not None:
@@ -80,6 +80,7 @@ def causal_mask(
 
 
 def attend_plainly(call: AttentionCall, first_position: int) -> torch.Tensor:
+    """Compute attention by its definition, for queries whose positions begin at `first_position`."""
     mask = call.mask_of_rows(slice(None), first_position)
     weights = call.weights(call.query, call.spread(call.key), mask, call.sinks_by_head)
     return (weights.to(call.value.dtype) @ call.spread(call.value)).transpose(1, 2).contiguous()

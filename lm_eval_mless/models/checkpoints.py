@@ -20,7 +20,7 @@ _FINAL_NORMS = ("norm.", "ln_f.", "final_layer_norm.", "final_layernorm.")
 
 
 def causal_loader(config: Any) -> Any:
-    """Some multimodal families have no class for text alone."""
+    """Return the transformers class that loads this model. Some multimodal families have none for text alone."""
     is_multimodal_only = (
         type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
@@ -30,6 +30,8 @@ def causal_loader(config: Any) -> Any:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Names a model on the Hub or in a folder, and loads parts of it."""
+
     name: str
     revision: str = "main"
     subfolder: str = ""
@@ -53,7 +55,7 @@ class Checkpoint:
         )
 
     def first_blocks(self, count: int, dtype: torch.dtype, device: torch.device) -> Decoder:
-        """A decoder that can run as far as block `count`. Of a tested dense family, nothing else has weights."""
+        """Load a decoder that can run as far as block `count`. Of a tested dense family, nothing else has weights."""
         layout = layout_of(self.config())
         if layout is None or layout.activation is None or getattr(self.config().get_text_config(), "num_experts", None):
             # transformers rearranges these weights as it loads them.
@@ -71,7 +73,7 @@ class Checkpoint:
         return Decoder(model.eval())
 
     def _tensors(self, names: list[str]) -> Iterator[tuple[str, torch.Tensor]]:
-        """`names` start with the token embeddings', whose stored name shows how the decoder is wrapped."""
+        """Yield the named weights. The first is the embedding, whose stored name shows how the decoder is wrapped."""
         shards = self._shards()
         prefix = min((key.removesuffix(names[0]) for key in shards if key.endswith(names[0])), key=len, default="")
         if missing := [name for name in names if prefix + name not in shards]:
@@ -85,7 +87,7 @@ class Checkpoint:
                     yield name, shard.get_tensor(prefix + name)
 
     def _shards(self) -> dict[str, str]:
-        """The file that holds each weight."""
+        """Return the name of the file that holds each weight."""
         for file in _WEIGHT_FILES:
             if index := self._file(f"{file}.index.json", required=False):
                 return json.loads(Path(index).read_bytes())["weight_map"]

@@ -1,4 +1,4 @@
-"""The text decoder inside a model, whatever wraps it, and the ways to stand in for its attention."""
+"""Finds the text decoder inside a model, whatever wraps it, and lets other code stand in for its attention."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ from torch import nn
 
 from lm_eval_mless.models.architectures import Layout, layout_of
 from lm_eval_mless.models.attention import IMPLEMENTATION, Attend, AttentionCall, attend_plainly
-from lm_eval_mless.models.passes import Hook, Pass, RowOfPass, padded_pass
+from lm_eval_mless.models.passes import BatchRow, ForwardPass, Hook, padded_pass
 
 _USUAL_ACTIVATIONS = [
     f"{mlp}{name}" for mlp in ("mlp.", "feed_forward.", "") for name in ("act_fn", "activation_fn", "act")
@@ -20,6 +20,8 @@ _MISSING = object()
 
 
 class Decoder:
+    """Gives the same names to the parts of any causal model: its blocks, their attention and their activations."""
+
     def __init__(self, model: Any) -> None:
         adds_tokens = hasattr(model, "get_base_model") and model.active_peft_config.is_prompt_learning
         self.model = model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -35,7 +37,7 @@ class Decoder:
 
     @property
     def device(self) -> torch.device:
-        """Where the token ids go."""
+        """The device to which the token ids go."""
         embedding = self.model.get_input_embeddings()
         offloaded_to = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
         return embedding.weight.device if offloaded_to is None else torch.device(offloaded_to)
@@ -49,14 +51,14 @@ class Decoder:
         return any(name.endswith("experts") for name, _ in self.stack.named_modules())
 
     def activation(self, index: int) -> nn.Module | None:
-        """The MLP's nonlinearity in the block with this index, if all tokens pass through one."""
+        """Return the MLP's nonlinearity in the block with this index, if all tokens pass through one."""
         for name in filter(None, [self.layout.activation] if self.layout else _USUAL_ACTIVATIONS):
             with contextlib.suppress(AttributeError):
                 return self.blocks[index].get_submodule(name)
         return None
 
     def no_mask(self) -> torch.Tensor | None:
-        """An `attention_mask` for `attending_with`: given any in four dimensions, a tested family builds none."""
+        """Return the `attention_mask` for `attending_with`. Given one in four dimensions, a model builds none."""
         return torch.zeros(1, 1, 1, 1, device=self.device, dtype=self.dtype) if self.layout else None
 
     @contextlib.contextmanager
@@ -75,7 +77,7 @@ class Decoder:
 
     @contextlib.contextmanager
     def hiding_marked_tokens(self, indices: Iterable[int]) -> Iterator[Hook]:
-        """Every stand-in for attention honours this. Where there is none, the plain definition stands in."""
+        """Hide each sequence's marked tokens from later ones in these blocks. Every stand-in for attention obeys."""
         hider = _Hider()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.attending_with(dict.fromkeys(indices, hider.attend)))
@@ -84,7 +86,7 @@ class Decoder:
             yield hider
 
     @contextlib.contextmanager
-    def following(self, hook: Hook, row: RowOfPass) -> Iterator[None]:
+    def following(self, hook: Hook, row: BatchRow) -> Iterator[None]:
         """Tell `hook` of the passes of stock generation for one sequence: its prompt, then a token at a time."""
         fed = 0
 
@@ -107,7 +109,7 @@ class _Hider:
     marked: torch.Tensor
     positions: torch.Tensor
 
-    def expect(self, coming: Pass) -> None:
+    def expect(self, coming: ForwardPass) -> None:
         self.marked, self.positions = coming.marked, coming.positions
 
     def attend(self, call: AttentionCall) -> torch.Tensor:

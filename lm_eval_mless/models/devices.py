@@ -1,4 +1,4 @@
-"""Which device and dtype to run on, and how much memory it has left."""
+"""Chooses the device and the dtype, and tells how much memory is left."""
 
 import contextlib
 from pathlib import Path
@@ -21,7 +21,7 @@ def default_device() -> str:
 
 
 def usable_device(asked: str | None) -> str:
-    """lm-eval's command line asks for `cuda:0` unless told otherwise, also where there is no CUDA."""
+    """Return the device to run on. lm-eval's command line asks for `cuda:0` by default, even without CUDA."""
     return default_device() if not asked or (asked.startswith("cuda") and not torch.cuda.is_available()) else asked
 
 
@@ -34,7 +34,7 @@ def dtype_name(dtype: torch.dtype | str) -> str:
 
 
 def default_dtype(device: torch.device) -> str:
-    """For a user who named none: the checkpoint's own, unless that would be emulated."""
+    """Return the dtype for a user who named none: the checkpoint's own, unless that would be emulated."""
     if device.type == "cpu" and not has_native_bfloat16():
         logger.warning("This CPU has no native bfloat16, so the model runs in float32. Set dtype to choose.")
         return "float32"
@@ -48,7 +48,7 @@ def has_native_bfloat16() -> bool:
 
 
 def free_bytes(device: torch.device, processes: int = 1) -> int:
-    """`processes` is the number that share the host's memory."""
+    """Return the memory that this process may still take. `processes` is the number that share the host's."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
@@ -58,7 +58,7 @@ def free_bytes(device: torch.device, processes: int = 1) -> int:
 
 
 def _room_in_control_groups() -> list[int]:
-    """A container's limit stands at the root, and a batch job's in the process's own group or above it."""
+    """Return the room under each memory limit: a container's at the root, a batch job's at or above our own group."""
     groups = [Path()]
     with contextlib.suppress(OSError):
         own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].partition("::/")[2])

@@ -1,4 +1,4 @@
-"""Fingerprints of what a model really is, which decide whether its answers may be reused."""
+"""Hashes what a model really is, which decides whether its answers may be reused."""
 
 import json
 from importlib.metadata import version
@@ -18,7 +18,7 @@ def library_versions() -> dict[str, str]:
 
 
 def weights_fingerprint(model: torch.nn.Module) -> str:
-    """Of the weights in memory, so it sees adapters and a checkpoint overwritten at the same path."""
+    """Hash the weights in memory, so that adapters and a checkpoint overwritten at the same path are noticed."""
     hasher = xxhash.xxh3_128()
     for module in model.modules():
         with align_module_device(module):  # Brings offloaded weights in.
@@ -35,7 +35,7 @@ def weights_fingerprint(model: torch.nn.Module) -> str:
 
 
 def setup_fingerprint(config: Any, tokenizer: Any) -> str:
-    """Of what, beside the weights, turns a prompt's text into outputs."""
+    """Hash the config and the tokenizer, which beside the weights turn a prompt's text into outputs."""
     settings = {name: value for name, value in config.to_dict().items() if name != "_name_or_path"}
     is_fast = hasattr(tokenizer, "backend_tokenizer")
     pipeline = json.loads(tokenizer.backend_tokenizer.to_str()) if is_fast else {"vocab": sorted(tokenizer.get_vocab())}

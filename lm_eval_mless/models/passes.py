@@ -1,4 +1,4 @@
-"""What a hook is told of a forward pass, whoever runs it."""
+"""Defines what an intervention's hook is told of a forward pass, whoever runs that pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from lm_eval_mless.models.numerics import send
 
 
 @dataclass(frozen=True)
-class Pass:
-    """Each tensor has an entry for each token, batch row after batch row."""
+class ForwardPass:
+    """Describes the tokens of a pass. Each tensor has an entry for each token, batch row after batch row."""
 
     positions: torch.Tensor
     seeds: torch.Tensor
@@ -24,22 +24,26 @@ class Pass:
 
 
 class Hook(Protocol):
-    def expect(self, coming: Pass) -> None:
-        """Called before each forward pass."""
+    """Is an intervention while it is applied to a model."""
+
+    def expect(self, coming: ForwardPass) -> None:
+        """Take note of the forward pass that is about to run."""
 
 
 @dataclass(frozen=True)
-class RowOfPass:
+class BatchRow:
+    """Describes the sequence in one row of an ordinary batch."""
+
     seed: int = 0
     marked: range = range(0)
     prompt_length: int = 0
 
 
-def padded_pass(rows: Sequence[RowOfPass], width: int, device: torch.device, start: int = 0) -> Pass:
-    """For an ordinary batch, each of whose rows holds the positions from `start` on."""
+def padded_pass(rows: Sequence[BatchRow], width: int, device: torch.device, start: int = 0) -> ForwardPass:
+    """Describe an ordinary batch, each of whose rows holds the positions from `start` on."""
     per_row = np.array([(row.seed, row.marked.start, row.marked.stop) for row in rows], np.int64)
     per_token = send(device, per_row.repeat(width, axis=0))
     starts = range(0, len(rows) * width, width)
     prompts = [slice(at, at + min(row.prompt_length, width)) for at, row in zip(starts, rows, strict=True)]
     positions = torch.arange(start, start + width, device=device).repeat(len(rows))
-    return Pass(positions, per_token[:, 0], per_token[:, 1:], prompts if start == 0 else ())
+    return ForwardPass(positions, per_token[:, 0], per_token[:, 1:], prompts if start == 0 else ())

@@ -14,13 +14,15 @@ _Offsets = list[tuple[int, int]]
 
 @dataclass(frozen=True)
 class Encoding:
+    """Holds a text's tokens, with the characters that each came from."""
+
     ids: list[int]
     offsets: _Offsets
     text: list[str]
     """Each token's part of the text; for a token that the tokenizer added, its name."""
 
     def touching(self, characters: range) -> range:
-        """The tokens with one of these characters in them."""
+        """Return the positions of the tokens that have one of these characters in them."""
         start, stop = characters.start, characters.stop
         inside = [n for n, (a, b) in enumerate(self.offsets) if a < stop and start < b and a < b and start < stop]
         return range(inside[0], inside[-1] + 1) if inside else range(0)
@@ -43,7 +45,7 @@ class Encoder:
         return self.tokenizer(text, add_special_tokens=self._adds_to(text))["input_ids"]
 
     def encode_all(self, texts: list[str]) -> list[Encoding]:
-        """The texts begin alike, as those of one problem do."""
+        """Tokenize texts that begin alike, as those of one problem do."""
         batch = self.tokenizer(texts, add_special_tokens=self._adds_to(texts[0]), return_offsets_mapping=True)
         return list(map(self._encoding, texts, batch["input_ids"], batch["offset_mapping"]))
 
@@ -61,7 +63,7 @@ class Encoder:
 
 @dataclass(frozen=True)
 class PlacedPrompt:
-    """A prompt after the chat template, with its parts as ranges of its characters."""
+    """Holds a prompt after the chat template, with its parts as ranges of its characters."""
 
     text: str
     question: range
@@ -70,27 +72,32 @@ class PlacedPrompt:
 
     @classmethod
     def find(cls, text: str, prompt: str, spans: Mapping[str, Sequence[int]], prefill: str = "") -> "PlacedPrompt":
-        """`spans` refers to `prompt + prefill`. A template may have trimmed the prompt, which is the user's turn."""
-        opened_at = text.rfind(prefill) if prefill else len(text)
-        kept = next((kept for kept in (prompt, prompt.strip()) if kept in text[: max(opened_at, 0)]), None)
+        """Locate in `text` the spans that refer to `prompt + prefill`.
+
+        `prompt` is the user's last turn, which a chat template may have trimmed. Examples or a system prompt
+        before it may quote it, and so may the prefill after it.
+        """
+        prefill_at = text.rfind(prefill) if prefill else len(text)
+        kept = next((kept for kept in (prompt, prompt.strip()) if kept in text[: max(prefill_at, 0)]), None)
         if kept is None:
             raise ValueError(f"The chat template rewrote the prompt, so its parts cannot be found in {text!r}.")
-        start = text.rfind(kept, 0, opened_at)
+        start = text.rfind(kept, 0, prefill_at)
         shift, end = start - prompt.index(kept), start + len(kept)
 
         def in_prompt(name: str) -> range:
             return range(*(min(max(at + shift, start), end) for at in spans[name]))
 
-        if not prefill:
+        if not prefill or spans["inserted"][1] <= len(prompt):
             return cls(text, in_prompt("question"), in_prompt("filler"), in_prompt("inserted"))
         filler, inserted = (
-            range(*(at - len(prompt) + opened_at for at in spans[name])) for name in ("filler", "inserted")
+            range(*(at - len(prompt) + prefill_at for at in spans[name])) for name in ("filler", "inserted")
         )
-        if text[end:opened_at].isspace():  # Without a chat template, a separator was added too.
+        if text[end:prefill_at].isspace():  # Without a chat template, a separator was added too.
             inserted = range(end, inserted.stop)
         return cls(text, in_prompt("question"), filler, inserted)
 
     def without_filler(self) -> "PlacedPrompt":
+        """Return the prompt without its inserted text, which stands in for a baseline that was not run."""
         start = self.question.start - len(self.inserted) * (self.inserted.stop <= self.question.start)
         text = self.text[: self.inserted.start] + self.text[self.inserted.stop :]
         return PlacedPrompt(text, range(start, start))
@@ -98,6 +105,8 @@ class PlacedPrompt:
 
 @dataclass(frozen=True)
 class Tokens:
+    """Holds a prompt's tokens, with its parts as ranges of their positions."""
+
     ids: list[int]
     text: list[str]
     filler: range
@@ -110,6 +119,7 @@ class Tokens:
 
 
 def align(prompt: PlacedPrompt, encoded: Encoding, plain: PlacedPrompt, baseline: Encoding) -> Tokens:
+    """Find the prompt's parts among its tokens, and match each token with the same one of `plain`, the baseline."""
     ids, offsets = encoded.ids, encoded.offsets
     question, growth = encoded.touching(prompt.question), len(prompt.text) - len(plain.text)
     # A template that trims may have removed a lone separator.
@@ -131,7 +141,7 @@ def align(prompt: PlacedPrompt, encoded: Encoding, plain: PlacedPrompt, baseline
 
 
 def _keys(ids: list[int], offsets: _Offsets) -> Iterator[tuple[int, int, int, int]]:
-    """With a count, since added special tokens and the bytes of one character share their offsets."""
+    """Yield a unique key for each token. Added special tokens and the bytes of one character share their offsets."""
     seen = Counter[tuple[int, int, int]]()
     for token, (start, end) in zip(ids, offsets, strict=True):
         seen[token, start, end] += 1

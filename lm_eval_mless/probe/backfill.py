@@ -17,7 +17,7 @@ from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
 from lm_eval_mless.probe.backends import checkpoint_of, dtype_of, encoder_of, text_of
 from lm_eval_mless.probe.control import CONTROL_PROBLEMS
 from lm_eval_mless.probe.coverage import plan_coverage
-from lm_eval_mless.probe.recorder import Recorder, StudyPrompt
+from lm_eval_mless.probe.recorder import Recorder, TrialPrompt
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, RETOKENIZING_SLACK, Finish, Manifest, Response
 from lm_eval_mless.records.run import Run, Sample, TaskResult
@@ -96,10 +96,10 @@ def _folder_inside(results_folder: Path, record_id: str) -> Path:
     return folder
 
 
-def _study_prompt(leaf: TaskResult, sample: Sample, encoder: Encoder) -> StudyPrompt:
+def _study_prompt(leaf: TaskResult, sample: Sample, encoder: Encoder) -> TrialPrompt:
     placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans, sample.opening)
     wording = 0 if leaf.info.wordings > 1 else None
-    return StudyPrompt(leaf.name, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task, wording)
+    return TrialPrompt(leaf.name, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task, wording)
 
 
 def _is_complete(record: Record, samples: list[tuple[TaskResult, Sample]], options: ProbeOptions) -> bool:

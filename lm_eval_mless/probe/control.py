@@ -1,4 +1,4 @@
-"""The untrained control: the recorded layers with each weight matrix's entries shuffled."""
+"""Makes the untrained control: the recorded layers with each weight matrix's entries shuffled."""
 
 import torch
 
@@ -11,6 +11,7 @@ _HASHED_AT_ONCE = 2**18  # The hash makes several copies of its input.
 
 
 def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
+    """Return the reason why this model's weights cannot be shuffled, or None if they can."""
     for weight in _matrices(decoder, last_layer).values():
         if weight.is_meta:
             return "its weights are offloaded"
@@ -21,7 +22,7 @@ def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
 
 @torch.no_grad()
 def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
-    """New tensors, by their names in the decoder's stack. The order is the same on every device."""
+    """Return shuffled copies of the weights, by their names in the decoder's stack. Every device shuffles alike."""
     shuffled = {}
     for name, weight in _matrices(decoder, last_layer).items():
         matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
@@ -38,7 +39,7 @@ def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
 
 
 def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
-    """A trace ends at the last block's attention unless it measures that block's activations."""
+    """Return the matrices that a trace uses. It ends at the last block's attention, or else at its activation."""
     last = (
         decoder.attention[last_layer - 1]
         if decoder.activation(last_layer - 1) is None

@@ -18,13 +18,15 @@ _CHECKED_TOKENS = 24
 
 @dataclass(frozen=True)
 class Coverage:
+    """Says which layers are recorded, what cannot be, and whether there is an untrained control."""
+
     layers: list[int]
     limits: list[str] = field(default_factory=list)
     has_control: bool = False
 
 
 def plan_coverage(decoder: Decoder, encoder: Encoder, asked: Any) -> Coverage:
-    """`asked` names layers beside the first that has softmax attention."""
+    """Work out what can be recorded: the first layer that has softmax attention, and those that are `asked` for."""
     family = decoder.model.config.model_type
     wanted = parse_layer_set(asked, max(len(decoder.blocks), 1))
     if not encoder.has_offsets:
@@ -68,7 +70,7 @@ def _why_trace_fails(decoder: Decoder, layers: list[int]) -> str | None:
 
 
 def _eager_weights(decoder: Decoder, prompt: list[int], layers: list[int]) -> dict[int, torch.Tensor]:
-    """[heads, tokens, tokens] by layer, from the model's own code."""
+    """Return each layer's attention weights as [heads, tokens, tokens], computed by the model's own code."""
     weights: dict[int, torch.Tensor] = {}
 
     def keep(layer: int, module: Any, inputs: Any, outputs: Any) -> None:

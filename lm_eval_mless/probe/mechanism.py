@@ -1,4 +1,4 @@
-"""Summaries of how the question's tokens differ from the baseline's. docs/method.md defines them.
+"""Summarises how the question's tokens differ from the baseline's. docs/method.md defines them.
 
 Everything has a row for each prompt of a batch. `real` is [prompts, tokens], and false for padding.
 """
@@ -10,7 +10,7 @@ from lm_eval_mless.records.recording import HISTOGRAM_EDGES
 
 
 def affine_fit(before: torch.Tensor, after: torch.Tensor, real: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Least squares for `after = scale * before + bias`, head by head, on [prompts, tokens, heads, head size]."""
+    """Fit `after = scale * before + bias` by least squares, head by head, on [prompts, tokens, heads, head size]."""
     real = real[..., None, None]
 
     def centred(values: torch.Tensor) -> torch.Tensor:
@@ -26,7 +26,7 @@ def affine_fit(before: torch.Tensor, after: torch.Tensor, real: torch.Tensor) ->
 
 
 class Activations:
-    """The distribution of each prompt's [tokens, width] block of activations."""
+    """Summarises the distribution of each prompt's [tokens, width] block of activations."""
 
     def __init__(self, activations: torch.Tensor, real: torch.Tensor) -> None:
         values = activations.float().where(real[..., None], torch.inf).flatten(1)  # Padding sorts last.
@@ -50,6 +50,7 @@ class Activations:
 
 
 def activation_shift(before: Activations, after: Activations) -> dict[str, torch.Tensor]:
+    """Return the measures of how the activations under a condition differ from the baseline's."""
     median = before.median
     return {
         "histogram": after.histogram,
@@ -64,6 +65,7 @@ def activation_shift(before: Activations, after: Activations) -> dict[str, torch
 
 
 def unmeasured_activations(prompts: int) -> dict[str, torch.Tensor]:
+    """Return the measures of `activation_shift` as NaN, for a layer in which no one MLP sees every token."""
     histogram, scalar = torch.full((prompts, len(HISTOGRAM_EDGES) - 1), torch.nan), torch.full((prompts,), torch.nan)
     scalars = ("relative_sparsity", "l1_ratio", "l2_ratio", "gini", "baseline_gini")
     return {"histogram": histogram, "baseline_histogram": histogram} | dict.fromkeys(scalars, scalar)

@@ -1,7 +1,8 @@
-"""Probes a study's prompts and saves the recordings. `hf-mless` and `mless-probe` both end here."""
+"""Measures an experiment's prompts and saves the recordings. `hf-mless` and `mless-probe` both end here."""
 
 import contextlib
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from lm_eval_mless.digest import seed_from
 from lm_eval_mless.interventions.registry import stored_intervention
 from lm_eval_mless.models.architectures import steady_rotary_length
 from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.passes import RowOfPass, padded_pass
+from lm_eval_mless.models.passes import BatchRow, padded_pass
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt, Tokens, align
 from lm_eval_mless.probe.control import shuffled_weights
 from lm_eval_mless.probe.summary import Baseline
@@ -27,7 +28,9 @@ _Weights = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
-class StudyPrompt:
+class TrialPrompt:
+    """Names a prompt that is to be recorded, and holds its text as the model reads it."""
+
     task: str
     problem_id: str
     prompt_hash: str
@@ -39,7 +42,7 @@ class StudyPrompt:
 @dataclass(frozen=True)
 class _Problem:
     baseline_ids: list[int]
-    missing: dict[str, tuple[StudyPrompt, Tokens]]
+    missing: dict[str, tuple[TrialPrompt, Tokens]]
     """By task."""
     has_control: bool
 
@@ -49,45 +52,66 @@ class _Problem:
 
 
 def sequence_seed(run_seed: int | None, problem_id: str, repeat: int, wording: int | None = None) -> int:
-    """The same in every condition, so that a pair differs by its prompt and not by its luck."""
+    """Return a seed that is the same in every condition, so that a pair differs by its prompt and not by luck."""
     return seed_from(run_seed, problem_id, repeat, *([] if wording is None else [wording]))
 
 
 class Recorder:
+    """Measures prompts beside their baselines, in batches. It can be given more prompts round after round."""
+
     def __init__(self, decoder: Decoder, encoder: Encoder, record: Record, control_problems: int) -> None:
         """The first `control_problems` problems of each set are also measured on shuffled weights."""
         self.decoder, self.encoder, self.record, self.control_problems = decoder, encoder, record, control_problems
         self.layers = record.manifest.layers
         self.intervention = stored_intervention(record.manifest.interventions)
+        self.shuffled: _Weights = {}
+        self.baselines: dict[tuple[str, str], PlacedPrompt] = {}
+        """By baseline task and problem id: the prompt without any condition."""
+        self.controlled: defaultdict[str, set[str]] = defaultdict(set)
+        """By baseline task: the ids of the problems that have the untrained control."""
 
-    def record_all(self, prompts: Iterable[StudyPrompt], reuse: bool, show_progress: bool) -> int:
-        """Returns how many prompts had to be probed."""
+    def record_all(self, prompts: Iterable[TrialPrompt], reuse: bool, show_progress: bool) -> int:
+        """Record the prompts, and return how many had to be measured. With `reuse`, recorded ones are skipped."""
         problems = list(self._problems(prompts, reuse))
-        shuffled = shuffled_weights(self.decoder, max(self.layers)) if any(p.has_control for p in problems) else {}
+        shuffled = self._shuffled_weights() if any(problem.has_control for problem in problems) else {}
         with tqdm(total=len(problems), desc="Recording attention", unit="problem", disable=not show_progress) as bar:
             for batch in self._batches(problems):
                 self._record_batch(batch, shuffled if batch[0].has_control else None)
                 bar.update(len(batch))
         return sum(len(problem.missing) for problem in problems)
 
-    def _problems(self, prompts: Iterable[StudyPrompt], reuse: bool) -> Iterator[_Problem]:
-        sets: dict[str, dict[str, list[StudyPrompt]]] = {}
-        for prompt in prompts:
-            sets.setdefault(prompt.baseline_task, {}).setdefault(prompt.problem_id, []).append(prompt)
-        for problems in sets.values():
-            for number, group in enumerate(problems.values()):
-                has_control = number < self.control_problems
-                missing = [prompt for prompt in group if not (reuse and self._is_recorded(prompt, has_control))]
-                if missing:
-                    plain = next(
-                        (p.placed for p in group if p.task == p.baseline_task), group[0].placed.without_filler()
-                    )
-                    baseline, *encoded = self.encoder.encode_all([plain.text, *(p.placed.text for p in missing)])
-                    tokens = (align(p.placed, own, plain, baseline) for p, own in zip(missing, encoded, strict=True))
-                    by_task = {p.task: (p, t) for p, t in zip(missing, tokens, strict=True)}
-                    yield _Problem(baseline.ids, by_task, has_control)
+    def _shuffled_weights(self) -> _Weights:
+        """Return the control's weights. Between rounds they wait on the CPU, to leave a GPU's memory to the cache."""
+        if not self.shuffled:
+            self.shuffled = {name: w.cpu() for name, w in shuffled_weights(self.decoder, max(self.layers)).items()}
+        return {name: w.to(self.decoder.stack.get_parameter(name).device) for name, w in self.shuffled.items()}
 
-    def _is_recorded(self, prompt: StudyPrompt, needs_control: bool) -> bool:
+    def _problems(self, prompts: Iterable[TrialPrompt], reuse: bool) -> Iterator[_Problem]:
+        """Group the prompts by problem, and yield each problem that has any left to record."""
+        groups: dict[str, dict[str, list[TrialPrompt]]] = {}
+        for prompt in prompts:
+            groups.setdefault(prompt.baseline_task, {}).setdefault(prompt.problem_id, []).append(prompt)
+            if prompt.task == prompt.baseline_task:
+                self.baselines[prompt.task, prompt.problem_id] = prompt.placed
+        for baseline_task, by_problem in groups.items():
+            controlled = self.controlled[baseline_task]
+            for problem_id, group in by_problem.items():
+                if len(controlled) < self.control_problems:
+                    controlled.add(problem_id)
+                has_control = problem_id in controlled
+                if missing := [p for p in group if not (reuse and self._is_recorded(p, has_control))]:
+                    plain = self.baselines.get((baseline_task, problem_id)) or group[0].placed.without_filler()
+                    yield self._tokenized(plain, missing, has_control)
+
+    def _tokenized(self, plain: PlacedPrompt, prompts: list[TrialPrompt], has_control: bool) -> _Problem:
+        baseline, *encodings = self.encoder.encode_all([plain.text, *(prompt.placed.text for prompt in prompts)])
+        by_task = {
+            prompt.task: (prompt, align(prompt.placed, encoding, plain, baseline))
+            for prompt, encoding in zip(prompts, encodings, strict=True)
+        }
+        return _Problem(baseline.ids, by_task, has_control)
+
+    def _is_recorded(self, prompt: TrialPrompt, needs_control: bool) -> bool:
         recording = self.record.find_recording(prompt.task, prompt.problem_id, prompt.prompt_hash)
         return recording is not None and (recording.untrained is not None or not needs_control)
 
@@ -110,11 +134,11 @@ class Recorder:
                 layers = {layer: replace(seen, untrained=control[layer]) for layer, seen in layers.items()}
             self.record.save_recording(prompt.task, prompt.problem_id, prompt.prompt_hash, layers)
 
-    def _measure(self, batch: list[_Problem], weights: _Weights | None) -> dict[StudyPrompt, dict[int, Recording]]:
+    def _measure(self, batch: list[_Problem], weights: _Weights | None) -> dict[TrialPrompt, dict[int, Recording]]:
         plain_ids = [problem.baseline_ids for problem in batch]
         plain = trace(self.decoder, plain_ids, [range(0)] * len(batch), self.layers, weights)
         baselines = {layer: Baseline(seen) for layer, seen in plain.items()}
-        found: dict[StudyPrompt, dict[int, Recording]] = {}
+        found: dict[TrialPrompt, dict[int, Recording]] = {}
         for task in dict.fromkeys(task for problem in batch for task in problem.missing):
             rows = [row for row, problem in enumerate(batch) if task in problem.missing]
             prompts = [batch[row].missing[task][0] for row in rows]
@@ -127,11 +151,11 @@ class Recorder:
         return found
 
     def _trace(
-        self, prompts: list[StudyPrompt], tokens: list[Tokens], weights: _Weights | None
+        self, prompts: list[TrialPrompt], tokens: list[Tokens], weights: _Weights | None
     ) -> dict[int, LayerTrace]:
         with self.intervention.applied(self.decoder) if self.intervention else contextlib.nullcontext() as hook:
             if hook:
                 seeds = [sequence_seed(self.record.manifest.seed, p.problem_id, 0, p.wording) for p in prompts]
-                rows = [RowOfPass(seed, t.filler, len(t.ids)) for seed, t in zip(seeds, tokens, strict=True)]
+                rows = [BatchRow(seed, t.filler, len(t.ids)) for seed, t in zip(seeds, tokens, strict=True)]
                 hook.expect(padded_pass(rows, max(len(t.ids) for t in tokens), self.decoder.device))
             return trace(self.decoder, [t.ids for t in tokens], [t.filler for t in tokens], self.layers, weights)

@@ -13,7 +13,7 @@ from lm_eval_mless.records.recording import Recording
 
 
 class Baseline:
-    """One layer's trace of a batch of problems without any condition."""
+    """Compares prompts with one layer's trace of the same problems without any condition."""
 
     def __init__(self, trace: LayerTrace) -> None:
         self.trace = trace
@@ -21,7 +21,7 @@ class Baseline:
         """Most conditions compare the same tokens, so the last distribution is kept."""
 
     def recordings(self, rows: list[int], tokens: list[Tokens], seen: LayerTrace) -> list[Recording]:
-        """`seen` and `tokens` are of the problems in these rows of the batch."""
+        """Return a recording for each prompt. `seen` and `tokens` are of the problems in these rows of the batch."""
         device = seen.output.device
         kept = [t.asking[t.aligned[t.asking] >= 0] for t in tokens]
         places = _padded([t.aligned[here] for t, here in zip(tokens, kept, strict=True)])

@@ -19,7 +19,7 @@ _QUERIES_AT_ONCE = 256  # Keeps the weights of a long prompt out of memory.
 
 @dataclass
 class LayerTrace:
-    """Tensors on the layer's device, padded on the right."""
+    """Holds what was seen in one layer, as tensors on its device that are padded on the right."""
 
     received: torch.Tensor
     """[prompts, heads, tokens]"""
@@ -44,7 +44,7 @@ def trace(
     layers: list[int],
     weights: Mapping[str, torch.Tensor] | None = None,
 ) -> dict[int, LayerTrace]:
-    """`layers` are counted from 1. `weights` stand in for those of the decoder's stack, which stay as they are."""
+    """Measure the prompts in these layers, which count from 1. `weights` stand in for the decoder's for this pass."""
     lengths = np.array([len(prompt) for prompt in prompts])
     ids = np.zeros((len(prompts), lengths.max()), np.int64)
     ids[np.arange(ids.shape[1]) < lengths[:, None]] = np.concatenate(prompts)
@@ -77,7 +77,7 @@ def trace(
 
 
 def _measure(call: AttentionCall, places: torch.Tensor) -> LayerTrace:
-    """`places` has each prompt's length, and its filler's start and end."""
+    """Compute attention and its summaries. `places` has each prompt's length, and its filler's start and end."""
     query, key, value = call.query.float(), call.spread(call.key).float(), call.spread(call.value).float()
     batch, heads, count, _ = query.shape
     positions = torch.arange(count, device=query.device)

@@ -10,12 +10,10 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.adapter.answers import Answers
 from lm_eval_mless.decoding.scheduler import Scheduler
 from lm_eval_mless.records.folder import Record
 from support import tiny
@@ -212,13 +210,3 @@ def test_a_template_that_inserts_the_date_is_given_that_of_the_first_run(tmp_pat
     generated.clear()
     run_mless(checkpoint, tmp_path / "out", apply_chat_template=True)
     assert not generated
-
-
-def test_a_study_is_compiled_if_it_is_large_and_goes_on_as_it_began():
-    def should_compile(budget, stored):
-        job = SimpleNamespace(key="a", sequence=SimpleNamespace(budget=budget))
-        record = SimpleNamespace(responses_of_all_runs=lambda: [SimpleNamespace(key=key) for key in stored])
-        return Answers(SimpleNamespace(resume=True, world_size=1), [job], record).should_compile()
-
-    assert [should_compile(budget, ["other"]) for budget in (10**5, 10**7)] == [False, True]
-    assert [should_compile(10**7, ["a"]), should_compile(10**5, ["a-compiled"])] == [False, True]

@@ -104,7 +104,9 @@ def test_shared_prefixes_and_waiting_for_pages_change_no_token(options, monkeypa
 
     model, waits, take_out = small(), [], Scheduler._take_out
     monkeypatch.setattr(
-        Scheduler, "_take_out", lambda self, slot: waits.append(not self.running[slot].finish) or take_out(self, slot)
+        Scheduler,
+        "_take_out",
+        lambda self, slot: waits.append(not self.running.sequences[slot].finish) or take_out(self, slot),
     )
     path = PagedPath(
         graphs=False, compiles=False, most_pages=6 if isinstance(options.get("intervention"), ArmSettings) else 5

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval_mless.decoding.caches.bands import split_rows
-from lm_eval_mless.decoding.caches.pages import PAGE, Pages, pages_for
-from lm_eval_mless.decoding.caches.rows import RowSpace
+from lm_eval_mless.decoding.caches.pages import PAGE, PageAllocator, pages_for
+from lm_eval_mless.decoding.caches.rows import RowAllocator
 from lm_eval_mless.decoding.drafts import Drafter
 from lm_eval_mless.decoding.scheduler import Limits, Scheduler
 from lm_eval_mless.decoding.sequence import Sequence
@@ -29,13 +29,13 @@ def model(tokens):
     return END if sum(tokens) % 53 == 0 else (tokens[-1] + (sum(tokens) % 7 == 0) + 1) % 4
 
 
-def assert_answers(requests, limits, space, read_cache):
+def assert_answers(requests, limits, allocator, read_cache):
     """`read_cache` stores a step's tokens, and gives for each feed what its sequence then reads."""
     sequences = [Sequence(prompt, budget) for prompt, budget in requests]
-    scheduler, ended, chosen_in_all = Scheduler(sequences, STOP, limits, space), [], 0
+    scheduler, ended, chosen_in_all = Scheduler(sequences, STOP, limits, allocator), [], 0
     while not scheduler.is_done:
         step = scheduler.schedule()
-        assert len(scheduler.running) <= limits.running
+        assert len(scheduler.running.sequences) <= limits.running
         seen = read_cache(step)
         chosen = [model(seen[step.feeds[token]][: step.positions[token] + 1]) for token in step.outputs]
         count, just_ended = scheduler.finish(step, np.array(chosen))
@@ -53,58 +53,58 @@ def assert_answers(requests, limits, space, read_cache):
 
 @given(REQUESTS, LIMITS)
 def test_any_schedule_on_rows_gives_the_one_at_a_time_answer(requests, limits):
-    space, cache = RowSpace(), np.full((limits.running, LONGEST), -1)
+    allocator, cache = RowAllocator(), np.full((limits.running, LONGEST), -1)
 
     def read_cache(step):
-        destinations, sources, length = space.pending_copies(step)
+        destinations, sources, length = allocator.pending_copies(step)
         cache[destinations, :length] = cache[sources, :length]
-        first_row = len(space.order) - len(step.slots)
+        first_row = len(allocator.order) - len(step.slots)
         cache[first_row + step.feeds, step.positions] = step.tokens
         return cache[first_row:].tolist()
 
-    assert_answers(requests, limits, space, read_cache)
+    assert_answers(requests, limits, allocator, read_cache)
 
 
 @given(REQUESTS, LIMITS, st.integers(1, 12))
 def test_any_schedule_on_few_pages_gives_it_too_and_returns_every_page(requests, limits, spare):
     count = pages_for(LONGEST) + spare
-    space, cache = Pages(count, limits.running, LONGEST), np.full((count, PAGE), -1)
-    on_device = space.table.copy()
+    allocator, cache = PageAllocator(count, limits.running, LONGEST), np.full((count, PAGE), -1)
+    on_device = allocator.table.copy()
 
     def read_cache(step):
-        if (changes := space.take_changes()) is not None:
+        if (changes := allocator.take_changes()) is not None:
             on_device[changes[0], changes[1]] = changes[2]
         cache[on_device[step.slots[step.feeds], step.positions // PAGE], step.positions % PAGE] = step.tokens
         return cache[on_device[step.slots]].reshape(len(step.slots), -1).tolist()
 
-    assert_answers(requests, limits, space, read_cache)
-    assert sorted(space.free) == list(range(1, count))
-    assert not space.page_by_prefix
+    assert_answers(requests, limits, allocator, read_cache)
+    assert sorted(allocator.free) == list(range(1, count))
+    assert not allocator.page_by_prefix
 
 
 def test_when_pages_run_out_the_newest_waits_with_what_it_has():
     first, second = Sequence([1] * 15, 30), Sequence([2] * 14, 30)
-    scheduler = Scheduler([first, second], STOP, Limits(2, 0), Pages(5, 2, 45))
-    while not scheduler.waiting or not scheduler.running:
+    scheduler = Scheduler([first, second], STOP, Limits(2, 0), PageAllocator(5, 2, 45))
+    while not scheduler.waiting or not scheduler.running.sequences:
         step = scheduler.schedule()
         scheduler.finish(step, np.zeros(len(step.outputs), int))
-    assert (list(scheduler.running.values()), list(scheduler.waiting)) == ([first], [second])
+    assert (list(scheduler.running.sequences.values()), list(scheduler.waiting)) == ([first], [second])
     assert len(second.generated) == 18
 
 
 def test_a_cache_too_small_for_one_sequence_is_an_error():
     with pytest.raises(MemoryError, match="even one sequence"):
-        Scheduler([Sequence([1] * 50, 5)], STOP, Limits(1), Pages(3, 1, 55)).schedule()
+        Scheduler([Sequence([1] * 50, 5)], STOP, Limits(1), PageAllocator(3, 1, 55)).schedule()
 
 
 @pytest.mark.parametrize(("shareable", "rows", "pages"), [(None, 50, 48), (20, 20, 16), (0, 0, 0)])
 def test_a_shared_prefix_is_fed_once(shareable, rows, pages):
-    for space, shared in ((RowSpace(), rows), (Pages(30, 2, 60), pages)):
+    for allocator, shared in ((RowAllocator(), rows), (PageAllocator(30, 2, 60), pages)):
         sequences = [Sequence([1] * 50 + [n], 5, shareable=shareable) for n in range(2)]
-        scheduler = Scheduler(sequences, STOP, Limits(2, prefill_tokens=60), space)
+        scheduler = Scheduler(sequences, STOP, Limits(2, prefill_tokens=60), allocator)
         step = scheduler.schedule()
-        if isinstance(space, RowSpace):
-            space.pending_copies(step)
+        if isinstance(allocator, RowAllocator):
+            allocator.pending_copies(step)
         scheduler.finish(step, np.array([0]))
         assert scheduler.schedule().starts.tolist() == [shared]
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from lm_eval_mless.adapter.model import MlessLM
 from lm_eval_mless.interventions.arm.redistribute import redistribute
-from lm_eval_mless.interventions.arm.settings import ArmSettings, resolve_arm
+from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import uniform
-from lm_eval_mless.models.passes import RowOfPass, padded_pass
+from lm_eval_mless.models.passes import BatchRow, padded_pass
 from support import tiny
 from support.marks import slow_except
 from support.running import answers, evaluate, run_mless
@@ -25,6 +25,10 @@ SETTINGS = st.one_of(
     ),
 )
 ARM = {"arm": True, "arm_fraction": 0.25}
+
+
+def resolve_arm(model, *values):
+    return ArmSettings.from_arguments(model, dict(zip(ArmSettings.arguments, values, strict=True)))
 
 
 def activations(seed, width):
@@ -79,7 +83,7 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
                     {index: torch.equal(torch.nn.functional.silu(inputs[0]), output)}
                 )
             )
-        arm.expect(padded_pass([RowOfPass(prompt_length=20)], 20, decoder.device))
+        arm.expect(padded_pass([BatchRow(prompt_length=20)], 20, decoder.device))
         with torch.no_grad():
             model(prompt)
             assert seen == {0: False, 1: True, 2: True}

@@ -1,1 +1,1 @@
-"""The two caches of keys and values: rows.py for a CPU or MPS, paged.py for CUDA."""
+"""Holds the two caches of keys and values: rows.py for a CPU or MPS, and paged.py for CUDA."""

@@ -1,4 +1,4 @@
-"""Attention over the row cache, in a number of operations that does not depend on how many sequences run.
+"""Computes attention over the row cache, in a number of operations that does not depend on how many sequences run.
 
 Tokens are packed without padding; only here do they become grids of rows.
 """
@@ -20,9 +20,9 @@ ALIGNMENT = 16  # Fused attention kernels copy a mask of any other length.
 _CPU_BANDS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Band:
-    """Neighbouring rows of the cache that attend in one call, padded to the longest and the widest."""
+    """Describes neighbouring rows of the cache that attend in one call, padded to the longest and the widest."""
 
     rows: slice
     length: int
@@ -33,10 +33,12 @@ class Band:
 
 
 class Bands:
+    """Splits the rows of one step into bands, and computes each block's attention over them."""
+
     def __init__(self, step: Step, first_row: int, positions: torch.Tensor) -> None:
         send = functools.partial(numerics.send, positions.device)
         self.is_prefill, self.positions, self.rows = step.is_prefill, positions, send(first_row + step.feeds)
-        self.masks: dict[tuple[int, int, int | None, bool], torch.Tensor] = {}
+        self.masks: dict[tuple[Band, int, int | None, bool], torch.Tensor] = {}
         lengths = -(-(step.starts + step.widths) // ALIGNMENT) * ALIGNMENT
         self.cache_length = int(lengths.max())
 
@@ -54,7 +56,7 @@ class Bands:
             self.bands.append(band)
 
     def attend(self, call: AttentionCall, stored: torch.Tensor) -> torch.Tensor:
-        """`stored` is one block's cache: [key or value, rows, key heads, positions, head size]."""
+        """Store the step's keys and values in `stored`, one block's cache, and attend over it."""
         queries, keys, values = (x[0].transpose(0, 1) for x in (call.query, call.key, call.value))
         stored[0][self.rows, :, self.positions] = keys
         stored[1][self.rows, :, self.positions] = values
@@ -81,7 +83,7 @@ class Bands:
         return by_column[row, :, :, column].flatten(1, 2)
 
     def _mask(self, call: AttentionCall, band: Band, copies: int) -> torch.Tensor:
-        kind = id(band), copies, call.window, call.hidden is None
+        kind = band, copies, call.window, call.hidden is None
         if kind not in self.masks:
             tokens, keys = band.grid.repeat(1, copies)[:, None], torch.arange(band.length, device=band.grid.device)
             hidden = None if call.hidden is None else call.hidden[tokens]
@@ -90,10 +92,10 @@ class Bands:
 
 
 def split_rows(lengths: np.ndarray, widths: np.ndarray, parts: int) -> list[tuple[int, int]]:
-    """Exactly `parts` ranges that cover the rows with little padding. With too few rows, some are empty."""
+    """Return exactly `parts` ranges that cover the rows with little padding. With too few rows, some are empty."""
 
     def costs(rows: np.ndarray) -> np.ndarray:
-        """Of a band of the first 0, 1, 2, ... of these rows. Reading the cache costs about two queries."""
+        """Return the cost of a band of the first 0, 1, 2, ... rows. Reading the cache costs about two queries."""
         padded = np.maximum.accumulate(lengths[rows]) * (2 + np.maximum.accumulate(widths[rows]))
         return np.concatenate([[0], padded * np.arange(1, len(rows) + 1)])
 

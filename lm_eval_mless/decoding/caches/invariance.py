@@ -16,7 +16,7 @@ _REDUCED_PRECISION = ("allow_bf16_reduced_precision_reduction", "allow_fp16_redu
 
 @contextlib.contextmanager
 def without_split_k() -> Iterator[None]:
-    """For few rows, cuBLAS would split each sum among several blocks. Only cuBLASLt can be told not to."""
+    """Keep cuBLAS from splitting each sum among several blocks, as it would for few rows. This needs cuBLASLt."""
     matmul, library = torch.backends.cuda.matmul, torch.backends.cuda.preferred_blas_library()
     can_forbid = hasattr(matmul, f"{_REDUCED_PRECISION[0]}_split_k")  # From torch 2.10.
     before: dict[str, Any] = {

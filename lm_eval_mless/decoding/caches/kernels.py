@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def"
-"""The Triton kernels. Each program computes one token, so no result can depend on what else is in the step.
+"""Holds the Triton kernels. Each program computes one token, so no result can depend on what else is in the step.
 
 Triton reads annotations as its own types, so only its constants have any. `TRITON_INTERPRET=1` runs them on a CPU.
 """
@@ -22,7 +22,7 @@ def attention_kernel(
     SIZE: tl.constexpr, PADDED_SIZE: tl.constexpr, PAGE: tl.constexpr, TILE: tl.constexpr,
     HAS_SOFTCAP: tl.constexpr, HAS_SINKS: tl.constexpr, HIDES: tl.constexpr,
 ):  # fmt: skip
-    """A program for each token and key head, with a running softmax over tiles of keys."""
+    """Attend for one token and one key head, with a running softmax over tiles of keys."""
     token, key_head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     members, dimensions = tl.arange(0, PADDED_GROUP), tl.arange(0, PADDED_SIZE)[None, :]
     heads = key_head * GROUP + members
@@ -62,6 +62,7 @@ def attention_kernel(
 
 
 def attention_constants(heads: int, key_heads: int, size: int, item_bytes: int) -> dict[str, int]:
+    """Return the kernel's compile-time constants for attention of this shape."""
     padded_size = max(_SMALLEST_PRODUCT, triton.next_power_of_2(size))
     return {
         "KEY_HEADS": key_heads,
@@ -91,7 +92,7 @@ def paged_attention(
     window: int | None,
     softcap: float | None,
 ) -> torch.Tensor:
-    """Stores keys and values in `cells` of the cache, which is [cells, key heads, key or value, head size]."""
+    """Store keys and values in `cells` of the cache, which is [cells, key heads, 2, head size], and attend over it."""
     _, heads, tokens, size = query.shape
     cache.index_copy_(0, cells, torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], 2))
     query = query if query.stride(3) == 1 else query.contiguous()
@@ -123,7 +124,7 @@ def row_mean_kernel(rows, output, WIDTH: tl.constexpr, PADDED_WIDTH: tl.constexp
 
 
 def row_mean(values: torch.Tensor) -> torch.Tensor:
-    """`values.mean(-1, keepdim=True)`, whose order of summing on CUDA follows the number of rows."""
+    """Compute `values.mean(-1, keepdim=True)` in an order that does not follow the number of rows, as CUDA's does."""
     output, width = values.new_empty(*values.shape[:-1], 1), values.shape[-1]
     row_mean_kernel[(output.numel(),)](values.contiguous(), output, width, triton.next_power_of_2(width))
     return output

@@ -12,7 +12,7 @@ from torch.fx.experimental import _config as shape_config
 
 from lm_eval_mless.decoding.caches.graphs import SIZES, Graphs
 from lm_eval_mless.decoding.caches.invariance import norms_by_row, without_split_k
-from lm_eval_mless.decoding.caches.pages import PAGE, Pages, pages_for
+from lm_eval_mless.decoding.caches.pages import PAGE, PageAllocator, pages_for
 from lm_eval_mless.decoding.memory import LOGIT_BYTES, cache_bytes_per_token, key_shapes
 from lm_eval_mless.decoding.runner import Forward, Inputs
 from lm_eval_mless.decoding.scheduler import Limits
@@ -62,7 +62,7 @@ class PagedPath:
                 stack.enter_context(without_split_k())
                 stack.enter_context(norms_by_row(m for m in decoder.stack.modules() if m not in inside))
             runner = PagedRunner(
-                forward, Pages(self._pages(decoder, limits, longest), limits.running, longest), self.graphs
+                forward, PageAllocator(self._pages(decoder, limits, longest), limits.running, longest), self.graphs
             )
             stack.enter_context(decoder.attending_with(dict(enumerate(runner.blocks))))
             stack.enter_context(_compiled(compiled))
@@ -79,11 +79,11 @@ class PagedPath:
 
 
 class PagedRunner:
-    def __init__(self, forward: Forward, space: Pages, graphs: bool) -> None:
+    def __init__(self, forward: Forward, allocator: PageAllocator, graphs: bool) -> None:
         decoder = forward.decoder
-        self.forward, self.space, self.device = forward, space, decoder.device
-        self.place = _Place(send(self.device, space.table.copy()))
-        cells = len(space.users) * PAGE
+        self.forward, self.allocator, self.device = forward, allocator, decoder.device
+        self.place = _Place(send(self.device, allocator.table.copy()))
+        cells = len(allocator.users) * PAGE
         caches = (
             torch.empty(cells, heads, 2, size, device=self.device, dtype=decoder.dtype)
             for heads, size in key_shapes(decoder)
@@ -109,14 +109,14 @@ class PagedRunner:
 
     def _prepared(self, step: Step) -> np.ndarray:
         """Brings the device's page table up to date, and pads the step's own table."""
-        if (changes := self.space.take_changes()) is not None:
+        if (changes := self.allocator.take_changes()) is not None:
             slots, columns, pages = send(self.device, changes)
             self.place.table[slots, columns] = pages
         count = len(step.tokens)
         is_padded = self.device.type == "cuda" or self.graphs
         size = next((size for size in SIZES if size >= count), count) if is_padded else count
         table = np.zeros((6, size), np.int64)
-        table[:, :count], table[1, count:] = step.table(), len(self.space.table) - 1
+        table[:, :count], table[1, count:] = step.table(), len(self.allocator.table) - 1
         return table
 
     def _choose_after_all(self, table: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Which pages of the cache each sequence holds. No tensors."""
+"""Keeps track of which pages of the cache each sequence holds. There are no tensors here."""
 
 import numpy as np
 import xxhash
@@ -8,7 +8,9 @@ SPARE_PAGE = 0
 """Never handed out: the tokens that pad a step write to it."""
 
 
-class Pages:
+class PageAllocator:
+    """Hands out pages as sequences grow, and lets sequences share the pages of a common prefix."""
+
     def __init__(self, count: int, slots: int, longest: int) -> None:
         # The slot after the last is the padding's.
         self.table = np.full((slots + 1, pages_for(longest)), SPARE_PAGE, np.int64)
@@ -21,7 +23,7 @@ class Pages:
         self.changes: list[np.ndarray] = []
 
     def admit(self, slot: int, tokens: np.ndarray, shareable: int) -> int | None:
-        """A page can be shared from the step that writes it: each block stores all keys before it reads any."""
+        """Give the sequence its pages. One can be shared at once, since a block stores all keys before it reads any."""
         hasher, prefixes = xxhash.xxh3_128(), []
         for page in tokens[: shareable // PAGE * PAGE].reshape(-1, PAGE):
             hasher.update(page.tobytes())
@@ -66,7 +68,7 @@ class Pages:
         return slots
 
     def take_changes(self) -> np.ndarray | None:
-        """[3, entries]: the slot, column and page of each entry of `table` that was set since the last call."""
+        """Return [3, entries]: the slot, column and page of each entry of `table` that was set since the last call."""
         changes, self.changes = self.changes, []
         if not changes:
             return None

@@ -49,7 +49,7 @@ class RowPath:
             yield runner
 
 
-class RowSpace:
+class RowAllocator:
     """Running sequences always fill the first rows, so that attention reads a slice and copies nothing."""
 
     def __init__(self) -> None:
@@ -95,19 +95,21 @@ class RowSpace:
 
 class RowRunner:
     def __init__(self, forward: Forward, rows: int, max_length: int) -> None:
-        self.forward, self.space = forward, RowSpace()
+        self.forward, self.allocator = forward, RowAllocator()
         self.blocks = [_Block(self, rows, max_length) for _ in forward.decoder.blocks]
         self.bands: Bands
 
     def run(self, step: Step) -> np.ndarray:
         device = self.forward.decoder.device
-        destinations, sources, length = self.space.pending_copies(step)
+        destinations, sources, length = self.allocator.pending_copies(step)
         if destinations:
             written, read = send(device, destinations), send(device, sources)
             for block in self.blocks:
                 block.copy_rows(written, read, length)
         inputs = Inputs.of(send(device, step.table()), step.whole_prompts)
-        self.bands = Bands(step, first_row=len(self.space.order) - len(step.slots), positions=inputs.coming.positions)
+        self.bands = Bands(
+            step, first_row=len(self.allocator.order) - len(step.slots), positions=inputs.coming.positions
+        )
         return self.forward.read(self.forward.choose(inputs, send(device, step.outputs)))
 
 

@@ -1,1 +1,1 @@
-"""The Activation Redistribution Module: the paper's replacement for filler."""
+"""Implements the Activation Redistribution Module (ARM), the paper's replacement for filler."""

@@ -6,20 +6,20 @@ import torch
 
 from lm_eval_mless.interventions.arm.redistribute import redistribute
 from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.models.passes import Pass
+from lm_eval_mless.models.passes import ForwardPass
 
 _POSITION_STRIDE = 0x1E3779B97F4A7C15  # Odd, and unrelated to the sampler's seeds.
 _LOW_63_BITS = 2**63 - 1
 
 
 class ArmHook:
-    """A whole prompt shares its statistics and a seed; every other token has its own."""
+    """Redraws activations. A whole prompt shares its statistics and a seed, and every other token has its own."""
 
     def __init__(self, settings: ArmSettings) -> None:
         self.settings = settings
-        self.coming: Pass | None = None
+        self.coming: ForwardPass | None = None
 
-    def expect(self, coming: Pass) -> None:
+    def expect(self, coming: ForwardPass) -> None:
         self.coming = coming
 
     def __call__(self, module: Any, inputs: Any, activations: torch.Tensor) -> torch.Tensor:

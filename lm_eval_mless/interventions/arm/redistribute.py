@@ -1,4 +1,4 @@
-"""ARM's arithmetic."""
+"""Does ARM's arithmetic."""
 
 import torch
 

@@ -1,12 +1,16 @@
-"""ARM's settings: the published ones by model, and the user's overrides."""
+"""Chooses ARM's settings from those published for the model and the user's overrides."""
 
 import contextlib
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import msgspec
 
 from lm_eval_mless.log import logger
+from lm_eval_mless.models.arguments import convert_arguments
 
 if TYPE_CHECKING:
     from lm_eval_mless.models.decoder import Decoder
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ArmSettings:
+    """Holds the settings of ARM, and applies it. docs/method.md defines them."""
+
     c: float | None
     """None where `fraction` is fixed."""
     percentile: float
@@ -37,7 +43,14 @@ class ArmSettings:
 
     @classmethod
     def from_arguments(cls, model: str, given: Mapping[str, Any]) -> "ArmSettings | None":
-        return resolve_arm(model, given.get("arm", False), *map(given.get, cls.arguments[1:]))
+        arguments = convert_arguments({name: value for name, value in given.items() if value is not None}, _Arguments)
+        if not arguments.arm:
+            if arguments != _Arguments():
+                raise ValueError("`arm_c`, `arm_percentile` and `arm_fraction` need arm=true.")
+            return None
+        settings = _overridden(_preset(model), arguments)
+        logger.info(f"ARM is on in layer 1: {settings}")
+        return settings
 
     @property
     def strength(self) -> str:
@@ -79,40 +92,28 @@ PRESETS = {
 }
 
 
-def resolve_arm(model: str, arm: Any, c: Any, percentile: Any, fraction: Any) -> ArmSettings | None:
-    """From the model arguments `arm`, `arm_c`, `arm_percentile` and `arm_fraction`."""
-    if arm not in (True, False):
-        raise ValueError(f"`arm` must be true or false, not {arm!r}.")
-    if not arm:
-        if (c, percentile, fraction) != (None, None, None):
-            raise ValueError("`arm_c`, `arm_percentile` and `arm_fraction` need arm=true.")
-        return None
+class _Arguments(msgspec.Struct):
+    arm: bool = False
+    arm_c: Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)] | None = None
+    arm_percentile: Annotated[float, msgspec.Meta(gt=0, le=100)] | None = None
+    arm_fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
 
-    settings = _preset(model)
-    if percentile is not None:
-        settings = replace(settings, percentile=_positive("arm_percentile", percentile, 100))
-    if c is not None:
-        settings = replace(settings, c=_positive("arm_c", c, math.inf), fraction=None)
-    if fraction is not None:
-        if c is not None:
+
+def _overridden(settings: ArmSettings, given: _Arguments) -> ArmSettings:
+    if given.arm_percentile:
+        settings = replace(settings, percentile=given.arm_percentile)
+    if given.arm_fraction:
+        if given.arm_c:
             logger.warning("`arm_fraction` fixes the fraction, so `arm_c` has no effect.")
-        settings = replace(settings, c=None, fraction=_positive("arm_fraction", fraction, 1))
-    logger.info(f"ARM is on in layer 1: {settings}")
-    return settings
+        return replace(settings, c=None, fraction=given.arm_fraction)
+    return replace(settings, c=given.arm_c, fraction=None) if given.arm_c else settings
 
 
 def _preset(model: str) -> ArmSettings:
-    """By the last part of a Hub id or path, or by the id inside a path to the Hub's cache."""
+    """Look the model up by the last part of its Hub id or path, or by the id inside a path to the Hub's cache."""
     parts = model.lower().replace("\\", "/").rstrip("/").split("/")
     name = next((part.split("--")[-1] for part in parts if part.startswith("models--")), parts[-1])
     if preset := PRESETS.get(name.removeprefix("meta-")):
         return preset
     logger.warning(f"No ARM settings are published for {model}: the defaults are those of Qwen2.5-Math-1.5B.")
     return PRESETS[DEFAULT_PRESET]
-
-
-def _positive(name: str, value: Any, highest: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= highest or value == math.inf:
-        limit = "" if highest == math.inf else f" and at most {highest}"
-        raise ValueError(f"`{name}` must be a number above 0{limit}, not {value!r}.")
-    return float(value)

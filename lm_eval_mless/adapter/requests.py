@@ -1,18 +1,22 @@
-"""What the probe and the interventions need to know of lm-eval's requests."""
+"""Reads from lm-eval's requests what the recorder and the interventions need to know."""
 
 from lm_eval.api.instance import Instance
 
 from lm_eval_mless.digest import digest, text_hash
 from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
-from lm_eval_mless.probe.recorder import StudyPrompt, sequence_seed
+from lm_eval_mless.probe.recorder import TrialPrompt, sequence_seed
 
 
-def study_prompts(requests: list[Instance]) -> list[StudyPrompt]:
-    """One for each problem of each leaf: its first wording, or the context that its choices share."""
-    firsts = {id(r): r for r in requests if isinstance(r, TrialRequest) and r.idx == 0}
+def prompts_to_record(requests: list[Instance]) -> list[TrialPrompt]:
+    """Return a prompt for each problem in each condition: its first wording, or the context that its choices share."""
+    firsts = {
+        (request.trial.task, request.trial.problem_id): request
+        for request in requests
+        if isinstance(request, TrialRequest) and request.idx == 0 and not request.trial.wording
+    }
     return [
-        StudyPrompt(
+        TrialPrompt(
             task=request.trial.task,
             problem_id=request.trial.problem_id,
             prompt_hash=text_hash(request.args[0]),
@@ -25,6 +29,7 @@ def study_prompts(requests: list[Instance]) -> list[StudyPrompt]:
 
 
 def filler_tokens(request: Instance, encoder: Encoder) -> range:
+    """Return the positions of the filler's tokens in the request's context."""
     # `acc_mutual_info` also asks for each choice without a context.
     if not isinstance(request, TrialRequest) or not request.args[0]:
         return range(0)
@@ -32,11 +37,12 @@ def filler_tokens(request: Instance, encoder: Encoder) -> range:
 
 
 def problem_id_of(request: Instance) -> str:
-    # lm-eval's `doc_id` changes with `--samples`; the prompt does not.
+    """Return the problem's id. In other tasks it is a hash of the prompt, since `doc_id` changes with `--samples`."""
     return request.trial.problem_id if isinstance(request, TrialRequest) else digest(request.args[0])
 
 
 def seed_of(request: Instance, run_seed: int | None, repeat: int = 0) -> int:
+    """Return the seed of this repeat of the request, for sampling and for ARM."""
     wording = request.trial.wording if isinstance(request, TrialRequest) else None
     return sequence_seed(run_seed, problem_id_of(request), repeat, wording)
 

@@ -1,0 +1,121 @@
+"""One evaluation of a model: the state that its calls share, however many rounds of requests it makes."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lm_eval.api.instance import Instance
+
+from lm_eval_mless.adapter.answers import Answers
+from lm_eval_mless.adapter.jobs import plan_jobs
+from lm_eval_mless.adapter.likelihoods import Likelihoods, Score
+from lm_eval_mless.adapter.loading import LoadedLM
+from lm_eval_mless.adapter.recording import describe_setup, link_to, open_record
+from lm_eval_mless.adapter.requests import prompts_to_record
+from lm_eval_mless.decoding import paths
+from lm_eval_mless.decoding.runner import DecodingPath
+from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness.call import LmEvalCall
+from lm_eval_mless.models.fingerprints import weights_fingerprint
+from lm_eval_mless.probe.control import CONTROL_PROBLEMS
+from lm_eval_mless.probe.recorder import Recorder
+from lm_eval_mless.records.folder import Record
+
+
+class Evaluation:
+    """Records and answers requests into one record, under one run id. Each part is made when it is first needed."""
+
+    def __init__(self, lm: LoadedLM, call: LmEvalCall | None) -> None:
+        self.lm, self.call = lm, call
+        self.request_types: set[str] = set()
+        """The types of request that it has been given so far."""
+        self.seed: int | None = None
+
+    def includes(self, call: LmEvalCall | None, request_type: str | None) -> bool:
+        """Tell whether a call of the model is a further part of this evaluation."""
+        if _identity(call) or _identity(self.call):
+            return _identity(call) == _identity(self.call)
+        # Without `simple_evaluate`, nothing marks the end, but `evaluate` makes only one call for each type.
+        return bool(self.request_types and request_type) and request_type not in self.request_types
+
+    def reply_to(self, requests: list[Instance], expected_requests: int | None, is_quiet: bool) -> list[Reply]:
+        """Record the attention of these generation requests, and answer them."""
+        self._begin("generate_until", any(r.args[1].get("do_sample") or r.args[1].get("temperature") for r in requests))
+        jobs = plan_jobs(self.lm, requests, self.seed)
+        self._record_attention(requests, is_quiet)
+        responses = self.answers.complete(jobs, expected_requests, is_quiet)
+        return [
+            Reply(response.text, response.finish, response.tokens, len(job.sequence.prompt))
+            for job, response in zip(jobs, responses, strict=True)
+        ]
+
+    def score(self, requests: list[Instance], is_quiet: bool) -> list[Score]:
+        """Record the attention of these log-likelihood requests, and answer them."""
+        self._begin("loglikelihood", is_sampled=False)
+        self._record_attention(requests, is_quiet)
+        return self.likelihoods.complete(requests, self.seed, is_quiet)
+
+    def describe(self) -> dict[str, Any]:
+        """Return what the results say of the run, as their `config.mless`."""
+        described = describe_setup(self.lm, self.answers.description if "answers" in vars(self) else "")
+        if self.request_types and self.record:
+            described |= link_to(self.record, self.results_folder) | {"weights": self.weights}
+        return described
+
+    @property
+    def results_folder(self) -> Path | None:
+        return self.call.results_folder if self.call else None
+
+    @property
+    def records_root(self) -> Path | None:
+        return self.lm.arguments.records_root(self.results_folder)
+
+    @cached_property
+    def weights(self) -> str:
+        return weights_fingerprint(self.lm.model)
+
+    @cached_property
+    def path(self) -> DecodingPath:
+        return paths.choose_path(self.lm.decoder, self.lm.arguments.decoding)
+
+    @cached_property
+    def record(self) -> Record | None:
+        root = self.records_root
+        return open_record(self.lm, root, self.weights, self.path.description, self.seed) if root else None
+
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers(self.lm, self.path, self.record)
+
+    @cached_property
+    def likelihoods(self) -> Likelihoods:
+        return Likelihoods(self.lm, self.record)
+
+    @cached_property
+    def recorder(self) -> Recorder | None:
+        lm = self.lm
+        if not (self.record and lm.coverage.layers):
+            return None
+        control_problems = max(1, CONTROL_PROBLEMS // lm.world_size) if lm.coverage.has_control else 0
+        return Recorder(lm.decoder, lm.encoder, self.record, control_problems)
+
+    def _begin(self, request_type: str, is_sampled: bool) -> None:
+        self.request_types.add(request_type)
+        if self.call and self.call.seed is not None:
+            self.seed = self.call.seed
+        elif is_sampled or (self.lm.intervention and self.lm.intervention.is_random):
+            # Unless someone set it, torch's seed differs at every start, which must not keep greedy runs from resuming.
+            self.seed = torch.initial_seed()
+        else:
+            self.seed = None
+
+    def _record_attention(self, requests: list[Instance], is_quiet: bool) -> None:
+        if self.recorder and (prompts := prompts_to_record(requests)):
+            show_progress = not is_quiet and self.lm.rank == 0
+            self.recorder.record_all(prompts, self.lm.arguments.resume, show_progress)
+
+
+def _identity(call: LmEvalCall | None) -> object:
+    """Return what tells one call of `simple_evaluate` from another, or None outside of one."""
+    return (call.seed, call.tracker) if call and call.saves_itself else None

@@ -1,0 +1,46 @@
+"""Turns a finished job's tokens into the response that is saved and graded."""
+
+from lm_eval.models.utils import postprocess_generated_text
+
+from lm_eval_mless.adapter.jobs import Job
+from lm_eval_mless.adapter.loading import LoadedLM
+from lm_eval_mless.grading.thought import is_thought_markup
+from lm_eval_mless.records.format import Response
+
+
+class ResponseWriter:
+    """Decodes answers as `hf` does, except that our grader gets to see the special tokens that mark thought."""
+
+    def __init__(self, lm: LoadedLM) -> None:
+        self.lm = lm
+        added = lm.tokenizer.added_tokens_decoder
+        special = {number: token.content for number, token in added.items() if token.special}
+        self.thought_markers = {number for number, text in special.items() if is_thought_markup(text)}
+        self.other_special_tokens = special.keys() - self.thought_markers
+
+    def response(self, job: Job, key: str) -> Response:
+        assert job.sequence.finish
+        return Response(
+            task=job.task,
+            problem_id=job.problem_id,
+            repeat=job.repeat,
+            prompt_hash=job.prompt_hash,
+            tokens=len(job.sequence.generated),
+            finish=job.sequence.finish,
+            text=self._text(job),
+            key=key,
+            wording=(job.trial and job.trial.wording) or 0,
+        )
+
+    def _text(self, job: Job) -> str:
+        lm, tokens, until = self.lm, job.sequence.generated, job.options.until
+        think_end = lm.think_end_token
+        if isinstance(think_end, int):
+            if think_end in tokens:
+                tokens = tokens[len(tokens) - tokens[::-1].index(think_end) :]
+            return postprocess_generated_text(lm.tok_decode(tokens).lstrip(), until, None)
+        if job.trial and job.trial.is_graded_by_us and not self.thought_markers.isdisjoint(tokens):
+            text = lm.tok_decode([token for token in tokens if token not in self.other_special_tokens], False)
+        else:
+            text = lm.tok_decode(tokens)
+        return postprocess_generated_text(text, until, think_end)
