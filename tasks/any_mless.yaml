@@ -1,2 +1,2 @@
 task: any_mless
-class: !function lm_eval_mless.harness.wrapping.AnyStudy
+class: !function lm_eval_mless.harness.groups.AnyTaskGroup

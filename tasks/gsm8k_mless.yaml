@@ -1,2 +1,2 @@
 task: gsm8k_mless
-class: !function lm_eval_mless.harness.tasks.Study
+class: !function lm_eval_mless.harness.groups.ProblemSetGroup

@@ -1,1 +1,1 @@
-"""What a study asks: problems, conditions and prompts. No torch and no lm-eval."""
+"""What an experiment asks: its problems, conditions and prompts. Nothing here imports torch or lm-eval."""

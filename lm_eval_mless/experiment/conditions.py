@@ -1,4 +1,4 @@
-"""A condition: one change to a prompt, with its name and its label."""
+"""A condition is one change to the prompt. Every condition is compared with the baseline, which changes nothing."""
 
 from dataclasses import astuple, dataclass
 
@@ -20,7 +20,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Condition:
-    """Fields that cannot change the prompt keep their defaults, so equal prompts mean equal conditions."""
+    """A filler, or a template of the user's own.
+
+    Fields that cannot change the prompt keep their defaults, so that equal prompts mean equal conditions.
+    """
 
     kind: str = "none"
     """One of KINDS: `text` repeats the user's own unit, and `template` is the user's own prompt."""
@@ -40,7 +43,7 @@ class Condition:
 
     @classmethod
     def of(cls, kind: str, length: int, position: str, seed: int, style: str, text: str = "") -> "Condition":
-        """The one condition that stands for all filler settings with these prompts."""
+        """Make a filler's condition. Settings that give the same prompts give the same condition."""
         if kind == "text":
             kind = next((name for name, filler in FILLERS.items() if filler.unit == text), kind)
         if kind == "newline":
@@ -70,7 +73,7 @@ class Condition:
 
     @property
     def name(self) -> str:
-        """As in `mless70_end`: every setting that changes the prompt is in it."""
+        """A name such as `mless70_end`, which holds every setting that changes the prompt."""
         parts = [
             self.template_name or f"{self.kind}{self.length or ''}",
             self._own_text_hash,
@@ -88,7 +91,7 @@ class Condition:
         return digest(self.text, length=8) if self.text else ""
 
     def is_called(self, name: str) -> bool:
-        """A run has one style, and its templates have a name each, so a user may leave out style and hash."""
+        """Whether a user's `name` means this condition. It may leave out the style, and a template's hash."""
         return bool(name) and name in (self.name, self.name.removesuffix(f"_{self.style}"), self.template_name)
 
     def task_name(self, problem_set: str) -> str:

@@ -1,14 +1,18 @@
-"""Applies a condition to a question, whoever wrote it, and keeps the places of the parts."""
+"""Turns a question into the prompt of a condition, and keeps the places of its parts.
+
+Fillers, templates and `any_mless` all go through `apply_condition`.
+"""
 
 import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from lm_eval_mless.digest import seed_from
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.fillers import FILLERS
-from lm_eval_mless.experiment.templates import INSTRUCTION, PROBLEM, parse_template
+from lm_eval_mless.experiment.templates import INSTRUCTION, PROBLEM, columns_in, parse_template
 from lm_eval_mless.experiment.wordings import STYLES
 
 PROMPT_VERSION = 1
@@ -17,24 +21,19 @@ PROMPT_VERSION = 1
 Span = tuple[int, int]
 NOWHERE = (0, 0)
 
-_CUE = re.compile(r"\n+[^\n]{1,30}[:：] ?\Z")
-
 
 @dataclass(frozen=True)
 class Question:
-    """A prompt before any condition."""
+    """What is asked, before any condition changes it."""
 
     problem_id: str
     problem: str
     instruction: str = ""
     separator: str = "\n"
     cue_length: int = 0
-    """Of the end of `problem` that only calls for the answer, as a last line `Answer:` does."""
-
-    @classmethod
-    def of_another_task(cls, problem_id: str, text: str) -> "Question":
-        cue = _CUE.search(text)
-        return cls(problem_id, text, cue_length=len(cue[0]) if cue else 0)
+    """How many characters at the end of `problem` only call for the answer, as a last line `Answer:` does."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The problem's cell in each column of its set, for templates. A cell that it lacks is empty."""
 
     @property
     def head(self) -> str:
@@ -43,12 +42,15 @@ class Question:
 
 @dataclass(frozen=True)
 class Prompt:
-    """Spans are half-open ranges of characters in `text + prefill`."""
+    """What a condition makes of a question. Its spans are half-open ranges of characters in `text + prefill`.
+
+    A condition that does more than add one stretch of text has no `filler` and no `inserted`.
+    """
 
     text: str
     """The user's turn, before any chat template."""
     question: Span
-    """The problem; it surrounds what is inserted into it."""
+    """The problem, with anything that is inserted into it. Empty if a template shows another text in its place."""
     filler: Span = NOWHERE
     inserted: Span = NOWHERE
     """The filler with its added separator: without these characters, the prompt is the baseline's."""
@@ -61,19 +63,29 @@ class Prompt:
 
 
 def build_prompt(problem: str, problem_id: str, condition: Condition, instruction: str | None = None) -> Prompt:
-    """For a problem of our own tasks; by default with its style's instruction."""
+    """Build the prompt for a problem of our own tasks, by default with its style's instruction."""
     style = STYLES[condition.style]
     return apply_condition(Question(problem_id, problem, instruction or style.instruction, style.separator), condition)
 
 
 def apply_condition(question: Question, condition: Condition) -> Prompt:
+    """Build the user's turn and the prefill. The condition's system prompt and examples go before them."""
+    plain = Prompt(question.head + question.problem, (len(question.head), len(question.head + question.problem)))
+    if condition.is_baseline:
+        return plain
+    if condition.kind != "template":
+        return _with_filler(question, condition)
+    prompt = _from_template(question, condition) if condition.text else plain
+    if condition.system is not None or condition.examples is not None or (condition.prefill and prompt != plain):
+        return Prompt(prompt.text, prompt.question, prefill=condition.prefill)
+    if condition.prefill:
+        return replace(prompt, prefill=condition.prefill, **_spans_of(condition.prefill, start=len(prompt.text)))
+    return prompt
+
+
+def _with_filler(question: Question, condition: Condition) -> Prompt:
     plain = question.head + question.problem
     start, end = len(question.head), len(plain)
-    if condition.is_baseline:
-        return Prompt(plain, question=(start, end))
-    if condition.kind == "template":
-        return _from_template(question, condition.text)
-
     at, before, after = _place(question, condition)
     filler = filler_text(condition, question.problem_id)
     insertion = before + filler + after
@@ -89,6 +101,7 @@ def apply_condition(question: Question, condition: Condition) -> Prompt:
 
 
 def filler_text(condition: Condition, problem_id: str) -> str:
+    """The filler itself, without the separator that goes with it."""
     filler = FILLERS.get(condition.kind)
     if filler and filler.words:
         return " ".join(filler.words(condition.length, problem_id, condition.seed))
@@ -96,6 +109,7 @@ def filler_text(condition: Condition, problem_id: str) -> str:
 
 
 def common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """The length of the longest start that both have."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((position for position, (a, b) in pairs if a != b), min(len(first), len(second)))
 
@@ -118,25 +132,33 @@ def _place(question: Question, condition: Condition) -> tuple[int, str, str]:
             return head + len(question.problem), "", question.separator
 
 
-def _from_template(question: Question, template: str) -> Prompt:
-    parts = parse_template(template)
-    filled = [{INSTRUCTION: question.instruction, PROBLEM: question.problem}.get(part, part) for part in parts]
-    offsets = [0, *itertools.accumulate(map(len, filled))]
-    text = "".join(filled)
+def _from_template(question: Question, condition: Condition) -> Prompt:
+    parts = parse_template(condition.text, frozenset(question.columns))
+    values = {INSTRUCTION: question.instruction, PROBLEM: question.problem}
+    for column in columns_in(parts):
+        values[f"{{{column}}}"] = question.columns[column]
+        if not question.columns[column].strip():
+            raise ValueError(
+                f"The template `{condition.template_name}` uses {{{column}}}, but that cell is missing or empty in "
+                f"the problem {question.problem_id!r}."
+            )
+    filled = [values.get(part, part) for part in parts]
+    text, offsets = "".join(filled), [0, *itertools.accumulate(map(len, filled))]
+    if PROBLEM not in parts:
+        return Prompt(text, question=NOWHERE)
 
     # Matched from the end first, so that of a repeated problem the last is the one being asked.
     plain = [INSTRUCTION, *question.separator, PROBLEM] if question.instruction else [PROBLEM]
     suffix = common_length(plain[::-1], parts[::-1])
     prefix = common_length(plain[: len(plain) - suffix], parts)
     is_one_insertion = prefix + suffix == len(plain) < len(parts)
-    if is_one_insertion and not suffix:
-        asked = len(plain) - 1
-    else:
-        asked = max(index for index, part in enumerate(parts) if part == PROBLEM)
-    span = offsets[asked], offsets[asked + 1]
-    if not is_one_insertion:
-        return Prompt(text, question=span)
+    last_problem = max(index for index, part in enumerate(parts) if part == PROBLEM)
+    asked = len(plain) - 1 if is_one_insertion and not suffix else last_problem
     start, end = offsets[prefix], offsets[len(parts) - suffix]
-    added = text[start:end]
-    filler_start = end - len(added.lstrip())
-    return Prompt(text, span, filler=(filler_start, filler_start + len(added.strip())), inserted=(start, end))
+    return Prompt(text, (offsets[asked], offsets[asked + 1]), **_spans_of(text[start:end], start) if is_one_insertion else {})
+
+
+def _spans_of(added: str, start: int) -> dict[str, Any]:
+    """The spans of text that was added at `start`. Its filler is what remains without the white space around it."""
+    filler_start = start + len(added) - len(added.lstrip())
+    return {"filler": (filler_start, filler_start + len(added.strip())), "inserted": (start, start + len(added))}

@@ -1,5 +1,6 @@
 """A trial is one thing that an experiment asks of the model, and a reply is what comes back."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,13 +21,11 @@ class Trial:
     prompt: Prompt
     wording: int | None = None
     """Which of the drawn wordings of the instruction this is, or None for the task's own."""
-    is_graded_by_us: bool = False
-    """False in `any_mless`, where the other task's own metric decides."""
 
 
 @dataclass(frozen=True)
 class Reply:
-    """What a backend answered to one generation request, with all that it told of the answer."""
+    """What a backend answered to one request, with all that it told of the answer."""
 
     text: str
     finish: Finish = "unknown"
@@ -35,3 +34,19 @@ class Reply:
     prompt_tokens: int | None = None
     failure: str | None = None
     """Why no reply came. A failure is not a wrong answer, and is left out of every comparison."""
+    likelihood: tuple[float, bool] | None = None
+    """In place of text: a continuation's log-likelihood, and whether greedy decoding would have written it."""
+
+    @classmethod
+    def of(cls, result: object) -> "Reply":
+        """Read what one of lm-eval's backends returns: a text, a log-likelihood with its flag, or None."""
+        if isinstance(result, str):
+            return cls(result)
+        if isinstance(result, tuple | list) and len(result) == 2 and result[0] is not None and not math.isnan(result[0]):
+            return cls("", tokens=0, likelihood=(float(result[0]), bool(result[1])))
+        return cls("", failure=f"the backend returned {str(result)[:80]}")
+
+    @property
+    def is_cut_off(self) -> bool | None:
+        """Whether the response ran into its token budget, or None if neither its finish nor its length is known."""
+        return None if self.finish == "unknown" and self.tokens is None else self.finish == "length"

@@ -1,1 +1,1 @@
-"""Everything that touches lm-eval, apart from the `hf-mless` model itself."""
+"""Runs an experiment inside lm-eval. docs/architecture.md follows a problem through these files."""

@@ -1,4 +1,7 @@
-"""What a running evaluation knows and passes to neither tasks nor models. It is read from the call stack."""
+"""Reads the running call of lm-eval, which tells neither tasks nor models what it knows.
+
+This is the only module that looks at the call stack. Everything else is handed what it needs.
+"""
 
 import inspect
 from dataclasses import dataclass, field
@@ -11,18 +14,34 @@ from lm_eval.utils import simple_parse_args_string
 
 @dataclass(frozen=True)
 class LmEvalCall:
-    model: LM | None
-    """None while the model is being built."""
-    log_samples: bool
-    seed: int | None = None
-    tracker: Any = None
+    """The arguments of `simple_evaluate` or `evaluate` that bear on an experiment."""
+
+    lm: Any = None
+    """What lm-eval sends requests to: the model, or its `--use_cache` wrapper. None while the model is being built."""
+    log_samples: bool = True
+    samples: dict[str, list[int]] = field(default_factory=dict)
+    task_names: frozenset[str] = frozenset()
+    """All the tasks and groups of the call, once they are loaded."""
+    backend: str | None = None
+    """The name given as `--model`. None if the caller built the model."""
     model_arguments: dict[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    fewshot_seed: int | None = None
+    num_fewshot: int | None = None
+    use_cache: str | None = None
+    tracker: Any = None
+    started: float | None = None
+    """When `simple_evaluate` began, which tells one call from the next."""
     saves_itself: bool = False
     """Under `lm_eval.evaluate()`, saving is the caller's business."""
 
     @property
+    def model(self) -> LM | None:
+        return self.lm.lm if isinstance(self.lm, CachingLM) else self.lm
+
+    @property
     def results_folder(self) -> Path | None:
-        """Where the results file will go; final once the tasks are loaded."""
+        """Where the results file will go. It is final once the tasks are loaded."""
         if self.tracker is None or not self.tracker.output_path:
             return None
         path = Path(self.tracker.output_path)
@@ -32,36 +51,45 @@ class LmEvalCall:
 
 
 def current_call() -> LmEvalCall | None:
-    """The call of `simple_evaluate` or `evaluate` that the caller is inside, if any."""
-    if names := caller_locals("lm_eval.evaluator", "simple_evaluate"):
-        arguments = names["model_args"] or {}
+    """Describe the call of `simple_evaluate` or `evaluate` that the caller is inside, if there is one."""
+    if names := _locals_of("lm_eval.evaluator", "simple_evaluate"):
+        arguments, loaded = names["model_args"] or {}, names.get("loaded", {})
         return LmEvalCall(
-            model_arguments=simple_parse_args_string(arguments) if isinstance(arguments, str) else arguments,
-            model=_unwrapped(names.get("lm")),
+            lm=names.get("lm"),
             log_samples=names["log_samples"] or names["predict_only"],
+            samples=names["samples"] or {},
+            task_names=frozenset([*loaded.get("tasks", ()), *loaded.get("groups", ())]),
+            backend=names["model"] if isinstance(names["model"], str) else None,
+            model_arguments=simple_parse_args_string(arguments) if isinstance(arguments, str) else arguments,
             seed=names["torch_random_seed"],
+            fewshot_seed=names["fewshot_random_seed"],
+            num_fewshot=names["num_fewshot"],
+            use_cache=names["use_cache"],
             tracker=names["evaluation_tracker"],
+            started=names["start_date"],
             saves_itself=True,
         )
-    if names := caller_locals("lm_eval.evaluator", "evaluate"):
-        return LmEvalCall(_unwrapped(names["lm"]), names["log_samples"])
+    if names := _locals_of("lm_eval.evaluator", "evaluate"):
+        loaded = frozenset([*names.get("eval_tasks", ()), *names.get("groups", ())])
+        return LmEvalCall(names["lm"], names["log_samples"], names["samples"] or {}, loaded)
     return None
 
 
 def loading_task_manager() -> Any:
-    """The TaskManager that is building the caller, which knows the user's `--include_path`."""
-    return caller_locals("lm_eval.tasks.manager", "TaskManager._load_spec").get("self")
+    """Find the TaskManager that is building the caller, which knows the user's `--include_path`."""
+    return _locals_of("lm_eval.tasks.manager", "TaskManager._load_spec").get("self")
 
 
-def caller_locals(module: str, function: str) -> dict[str, Any]:
-    """Of the innermost call of this function; empty if there is none."""
+def cache_being_built() -> Any:
+    """Find the `--use_cache` wrapper that is calling the model's `set_cache_hook`."""
+    return _locals_of("lm_eval.api.model", "CachingLM.__init__").get("self")
+
+
+def _locals_of(module: str, function: str) -> dict[str, Any]:
+    """The local variables of the innermost call of this function, or none if it is not running."""
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_qualname == function and frame.f_globals.get("__name__") == module:
             return dict(frame.f_locals)
         frame = frame.f_back
     return {}
-
-
-def _unwrapped(model: LM | None) -> LM | None:
-    return model.lm if isinstance(model, CachingLM) else model

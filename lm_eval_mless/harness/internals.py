@@ -1,41 +1,60 @@
 """The reaches into the private parts of lm-eval's backends. The tests run each against the real one."""
 
+import contextlib
 import copy
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from lm_eval.api.model import LM, TemplateLM
 
-from lm_eval_mless.harness.call import caller_locals
+from lm_eval_mless.harness.call import cache_being_built
+
+
+@contextlib.contextmanager
+def replacing(owner: Any, **attributes: Any) -> Iterator[None]:
+    """Give one of lm-eval's objects these attributes for a while, in place of its own or its class's."""
+    own = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    vars(owner).update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del vars(owner)[name]
+        vars(owner).update(own)
 
 
 def bypass_response_cache(model: LM) -> None:
-    """Called from `set_cache_hook`: make the `--use_cache` wrapper pass every request straight on."""
-    if wrapper := caller_locals("lm_eval.api.model", "CachingLM.__init__").get("self"):
+    """Make the `--use_cache` wrapper pass every request straight on. Call it from `set_cache_hook`."""
+    if wrapper := cache_being_built():
         for request_type in ("generate_until", "loglikelihood", "loglikelihood_rolling"):
             setattr(wrapper, request_type, getattr(model, request_type))
 
 
 def use_global_rank(model: LM) -> None:
-    """`hf` splits the work only between GPUs, and by local rank, which repeats on a second machine."""
+    """Split the work by global rank. `hf` uses the local one, which repeats on a second machine, and only on GPUs."""
     if hasattr(model, "accelerator"):
         model._rank = model.accelerator.process_index
         model._world_size = model.accelerator.num_processes
 
 
 def generate_as_stock(model: LM, prompts: Any, stop: list[str], new_tokens: int, **options: Any) -> Any:
-    """`hf`'s own call of `generate`, except that a checkpoint's `max_new_tokens` cannot beat the budget."""
+    """Call `generate` as `hf` does, except that a checkpoint's `max_new_tokens` cannot beat the budget."""
     return model._model_generate(prompts, max_length=None, stop=stop, max_new_tokens=new_tokens, **options)
 
 
-def is_api_model(model: LM | None) -> bool:
-    """Whether `model` is one of lm-eval's HTTP backends."""
-    api_models = sys.modules.get("lm_eval.models.api_models")
-    return api_models is not None and isinstance(model, api_models.TemplateAPI)
+def is_backend(model: LM | None, module: str, name: str) -> bool:
+    """Whether `model` is of this class in `lm_eval.models`. The module is not imported for the question."""
+    loaded = sys.modules.get(f"lm_eval.models.{module}")
+    return loaded is not None and isinstance(model, getattr(loaded, name))
+
+
+def is_http_backend(model: LM | None) -> bool:
+    return is_backend(model, "api_models", "TemplateAPI")
 
 
 def request_body(model: LM, generation: dict[str, Any]) -> dict[str, Any]:
-    """What an HTTP backend would send with these settings. Nothing is sent."""
+    """Build what an HTTP backend would send with these settings. Nothing is sent, and other backends give nothing."""
     messages = [{"role": "user", "content": ""}]
     try:
         return model._create_payload(messages, generate=True, gen_kwargs=copy.deepcopy(generation), seed=0, eos=None)
@@ -43,12 +62,17 @@ def request_body(model: LM, generation: dict[str, Any]) -> dict[str, Any]:
         return {}
 
 
-def can_count_tokens(model: LM | None) -> bool:
-    return isinstance(model, TemplateLM) and getattr(model, "tokenizer", None) is not None
+def count_tokens(model: LM, text: Any, **options: Any) -> int | None:
+    """Count a text's tokens as the backend would. None if it has no tokenizer, or if this is a list of messages."""
+    if isinstance(model, TemplateLM) and getattr(model, "tokenizer", None) is not None and isinstance(text, str):
+        with contextlib.suppress(TypeError):  # Not every backend's `tok_encode` takes options.
+            tokens = model.tok_encode(text or " ", **options)
+            return None if isinstance(tokens, str) else len(tokens) * bool(text)  # Chat backends return the text.
+    return None
 
 
-def context_limit(model: LM | None) -> int | None:
-    """The length to which the backend would cut prompt and answer together; None if it does not tell."""
-    if not can_count_tokens(model) or (is_api_model(model) and not getattr(model, "tokenized_requests", False)):
+def context_limit(model: LM) -> int | None:
+    """The length to which the backend would cut prompt and answer together, or None if it does not tell."""
+    if is_http_backend(model) and not getattr(model, "tokenized_requests", False):
         return None
     return getattr(model, "max_length", None)

@@ -1,142 +1,185 @@
-"""Our own tasks: a group with one leaf per condition. The YAML files in tasks/ name `Study`."""
+"""One condition on one source, as a task that lm-eval can run, score and save."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
+import copy
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
-import datasets
-from lm_eval.api.group import Group
-from lm_eval.api.instance import Instance
-from lm_eval.api.task import ConfigurableTask
+import numpy as np
+from lm_eval.api.task import Task
 
-from lm_eval_mless.digest import digest
-from lm_eval_mless.experiment.problems.problem import Problem
-from lm_eval_mless.experiment.problems.sets import load_problems
-from lm_eval_mless.experiment.prompts import PROMPT_VERSION, build_prompt
-from lm_eval_mless.experiment.settings import parse_settings
-from lm_eval_mless.experiment.trials import Trial
-from lm_eval_mless.experiment.wordings import STYLES, instructions
-from lm_eval_mless.grading import GRADER_VERSION, Grade, grade
-from lm_eval_mless.grading.metrics import metric_names, score
-from lm_eval_mless.grading.thought import is_thinking
-from lm_eval_mless.harness import backends
-from lm_eval_mless.harness.leaf import StudyLeaf, leaf_info
-from lm_eval_mless.harness.requests import TrialRequest, as_logged, with_opening
-from lm_eval_mless.records.format import TaskInfo
-
-TASK_VERSION = PROMPT_VERSION + GRADER_VERSION - 1
-"""The one version that lm-eval prints: it rises with either."""
-
-Grader = Callable[[str, str, bool | None, bool], Grade]
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.templates import INSTRUCTION
+from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness import checks, thought
+from lm_eval_mless.harness.backends import generation
+from lm_eval_mless.harness.contexts import RequestBuilder
+from lm_eval_mless.harness.evaluation import Evaluation
+from lm_eval_mless.harness.requests import TrialRequest
+from lm_eval_mless.harness.routing import route_trials
+from lm_eval_mless.harness.sources.source import Source
+from lm_eval_mless.records.format import Stopping
 
 
-class Study(Group):
-    """A problem set under every condition, with no aggregate score."""
+class ConditionTask(Task):
+    """A task such as `math500_mless55`. What a condition does not change, it leaves to its source's own task."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__(name=config["task"], metadata={"version": TASK_VERSION})
-        problem_set = config["task"].removesuffix("_mless")
-        settings = parse_settings(config["metadata"])
-        problems = load_problems(problem_set, settings.problems, settings.columns)
-        problems_id = digest(sorted((p.problem_id, p.problem, p.answer) for p in problems))
-        for condition in settings.conditions:
-            info = leaf_info(problem_set, problems_id, condition, settings, config["metadata"])
-            self.add(ConditionTask(problems, replace(info, grader_version=GRADER_VERSION), grade, settings.repeats))
+    def __init__(
+        self,
+        source: Source,
+        condition: Condition,
+        metadata: dict[str, Any],
+        begin: Callable[["ConditionTask", Mapping[str, Any]], tuple[Evaluation, dict[int, int]]],
+    ) -> None:
+        """`begin` gives the running evaluation, and lm-eval's number for each problem that this task is to ask."""
+        self.source, self.condition, self.begin, self.base = source, condition, begin, source.task
+        self._config = copy.copy(self.base.config)
+        self._config.task, self._config.task_alias = condition.task_name(self.base.task_name), None
+        self._config.metadata = dict(metadata)
+        self.VERSION, self.OUTPUT_TYPE = metadata["version"], self.base.OUTPUT_TYPE
+        self.UNSAFE_CODE, self.MULTIMODAL = (getattr(self.base, name, False) for name in ("UNSAFE_CODE", "MULTIMODAL"))
+        self.fewshot_seed: int | None = None
+        self.saves_the_experiment = False
+        self.is_asked_in_rounds = False
+        """Whether `mless-run` has built and asked the requests already."""
+        self.stopping: Stopping | None = None
+        self.selection_problems: set[int] = set()
+        """Those on which `mless-run --best` chose its winner."""
+        self.requests: dict[int, list[TrialRequest]] = {}
+        """By the problem's index."""
 
+    # Building the requests.
 
-class ConditionTask(StudyLeaf, ConfigurableTask):
-    """One condition on one problem set. A document is a problem, and makes a request for each wording."""
+    def build_all_requests(self, **options: Any) -> None:
+        """Build every wording of every problem, as lm-eval's `evaluate` asks. Its request cache is never used."""
+        if not self.is_asked_in_rounds:
+            self.start(*self.begin(self, options))
+            for index in self.requests:
+                self.requests_up_to(index, self.wordings)
+            if not self.requests:
+                raise ValueError(f"{self.task_name} has no problems to ask in this process.")
+            if self.evaluation.call.lm is not None:
+                route_trials(self.evaluation.call.lm, self.instances[0].request_type)
 
-    def __init__(self, problems: list[Problem], info: TaskInfo, grader: Grader, repeats: int) -> None:
-        self.problems, self.info, self.grader = problems, info, grader
-        self.speaks_for_the_study = info.condition.is_baseline
-        self.chosen_generation: set[str] = set()
-        self.requests_by_problem: dict[str, list[TrialRequest]] = {}
-        metrics = [{"metric": name, "aggregation": "mean", "higher_is_better": True} for name in metric_names(repeats)]
-        keep = {"function": "take_first"} if repeats == 1 else {"function": "take_first_k", "k": repeats}
-        super().__init__(
-            config={
-                "task": info.condition.task_name(info.problem_set),
-                "test_split": "test",
-                "output_type": "generate_until",
-                "doc_to_text": "prompt",
-                "doc_to_target": "answer",
-                "num_fewshot": 0,
-                "repeats": repeats,
-                "generation_kwargs": dict(backends.DEFAULT_GENERATION),
-                "process_results": "ConditionTask.process_results",
-                "filter_list": [{"name": "none", "filter": [keep]}],
-                "metric_list": metrics,
-                "metadata": {"version": TASK_VERSION, "mless": asdict(info)},
-            }
+    def start(self, evaluation: Evaluation, doc_ids: dict[int, int]) -> None:
+        """Build and check each problem's first wording, in the order in which lm-eval would draw its examples."""
+        self.evaluation, self.doc_ids, self.requests = evaluation, doc_ids, {}
+        self.builder = RequestBuilder(
+            evaluation.experiment, self.source, self.condition, self.task_name, evaluation.model, evaluation.chat_template
         )
+        random.setstate(evaluation.random_state)
+        self.base.set_fewshot_seed(evaluation.spare_seed if self.fewshot_seed is None else self.fewshot_seed)
+        for index in doc_ids:
+            self.requests[index] = self._built(index, 0 if evaluation.experiment.wordings > 1 else None)
+        for first in self.instances[:1]:
+            evaluation.warn(checks.warnings_before_asking(first, self.builder, evaluation.reasoning))
+            if first.generates:
+                evaluation.warn(generation.warnings(first.args[1], first.repeats, evaluation.model))
+            evaluation.warn(self._cautions())
 
-    def download(self, *args: Any, **kwargs: Any) -> None:
-        documents = [asdict(p) | as_logged(self._asked(p.problem_id, p.problem, most=2)[0]) for p in self.problems]
-        for document in documents:
-            del document["columns"]
-        self.dataset = {"test": datasets.Dataset.from_list(documents)}
+    @property
+    def wordings(self) -> int:
+        """How many wordings it asks. A template that shows no instruction would send the same prompt each time."""
+        condition = self.condition
+        has_examples = bool(self.base.config.num_fewshot if condition.examples is None else condition.examples)
+        has_instruction = not (condition.template_name and condition.text) or INSTRUCTION in condition.text
+        return self.evaluation.experiment.wordings if has_instruction or has_examples else 1
 
-    def _asked(self, problem_id: str, problem: str, most: int | None = None) -> list[Trial]:
-        """A problem in each of its wordings."""
-        info, condition = self.info, self.info.condition
-        count = min(info.wordings, most or info.wordings)
-        return [
-            Trial(
-                task=condition.task_name(info.problem_set),
-                baseline_task=condition.baseline.task_name(info.problem_set),
-                problem_id=problem_id,
-                prompt=build_prompt(problem, problem_id, condition, instruction),
-                wording=number if count > 1 else None,
-                is_graded_by_us=True,
-            )
-            for number, instruction in enumerate(instructions(condition.style, count, problem_id, info.wording_seed))
-        ]
+    def requests_up_to(self, index: int, wordings: int) -> list[TrialRequest]:
+        """Give a problem's requests in its first wordings, and build those that are missing."""
+        if self.evaluation.experiment.wordings == 1:
+            return self.requests[index]
+        for wording in range(len(self.requests[index]), wordings):
+            self.requests[index] += self._built(index, wording)
+        return self.requests[index][:wordings]
 
-    def set_config(self, key: str, value: Any, update: bool = False) -> None:
-        if key == "generation_kwargs":
-            value = backends.completed(value)
-            self.chosen_generation.update(value)
-        super().set_config(key, value, update)
-
-    def prepare(self, is_chat: bool) -> None:
-        backends.drop_unfit_defaults(self.config.generation_kwargs, self.chosen_generation, self.backend, is_chat)
-
-    def fewshot_context(self, doc: dict[str, Any], *args: Any, **options: Any) -> list[tuple[Trial, Any]]:
-        """A context for each wording, which lm-eval hands on to `construct_requests`."""
-        joint = "" if options.get("apply_chat_template") else STYLES[self.info.condition.style].separator
-        contexts = []
-        for asked in self._asked(doc["problem_id"], doc["problem"]):
-            context = super().fewshot_context(doc | {"prompt": asked.prompt.text}, *args, **options)
-            contexts.append((asked, with_opening(context, asked.prompt.prefill, joint, asked.task)))
-        return contexts
-
-    def construct_requests(self, doc: dict[str, Any], ctx: list[tuple[Trial, Any]], **options: Any) -> list[Instance]:
-        requests = []
-        for number, (asked, context) in enumerate(ctx):
-            request = super().construct_requests(doc | as_logged(asked), context, **options)
-            requests.append(TrialRequest.of(replace(request, idx=number), asked))
-        self.requests_by_problem[doc["problem_id"]] = requests
+    def _built(self, index: int, wording: int | None) -> list[TrialRequest]:
+        requests = self.builder.build(index, self.doc_ids[index], wording)
+        for request in requests:
+            request.ask = self.evaluation.ask
+            checks.refuse_unfit_request(request, self.builder)
+            if request.generates and request.args[1].get("until") and self.evaluation.reasoning.is_expected(request):
+                thought.hold_back_stops(request)
         return requests
 
-    def apply_filters(self) -> Any:
-        # With several processes, lm-eval pads the shorter lists by asking the last request again.
-        for request in self.instances:
-            del request.resps[request.repeats :]
-        return super().apply_filters()
+    @property
+    def instances(self) -> list[TrialRequest]:
+        return [request for requests in self.requests.values() for request in requests]
 
-    def process_results(self, doc: dict[str, Any], results: list[Any]) -> dict[str, Any]:
-        if "bypass" in self._metric_fn_list:  # --predict_only
-            return {"bypass": 0}
-        texts, grades = [], []
-        # The document is the only part of a logged sample that can take something other than a metric.
-        doc["grades"] = []
-        for request in self.requests_by_problem[doc["problem_id"]]:
-            context = str(request.args[0]).removesuffix(request.trial.prompt.prefill)
-            for number, text in enumerate(request.resps):
-                cut_off = backends.is_cut_off(request, number, self.backend)
-                thinking = is_thinking(context, cut_off, backends.removes_thought(self.backend))
-                texts.append(text or "")  # An API may answer with null.
-                grades.append(self.grader(texts[-1], doc["answer"], cut_off, thinking))
-                doc["grades"].append(asdict(grades[-1]) | {"cut_off": cut_off})
-        return score(texts, grades, doc["answer"], self.config.repeats)
+    # Scoring the replies.
+
+    def trial_scores(self, index: int, requests: list[TrialRequest]) -> np.ndarray:
+        """Score some of a problem's answered requests, as [wordings, repeats]."""
+        self.source.apply_filters(requests, self.evaluation.reasoning)
+        return self.source.trial_scores(index, self.condition, requests, self.evaluation.reasoning)
+
+    def apply_filters(self) -> None:
+        for request in self.instances:  # A caller with a loop of its own may have asked the model directly.
+            request.replies = request.replies or list(map(Reply.of, request.resps[: request.repeats]))
+        self.source.apply_filters(self.instances, self.evaluation.reasoning)
+        self._filter_names = iter(self.instances[0].filtered_resps)
+
+    def doc_iterator(self, **options: Any) -> Iterator[tuple[int, Any]]:
+        """Score the problems for the next filter, and yield the documents that their samples log."""
+        filter_name = next(self._filter_names)
+        for index, requests in self.requests.items():
+            self._scores = self.source.score(index, self.condition, requests, filter_name, self.evaluation.reasoning)
+            more = {"is_for_selection": True} if index in self.selection_problems else {}
+            yield self.doc_ids[index], self.source.logged_document(index, requests, **more)
+
+    def process_results(self, doc: Any, results: Sequence[Any]) -> dict[str, Any]:
+        return self._scores
+
+    def dump_config(self) -> dict[str, Any]:
+        """Give the task's config for the results, with our description of it as `metadata.mless`."""
+        config = super().dump_config()
+        if hasattr(self, "evaluation"):
+            self.evaluation.warn(cautions := self._cautions())
+            experiment = self.evaluation.saved_experiment() if self.saves_the_experiment else None
+            more = {"cautions": cautions, "stopping": self.stopping, "experiment": experiment}
+            config["metadata"]["mless"] = asdict(self.evaluation.task_info(self.source, self.condition, **more))
+        return config
+
+    def _cautions(self) -> list[str]:
+        return [*checks.cautions(self.instances, self.builder, self.evaluation.reasoning), *self.source.cautions()]
+
+    # The rest is the source's own task's.
+
+    def set_config(self, key: str, value: Any, update: bool = False) -> None:
+        self.base.set_config(key, value, update)
+        setattr(self._config, key, self.base.get_config(key))
+
+    def override_metric(self, metric_name: str) -> None:
+        self.base.override_metric(metric_name)
+        self._config.metric_list = self.base.config.metric_list
+
+    def set_fewshot_seed(self, seed: int | None = None) -> None:
+        self.fewshot_seed = seed
+
+    @property
+    def eval_docs(self) -> Any:
+        return self.base.task_docs
+
+    def doc_to_text(self, doc: Any) -> Any:
+        return self.base.doc_to_text(doc)
+
+    def doc_to_target(self, doc: Any) -> Any:
+        return self.base.doc_to_target(doc)
+
+    def construct_requests(self, doc: Any, ctx: Any, **options: Any) -> Any:
+        return self.base.construct_requests(doc, ctx, **options)
+
+    def aggregation(self) -> dict[str, Any]:
+        return self.base.aggregation()
+
+    def higher_is_better(self) -> dict[str, Any]:
+        return self.base.higher_is_better()
+
+    def has_test_docs(self) -> bool:
+        return True
+
+    def has_training_docs(self) -> bool:
+        return False
+
+    has_validation_docs = has_training_docs

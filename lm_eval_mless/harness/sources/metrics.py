@@ -1,6 +1,7 @@
-"""Which of another task's metrics counts."""
+"""Chooses which of another task's metrics is compared."""
 
 import math
+import re
 from typing import Any
 
 from lm_eval.api.task import ConfigurableTask
@@ -8,11 +9,29 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval_mless.records.format import Metric
 
 
-def choose_metric(tasks: list[ConfigurableTask], asked: str | None) -> dict[str, Metric]:
-    """By task. `asked` is `acc_norm`, or with a filter, `exact_match,flexible-extract`; by default the first."""
+def choose_metrics(tasks: list[ConfigurableTask], asked: str | None) -> list[Metric]:
+    """Choose each task's metric. `asked` is as in `acc_norm` or, with a filter, `exact_match,flexible-extract`.
+
+    By default it is the first task's first metric. A task of the group that lacks it counts by its own accuracy.
+    """
     name, _, filter_name = (part.strip() for part in (asked or "").partition(","))
-    name = name or next(iter(tasks[0].aggregation()), "")
-    return {task.task_name: _metric_of(task, name, filter_name) for task in tasks}
+    if name:
+        return [_metric_of(task, name, filter_name) for task in tasks]
+    first = next(iter(tasks[0].aggregation()), "")
+    if all(first in task.aggregation() for task in tasks):
+        return [_metric_of(task, first, filter_name) for task in tasks]
+    return [_metric_of(task, _accuracy_of(task), filter_name) for task in tasks]
+
+
+def _accuracy_of(task: ConfigurableTask) -> str:
+    """Only shares of right answers can be averaged over tasks that have different metrics."""
+    for name in task.aggregation():
+        if {"acc", "em", "match", "pass"} & set(re.split(r"[_@]", name)):
+            return name
+    raise ValueError(
+        f"The tasks of this group have no metric in common, and {task.task_name} has no accuracy to count in its "
+        "place. Run it as a `base_task` of its own."
+    )
 
 
 def _metric_of(task: ConfigurableTask, name: str, filter_name: str) -> Metric:

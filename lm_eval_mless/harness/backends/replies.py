@@ -1,0 +1,100 @@
+"""Reads a server's answer whole. lm-eval keeps only its text, and takes an error or a null for an empty answer."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from lm_eval_mless.experiment.trials import Finish, Reply
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("end_turn", "eos", "eos_token", "refusal", "tool_calls", "tool_use"), "eos"),
+    **dict.fromkeys(("stop", "stop_sequence"), "stop"),
+}
+_BROKEN_OFF = ("error", "abort", "aborted", "cancelled", "content_filter", "insufficient_system_resource")
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class _Block(Struct):
+    """A part of a message in Anthropic's protocol."""
+
+    text: str | None = None
+    thinking: Any = None
+
+
+class _Message(Struct):
+    content: str | list[_Block] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    index: int = 0
+    text: str | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Body(Struct):
+    choices: list[_Choice] | None = None
+    content: list[_Block] | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+def read_replies(body: Any, count: int) -> list[Reply] | None:
+    """Read the replies to `count` prompts, in OpenAI's or Anthropic's protocol. Gives None for a body of neither."""
+    try:
+        parsed = msgspec.convert(body, _Body)
+    except msgspec.ValidationError:
+        return None
+    if parsed.error:
+        return [failed(f"the server reported {parsed.error}")] * count
+    if parsed.choices is None and parsed.content is None:
+        return None
+    choices = parsed.choices
+    if choices is None:
+        choices = [_Choice(message=_Message(parsed.content), finish_reason=parsed.stop_reason)]
+    if len(choices) != count:
+        return [failed(f"the server gave {len(choices)} answers to {count} prompts")] * count
+    usage = parsed.usage if parsed.usage and count == 1 else _Usage()  # That of a batch is a sum.
+    return [_reply(choice, usage) for choice in sorted(choices, key=lambda choice: choice.index)]
+
+
+def failed(reason: str) -> Reply:
+    return Reply("", failure=" ".join(reason.split())[:300])
+
+
+def _reply(choice: _Choice, usage: _Usage) -> Reply:
+    if choice.error or choice.finish_reason in _BROKEN_OFF:
+        return failed(f"the server broke the answer off: {choice.error or choice.finish_reason}")
+    finish = _FINISHES.get(choice.finish_reason or "", "unknown")
+    text, thought = _text_and_thought(choice)
+    # An empty text is an answer only if the server says that the model ended there. Null is one only where thought
+    # that the server keeps to itself has used up the budget.
+    if not text and not thought and (finish == "unknown" or (text is None and finish != "length")):
+        return failed("the server's answer was empty or null")
+    if thought or text is None:
+        text = f"<think>{thought}</think>{text}" if text else f"<think>{thought}"
+    tokens = usage.output_tokens if usage.completion_tokens is None else usage.completion_tokens
+    return Reply(text, finish, tokens, usage.prompt_tokens or usage.input_tokens)
+
+
+def _text_and_thought(choice: _Choice) -> tuple[str | None, str]:
+    message = choice.message
+    if message is None:
+        return choice.text, ""
+    if isinstance(message.content, list):
+        thoughts = (block.thinking for block in message.content if isinstance(block.thinking, str))
+        return "".join(block.text or "" for block in message.content), "".join(thoughts)
+    return message.content or message.refusal or message.content, message.reasoning_content or message.reasoning or ""

@@ -1,0 +1,122 @@
+"""Stops a run that could not do what was asked, before it generates, and words what may spoil one that goes on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lm_eval.api.model import LM
+
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.grades import starts_inside_thought
+from lm_eval_mless.experiment.templates import possible_columns
+from lm_eval_mless.grading.thought import is_thought_markup
+from lm_eval_mless.harness import internals
+from lm_eval_mless.harness.backends.generation import budget_of
+from lm_eval_mless.harness.contexts import RequestBuilder
+from lm_eval_mless.harness.requests import TrialRequest, does_not_fit
+from lm_eval_mless.harness.thought import Reasoning
+from lm_eval_mless.interventions.registry import INTERVENTIONS
+
+_BUDGET_FOR_THOUGHT = 8192
+_GOLD_COLUMNS = {"answer", "solution", "target", "label", "gold", "answerkey"}
+
+
+def refuse_unfit_backend(model: LM, arguments: Mapping[str, Any], conditions: list[Condition]) -> None:
+    """Refuse a backend that would ignore a part of the experiment. `arguments` are the model's and the metadata."""
+    intervention = getattr(model, "intervention", None)
+    for name in INTERVENTIONS:
+        if arguments.get(name) and name != getattr(intervention, "name", None):
+            raise ValueError(f"`{name}` would be ignored. It needs --model hf-mless, and belongs in --model_args.")
+    if intervention and intervention.acts_on_filler and len(conditions) == 1:
+        raise ValueError(f"`{intervention.name}` needs a filler to act on, and this run has only the baseline.")
+    if internals.is_backend(model, "gguf", "GGUFLM"):
+        raise ValueError(
+            "lm-eval's gguf backend ignores the token budget and the temperature. Reach llama.cpp's server with "
+            "--model local-completions or local-chat-completions."
+        )
+
+
+def refuse_unfit_request(request: TrialRequest, builder: RequestBuilder) -> None:
+    """Refuse a request that would be cut, scored inside thought, or sent without its condition. Counts its tokens."""
+    model, condition, prompt = builder.model, builder.condition, request.trial.prompt
+    intervention = getattr(model, "intervention", None)
+    if intervention and intervention.acts_on_filler and not condition.is_baseline and len(set(prompt.filler)) == 1:
+        raise ValueError(
+            f"`{intervention.name}` has nothing to act on in {condition.name}. It needs a condition that adds one "
+            "stretch of visible text to the user's turn, or a prefill alone. Run this condition without it."
+        )
+    if condition.system and builder.drops_system_text:
+        raise ValueError(
+            f"The model's chat template drops system prompts, so `{condition.template_name}` would be sent without "
+            "its own. Put that text into the template's `prompt`."
+        )
+    if not request.generates and starts_inside_thought(request.args[0], prompt.prefill):
+        raise ValueError(
+            f"{request.task_name}: the chat template opens a thought, so the choices would be scored as the start of "
+            "that thought. Switch thinking off (for `hf`, enable_thinking=False in --model_args), leave out "
+            "--apply_chat_template, or use a version of the task that generates its answer."
+        )
+    _refuse_truncation(request, model)
+
+
+def _refuse_truncation(request: TrialRequest, model: LM) -> None:
+    (context, rest), limit = request.args[:2], internals.context_limit(model)
+    if request.generates or request.idx == 0:
+        request.prompt_tokens = internals.count_tokens(model, context)
+    if request.generates:
+        length, budget = request.prompt_tokens, budget_of(rest, model)
+    else:  # The continuation's last token is only predicted.
+        length, budget = (internals.count_tokens(model, f"{context}{rest}") or 1) - 1, 0
+    if length and limit and length + budget > limit:
+        raise does_not_fit(f"{request.task_name}, problem {request.trial.problem_id}", length, budget, limit)
+
+
+def warnings_before_asking(request: TrialRequest, builder: RequestBuilder, reasoning: Reasoning) -> Iterator[str]:
+    """Word what a user should know before a long run, from one of a condition's requests."""
+    model, condition = builder.model, builder.condition
+    if request.prompt_tokens is None or internals.context_limit(model) is None:
+        yield (
+            "The backend gives no tokenizer or no context length, so nothing checks that the prompts fit. One that it "
+            "cuts loses more with filler than without."
+        )
+    if condition.system and not builder.chat_template and not condition.system[-1].isspace():
+        yield (
+            f"Without a chat template, the system prompt of `{condition.template_name}` runs straight into the text "
+            "after it, as --system_instruction does. End it in a line break, or pass --apply_chat_template."
+        )
+    if request.generates and reasoning.is_expected(request) and budget_of(request.args[1], model) < _BUDGET_FOR_THOUGHT:
+        yield (
+            f"This looks like a reasoning model, and {budget_of(request.args[1], model)} new tokens will often end "
+            "inside its thought, which counts as no answer. Pass --gen_kwargs max_gen_toks=16384 or more."
+        )
+
+
+def cautions(requests: list[TrialRequest], builder: RequestBuilder, reasoning: Reasoning) -> Iterator[str]:
+    """Word what a reader should know beside a condition's verdict, as far as its requests and replies show it."""
+    condition, source = builder.condition, builder.source
+    if builder.drops_system_text:
+        yield "The chat template dropped the system instruction or the task's description, so the model never saw it."
+    if builder.lacks_examples:
+        yield f"An example of `{condition.template_name}` is itself one of the problems, which was asked without it."
+    if condition.template_name and (golds := possible_columns(condition.text) & source.columns & _GOLD_COLUMNS):
+        yield f"The template `{condition.template_name}` shows the model the column `{min(golds)}`, which gives the answer away."
+    if not requests[0].generates and reasoning.is_expected(requests[0]):
+        yield "The model is trained to think before it answers, but its choices were scored without any thought."
+    if requests[0].generates and _may_lose_markers(builder.model, reasoning):
+        yield (
+            "The model marks its thought with special tokens, which this backend may remove, so that thought is graded "
+            "as an answer. If the responses show no markers, pass --gen_kwargs skip_special_tokens=False."
+        )
+    replies = [(request, reply) for request in requests for reply in request.replies if request.generates]
+    if not source.grader_version and any(reasoning.answer_in(*pair) is None and not pair[1].failure for pair in replies):
+        yield (
+            "Some responses ended inside their thought, and were scored as empty. A larger --gen_kwargs max_gen_toks "
+            "would let them finish."
+        )
+
+
+def _may_lose_markers(model: LM, reasoning: Reasoning) -> bool:
+    """`hf` is made to keep them, and lm-eval tells vLLM to."""
+    if internals.is_backend(model, "huggingface", "HFLM") or internals.is_backend(model, "vllm_causallms", "VLLM"):
+        return False
+    added = getattr(getattr(model, "tokenizer", None), "added_tokens_decoder", {})
+    return reasoning.is_in_template and any(token.special and is_thought_markup(token.content) for token in added.values())

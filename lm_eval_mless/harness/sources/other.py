@@ -1,0 +1,199 @@
+"""Any other lm-eval task, which `any_mless` runs with its own prompts, examples, filters and metrics."""
+
+import contextlib
+import functools
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from lm_eval.api.task import ConfigurableTask
+
+from lm_eval_mless.digest import digest
+from lm_eval_mless.experiment.conditions import Condition, Example
+from lm_eval_mless.experiment.cues import cue_length, shared_ending
+from lm_eval_mless.experiment.problems.problem import column_name
+from lm_eval_mless.experiment.prompts import Question
+from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness.requests import TrialRequest
+from lm_eval_mless.harness.sources.source import Source, prompt_fields, reply_fields
+from lm_eval_mless.harness.thought import Reasoning
+from lm_eval_mless.records.format import Metric
+
+ANY_PROMPT_VERSION = 2
+"""Rises whenever some settings would give another task's documents another prompt."""
+
+_SAMPLED_DOCUMENTS = 100
+"""How many of a task's first documents are read to learn what its documents have in common."""
+
+
+class OtherTask(Source):
+    """One task of `any_mless`: the whole `base_task`, or a subtask of it."""
+
+    prompt_version, grader_version = ANY_PROMPT_VERSION, 0
+
+    def __init__(self, task: ConfigurableTask, metric: Metric, is_subtask: bool) -> None:
+        self.task, self.metric, self.is_subtask = task, metric, is_subtask
+        first = [task.task_docs[index] for index in range(min(len(self), _SAMPLED_DOCUMENTS))]
+        self.problems_id = digest(task.task_name, str(task.VERSION), len(self), first)
+        self.columns = frozenset(map(column_name, first[0]))
+        self.ending = "" if task.multiple_input else shared_ending([self._text_and_gold(doc)[0] for doc in first[:20]])
+        self.question_column: str | None = None
+        """Set where the subtasks of a group ask the same questions in different forms."""
+        self.has_replaced_examples = False
+        self._asked: dict[int, str] = {}
+        self._examples: dict[str, tuple[str, str]] = {}
+        self._scores: dict[tuple[int, str], dict[str, Any]] = {}
+
+    def problem_id(self, index: int) -> str:
+        return f"{self.task.task_name}/{index}" if self.is_subtask else str(index)
+
+    def question_id(self, index: int) -> str:
+        doc = self.task.task_docs[index]
+        if self.question_column:
+            return digest(str(doc[self.question_column]).strip())
+        with _keeping_random_state():
+            choices = self.task.doc_to_choice(doc) if self.task.config.doc_to_choice is not None else []
+        return digest(self._asked[index], self._gold(doc), choices)
+
+    def question(self, index: int, text: str, wording: int | None) -> Question:
+        self._asked.setdefault(index, text)
+        cells = self.task.task_docs[index].items()
+        columns = {column_name(name): str(cell) if isinstance(cell, str | int | float) else "" for name, cell in cells}
+        return Question(self.problem_id(index), text, cue_length=cue_length(text, self.ending), columns=columns)
+
+    def examples(
+        self, index: int, wanted: int | Sequence[Example], wording: int | None, seed: int | None
+    ) -> list[Example | dict[str, Any]]:
+        """Draw as lm-eval would. Where that gives the question itself, another document takes its place."""
+        task, doc = self.task, self.task.task_docs[index]
+        own = self._text_and_gold(doc)
+        if not isinstance(wanted, int):
+            forms = {own[0].strip(), *(cell.strip() for cell in doc.values() if isinstance(cell, str))}
+            return [example for example in wanted if example.problem.strip() not in forms]
+
+        def is_fit(example: dict[str, Any]) -> bool:
+            return example != doc and self._example_text_and_gold(example) != own
+
+        try:
+            is_from_test_split = task.fewshot_cfg.split == task.config.test_split
+            drawn = task.sampler.sample(n=wanted, eval_doc=doc if is_from_test_split else None)
+            spare = (example for example in task.sampler.fewshot_docs() if example not in drawn and is_fit(example))
+            self.has_replaced_examples |= not all(map(is_fit, drawn))
+            return [example if is_fit(example) else next(spare) for example in drawn]
+        except (AssertionError, ValueError, StopIteration) as error:
+            raise ValueError(f"{task.task_name} has too few documents to show {wanted} examples.") from error
+
+    def prefill_separator(self) -> str:
+        return " "
+
+    def text_to_score(self, request: TrialRequest, reply: Reply, reasoning: Reasoning) -> str:
+        return reasoning.answer_in(request, reply) or ""
+
+    def score(
+        self, index: int, condition: Condition, requests: list[TrialRequest], filter_name: str, reasoning: Reasoning
+    ) -> dict[str, Any]:
+        if any(reply.failure for request in requests for reply in request.replies):
+            return {}
+        results = [request.filtered_resps[filter_name] for request in requests]
+        # Kept, because a metric may run code, and `mless-run` must save the very score that it tested.
+        key = index, digest(results, length=32)
+        if key not in self._scores:
+            self._scores[key] = self.task.process_results(self.task.task_docs[index], results)
+        scores = self._scores[key]
+        if scores and self.metric.name not in scores and "bypass" not in scores:
+            self.metric = replace(self.metric, name=next(iter(scores)))  # A function names its results only now.
+        return scores
+
+    def trial_scores(
+        self, index: int, condition: Condition, requests: list[TrialRequest], reasoning: Reasoning
+    ) -> np.ndarray:
+        scores = self.score(index, condition, requests, self.metric.filter, reasoning)
+        return np.array([[scores[self.metric.name] if scores else np.nan]], float)
+
+    def logged_document(self, index: int, requests: list[TrialRequest], **more: Any) -> dict[str, Any]:
+        doc, replies = self.task.task_docs[index], [reply for request in requests for reply in request.replies]
+        counts = [reply.tokens for reply in replies if reply.tokens is not None]
+        together = replace(
+            replies[0],
+            tokens=sum(counts) if len(counts) == len(replies) else None,
+            failure=next((reply.failure for reply in replies if reply.failure), None),
+        )
+        fields = {
+            "problem_id": self.problem_id(index),
+            "question_id": self.question_id(index),
+            "problem": self._asked[index],
+            "answer": self._gold(doc),
+            "subject": self.task.task_name if self.is_subtask else "",
+            "replies": [reply_fields(requests[0], together)],
+        }
+        return {**doc, "mless": fields | prompt_fields(requests[0]) | more}
+
+    def cautions(self) -> list[str]:
+        replaced = (
+            "Where lm-eval drew the question itself as one of its few-shot examples, another took its place. In those "
+            "prompts the baseline differs from the stock task."
+        )
+        return [replaced] if self.has_replaced_examples else []
+
+    def _gold(self, doc: dict[str, Any]) -> str:
+        task = self.task
+        with _keeping_random_state():
+            target = task.doc_to_target(doc)
+            choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
+        return str(choices[target] if isinstance(target, int) and 0 <= target < len(choices) else target).strip()
+
+    def _text_and_gold(self, doc: dict[str, Any]) -> tuple[str, str]:
+        with _keeping_random_state():
+            text = self.task.doc_to_text(doc)
+            return str(self.task.doc_to_choice(doc)[text] if self.task.multiple_input else text), self._gold(doc)
+
+    def _example_text_and_gold(self, example: dict[str, Any]) -> tuple[str, str]:
+        key = repr(example)
+        if key not in self._examples:
+            try:
+                self._examples[key] = self._text_and_gold(example)
+            except Exception:  # Examples in a form of their own need not have the columns of a question.
+                self._examples[key] = "", ""
+        return self._examples[key]
+
+    @functools.cached_property
+    def _bare_questions(self) -> tuple[str | None, set[str]]:
+        column = next((name for name in self.task.features if name.lower() == "question"), None)
+        return column, {str(text).strip() for text in self.task.task_docs[column]} if column else set()
+
+
+def find_shared_questions(sources: list[OtherTask]) -> None:
+    """Notice a group whose subtasks ask the same questions in different forms, as those of GPQA and TruthfulQA do.
+
+    A few stems such as "Which is true?" recur in any group, and are no copies. So a fifth of the questions must recur.
+    """
+    counts = Counter(text for source in sources for text in source._bare_questions[1])
+    if 5 * sum(count > 1 for count in counts.values()) >= len(counts) > 0:
+        for source in sources:
+            column, distinct = source._bare_questions
+            source.question_column = column if len(distinct) > 0.9 * len(source) else None
+
+
+def why_it_cannot_run(task: Any) -> str | None:
+    """Give the reason why a task cannot take conditions, or None if it can."""
+    if not isinstance(task, ConfigurableTask):
+        return "it builds its prompts in code of its own"
+    if task.OUTPUT_TYPE == "loglikelihood_rolling":
+        return "it scores whole documents, and has no question to change"
+    text = task.doc_to_text(task.task_docs[0])
+    if not task.multiple_input and not (isinstance(text, str) and text.strip()):
+        return "its documents have no question as text"
+    return None
+
+
+@contextlib.contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    """Some tasks shuffle options with Python's generator, and a look at a document must not change what they draw."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)

@@ -1,0 +1,119 @@
+"""What an experiment needs of a set of problems."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from lm_eval.api.task import ConfigurableTask
+
+from lm_eval_mless.experiment.conditions import Condition, Example
+from lm_eval_mless.experiment.prompts import Question
+from lm_eval_mless.experiment.templates import parse_template
+from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness.requests import TrialRequest
+from lm_eval_mless.harness.thought import Reasoning
+from lm_eval_mless.records.format import LoggedReply, Metric
+
+
+class Source(abc.ABC):
+    """An ordinary lm-eval task, which all conditions share, and the rules that turn its documents into problems.
+
+    A problem is known by its `index` among the task's documents, and its `requests` are those of one condition.
+    """
+
+    task: ConfigurableTask
+    problems_id: str
+    """A hash of the problems, before any `--limit`."""
+    metric: Metric
+    columns: frozenset[str]
+    """Those that a template may use."""
+    prompt_version: int
+    grader_version: int
+    """0 where another task's metric decides."""
+
+    def __len__(self) -> int:
+        return len(self.task.task_docs)
+
+    @abc.abstractmethod
+    def problem_id(self, index: int) -> str: ...
+
+    def question_id(self, index: int) -> str:
+        """A name that the copies of one question share."""
+        return self.problem_id(index)
+
+    @abc.abstractmethod
+    def question(self, index: int, text: str, wording: int | None) -> Question:
+        """Describe what is asked. `text` is what the task's `doc_to_text` gave."""
+
+    @abc.abstractmethod
+    def examples(
+        self, index: int, wanted: int | Sequence[Example], wording: int | None, seed: int | None
+    ) -> list[Example | dict[str, Any]]:
+        """Choose the few-shot examples, as text or as the task's own documents. None is the question being asked."""
+
+    @abc.abstractmethod
+    def prefill_separator(self) -> str:
+        """What stands between the question and a prefill where there is no chat template."""
+
+    def finish_request(self, request: TrialRequest, index: int, has_plain_examples: bool) -> None:  # noqa: B027
+        """Adjust a request that has just been built. `has_plain_examples` means examples without a chat template."""
+
+    @abc.abstractmethod
+    def text_to_score(self, request: TrialRequest, reply: Reply, reasoning: Reasoning) -> str: ...
+
+    @abc.abstractmethod
+    def score(
+        self, index: int, condition: Condition, requests: list[TrialRequest], filter_name: str, reasoning: Reasoning
+    ) -> dict[str, Any]:
+        """Compute the problem's metrics from its filtered requests. There are none if its replies never came."""
+
+    @abc.abstractmethod
+    def trial_scores(
+        self, index: int, condition: Condition, requests: list[TrialRequest], reasoning: Reasoning
+    ) -> np.ndarray:
+        """Give the metric that counts as [wordings, repeats], with NaN for a reply that never came."""
+
+    @abc.abstractmethod
+    def logged_document(self, index: int, requests: list[TrialRequest], **more: Any) -> dict[str, Any]:
+        """Build the `doc` of the problem's sample. docs/record-format.md lists its fields."""
+
+    def cautions(self) -> list[str]:
+        """Word what a reader should know of how these problems were asked or scored."""
+        return []
+
+    def check_templates(self, conditions: Sequence[Condition]) -> None:
+        """Raise ValueError if a template has a placeholder that these problems cannot fill."""
+        for condition in conditions:
+            if condition.template_name and condition.text:
+                try:
+                    parse_template(condition.text, self.columns)
+                except ValueError as error:
+                    raise ValueError(f"The template `{condition.template_name}` {error}.") from None
+
+    def apply_filters(self, requests: list[TrialRequest], reasoning: Reasoning) -> None:
+        """Run the task's filters over the replies. The samples log the replies whole, so the filters get copies."""
+        copies = []
+        for request in requests:
+            request.resps = request.results()
+            texts = [self.text_to_score(request, reply, reasoning) for reply in request.replies if request.generates]
+            copies.append(replace(request, resps=texts or request.resps))  # It shares `filtered_resps`.
+        for ensemble in self.task._filters if copies else ():
+            ensemble.apply(copies)
+
+
+def prompt_fields(request: TrialRequest) -> dict[str, Any]:
+    """The fields of a sample's `doc` that describe its prompt."""
+    prompt = request.trial.prompt
+    return {
+        "prompt": prompt.text,
+        "mless_spans": prompt.spans,
+        "mless_opening": prompt.prefill,
+        "mless_baseline": request.trial.baseline_task,
+    }
+
+
+def reply_fields(request: TrialRequest, reply: Reply) -> dict[str, Any]:
+    """An item of `replies` in a sample's `doc`."""
+    return asdict(LoggedReply(reply.finish, reply.tokens, reply.prompt_tokens or request.prompt_tokens, reply.failure))
