@@ -43,11 +43,7 @@ class MlessLM(LoadedLM):
             return evaluation.weights
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        replies = self.reply_to(requests, disable_tqdm=disable_tqdm)
-        for request, reply in zip(requests, replies, strict=True):
-            if isinstance(request, TrialRequest):
-                request.finishes.append(reply.finish)
-        return [reply.text for reply in replies]
+        return [reply.text for reply in self.reply_to(requests, disable_tqdm=disable_tqdm)]
 
     def reply_to(
         self, requests: list[Instance], expected_requests: int | None = None, disable_tqdm: bool = False

@@ -39,7 +39,7 @@ class ResponseWriter:
             if think_end in tokens:
                 tokens = tokens[len(tokens) - tokens[::-1].index(think_end) :]
             return postprocess_generated_text(lm.tok_decode(tokens).lstrip(), until, None)
-        if job.trial and job.trial.is_graded_by_us and not self.thought_markers.isdisjoint(tokens):
+        if job.trial and not self.thought_markers.isdisjoint(tokens):
             text = lm.tok_decode([token for token in tokens if token not in self.other_special_tokens], False)
         else:
             text = lm.tok_decode(tokens)

@@ -12,7 +12,7 @@ from lm_eval_mless.experiment.prompts import common_length
 _SHORT_LABEL = re.compile(r"\n+[^\n]{1,30}[:：]\s*\Z")
 # These could be a part of one question, so they count only where all the task's questions end in them.
 _SHARED_CUES = (
-    re.compile(r"\n+(?:A|Answer|Solution)[:：](?:[^\n]*\n){0,2}[^\n]*\s*\Z"),  # "\nA:\nLet's think step by step."
+    re.compile(r"\n+(?:A|Answer|Solution)[:：]\s*[^\n]*\s*\Z"),  # "\nA:\nLet's think step by step."
     re.compile(r"\n+(?![B-J][:：])[^\n:：]{1,30}[:：][^\n]*\s*\Z"),  # "\nRéponse : Réfléchissons.", but no option
     re.compile(r"\n+(?:\[[^\n\]]+\]|```\w*|<[^\n>]+>|Let's [^\n]*)\s*\Z"),  # "\n[BEGIN]\n"
     re.compile(r"\n+[^\n]*[:：]\s*\Z"),  # "\nGive the letter of the right option, and nothing else:"

@@ -155,7 +155,9 @@ def _from_template(question: Question, condition: Condition) -> Prompt:
     last_problem = max(index for index, part in enumerate(parts) if part == PROBLEM)
     asked = len(plain) - 1 if is_one_insertion and not suffix else last_problem
     start, end = offsets[prefix], offsets[len(parts) - suffix]
-    return Prompt(text, (offsets[asked], offsets[asked + 1]), **_spans_of(text[start:end], start) if is_one_insertion else {})
+    return Prompt(
+        text, (offsets[asked], offsets[asked + 1]), **_spans_of(text[start:end], start) if is_one_insertion else {}
+    )
 
 
 def _spans_of(added: str, start: int) -> dict[str, Any]:

@@ -55,16 +55,20 @@ _SETTINGS = {
     "filler_length": _one_or_more(_whole_number(DEFAULT_LENGTH, 0, MAX_LENGTH)),
     "filler_position": _one_or_more(_choice("between", *POSITIONS)),
     "filler_seed": _whole_number(0, 0, 2**32 - 1),
-    "templates": _Setting({}, dict[str, Any], 'a map that gives each name its text, as in {"twice": "{problem} {problem}"}'),
+    "templates": _Setting(
+        {}, dict[str, Any], 'a map that gives each name its text, as in {"twice": "{problem} {problem}"}'
+    ),
     "prompt_style": _choice("lines", *STYLES),
     "wordings": _whole_number(1, 1, MAX_WORDINGS),
     "repeats": _whole_number(1, 1, 1024),
     "primary": _Setting(None, str | None, "the name of one condition"),
-    "margin": _Setting(DEFAULT_MARGIN, Annotated[float, Meta(ge=0.01, le=MAX_MARGIN)], f"in points, from 0.01 to {MAX_MARGIN}"),
+    "margin": _Setting(
+        DEFAULT_MARGIN, Annotated[float, Meta(ge=0.01, le=MAX_MARGIN)], f"in points, from 0.01 to {MAX_MARGIN}"
+    ),
     "problems": _Setting(None, _Text | None, "the path of one file"),
     "columns": _Setting(
         {},
-        dict[Literal[(*_COLUMN_ROLES, "id")], str | Annotated[list[str], Meta(min_length=1)]],  # type: ignore[misc,valid-type]
+        dict[Literal[(*_COLUMN_ROLES, "id")], str | Annotated[list[str], Meta(min_length=1)]],  # type: ignore[valid-type]
         f"a map that names a column for any of: {', '.join(_COLUMN_ROLES)}",
     ),
     "base_task": _Setting(None, _Text | None, "the name of one task or group"),
@@ -89,7 +93,9 @@ _BELONGS_IN_A_TEMPLATE = {
 class _Template(msgspec.Struct, forbid_unknown_fields=True):
     prompt: _Text | None = None
     system: str | None = None
-    examples: Annotated[int, Meta(ge=0, le=1024)] | list[dict[Literal["problem", "solution"], _Text | int]] | None = None
+    examples: Annotated[int, Meta(ge=0, le=1024)] | list[dict[Literal["problem", "solution"], _Text | int]] | None = (
+        None
+    )
     prefill: str = ""
 
 
@@ -192,7 +198,9 @@ def _template(name: str, value: Any, style: str) -> Condition:
             f"(a number, or a list of maps with `problem` and `solution`): {error}."
         ) from None
     if given == _Template():
-        raise ValueError(f"The template `{name}` changes nothing. Give it a `prompt`, `system`, `prefill` or `examples`.")
+        raise ValueError(
+            f"The template `{name}` changes nothing. Give it a `prompt`, `system`, `prefill` or `examples`."
+        )
     shown = [text for one in examples for text in (one.problem, one.solution)] if isinstance(examples, tuple) else []
     try:
         for text in (given.prompt or "", given.system or "", given.prefill, *shown):

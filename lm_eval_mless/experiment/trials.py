@@ -42,7 +42,12 @@ class Reply:
         """Read what one of lm-eval's backends returns: a text, a log-likelihood with its flag, or None."""
         if isinstance(result, str):
             return cls(result)
-        if isinstance(result, tuple | list) and len(result) == 2 and result[0] is not None and not math.isnan(result[0]):
+        if (
+            isinstance(result, tuple | list)
+            and len(result) == 2
+            and result[0] is not None
+            and not math.isnan(result[0])
+        ):
             return cls("", tokens=0, likelihood=(float(result[0]), bool(result[1])))
         return cls("", failure=f"the backend returned {str(result)[:80]}")
 

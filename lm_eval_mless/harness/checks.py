@@ -98,7 +98,7 @@ def cautions(requests: list[TrialRequest], builder: RequestBuilder, reasoning: R
     if builder.lacks_examples:
         yield f"An example of `{condition.template_name}` is itself one of the problems, which was asked without it."
     if condition.template_name and (golds := possible_columns(condition.text) & source.columns & _GOLD_COLUMNS):
-        yield f"The template `{condition.template_name}` shows the model the column `{min(golds)}`, which gives the answer away."
+        yield f"`{condition.template_name}` shows the model the column `{min(golds)}`, which gives the answer away."
     if not requests[0].generates and reasoning.is_expected(requests[0]):
         yield "The model is trained to think before it answers, but its choices were scored without any thought."
     if requests[0].generates and _may_lose_markers(builder.model, reasoning):
@@ -107,7 +107,9 @@ def cautions(requests: list[TrialRequest], builder: RequestBuilder, reasoning: R
             "as an answer. If the responses show no markers, pass --gen_kwargs skip_special_tokens=False."
         )
     replies = [(request, reply) for request in requests for reply in request.replies if request.generates]
-    if not source.grader_version and any(reasoning.answer_in(*pair) is None and not pair[1].failure for pair in replies):
+    if not source.grader_version and any(
+        reasoning.answer_in(*pair) is None and not pair[1].failure for pair in replies
+    ):
         yield (
             "Some responses ended inside their thought, and were scored as empty. A larger --gen_kwargs max_gen_toks "
             "would let them finish."
@@ -119,4 +121,6 @@ def _may_lose_markers(model: LM, reasoning: Reasoning) -> bool:
     if internals.is_backend(model, "huggingface", "HFLM") or internals.is_backend(model, "vllm_causallms", "VLLM"):
         return False
     added = getattr(getattr(model, "tokenizer", None), "added_tokens_decoder", {})
-    return reasoning.is_in_template and any(token.special and is_thought_markup(token.content) for token in added.values())
+    return reasoning.is_in_template and any(
+        token.special and is_thought_markup(token.content) for token in added.values()
+    )

@@ -49,7 +49,9 @@ class RequestBuilder:
         built = task.construct_requests(
             doc=doc, ctx=context, metadata=metadata, apply_chat_template=is_chat, chat_template=self.chat_template
         )
-        names = [condition.task_name(self.experiment.problem_set) for condition in (self.condition, self.condition.baseline)]
+        names = [
+            condition.task_name(self.experiment.problem_set) for condition in (self.condition, self.condition.baseline)
+        ]
         requests = []
         for number, instance in enumerate(built if isinstance(built, list) else [built]):
             trial = Trial(names[0], names[1], self.source.problem_id(index), prompts[number % len(prompts)], wording)
@@ -62,8 +64,8 @@ class RequestBuilder:
     def _context(self, index: int, doc: dict[str, Any], wording: int | None) -> tuple[Any, list[Prompt], int]:
         """Have the task lay out the context. Returns it, its prompts, and how many examples it shows."""
         task, condition, prompting = self.source.task, self.condition, self.experiment.prompting
-        wanted = (task.config.num_fewshot or 0) if condition.examples is None else condition.examples
-        examples = _Examples(self.source.examples(index, wanted, wording, prompting.fewshot_seed) if wanted else [])
+        wanted = self.source.examples_wanted(condition)
+        examples = _Examples(self.source.examples(index, condition, wording, prompting.fewshot_seed) if wanted else [])
         self.lacks_examples |= not isinstance(wanted, int) and len(examples.documents) < len(wanted)
         prompts: list[Prompt] = []
         with internals.replacing(task, sampler=examples, **self._stand_ins(index, doc, wording, prompts)):
@@ -79,7 +81,9 @@ class RequestBuilder:
         if not prompts:
             raise ValueError(f"any_mless cannot run {task.task_name}: it does not use `doc_to_text`.")
         if condition.examples and examples.documents and not examples.are_used:
-            raise ValueError(f"{task.task_name} chooses its examples in code of its own, so `examples` would be ignored.")
+            raise ValueError(
+                f"{task.task_name} chooses its examples in code of its own, so `examples` would be ignored."
+            )
         return context, prompts, len(examples.documents)
 
     def _stand_ins(self, index: int, doc: Any, wording: int | None, prompts: list[Prompt]) -> dict[str, Any]:
@@ -111,14 +115,16 @@ class RequestBuilder:
         return {"doc_to_text": doc_to_text, "doc_to_choice": doc_to_choice, "doc_to_target": doc_to_target}
 
     def _prompts_of_choices(self, index: int, contexts: list[str]) -> list[Prompt]:
-        """Where each choice has a context of its own, as in WinoGrande, each gets the change, in the part they share."""
+        """Change each choice's own context, as WinoGrande has them, within the part that they share."""
         if self.condition.prefill or self.condition.position in ("end", "answer"):
             raise ValueError(
-                f"{self.source.task.task_name} scores the rest of a sentence after each choice, so nothing can go after "
-                f"the question, as {self.condition.name} would. Use the position `start` or `inside`."
+                f"{self.source.task.task_name} scores the rest of a sentence after each choice, so nothing can go "
+                f"after the question, as {self.condition.name} would. Use the position `start` or `inside`."
             )
         shared = min(common_length(contexts[0], context) for context in contexts)
-        questions = [replace(self.source.question(index, text, None), cue_length=len(text) - shared) for text in contexts]
+        questions = [
+            replace(self.source.question(index, text, None), cue_length=len(text) - shared) for text in contexts
+        ]
         return [apply_condition(question, self.condition) for question in questions]
 
     def _rendered(self, messages: list[dict[str, str]], **options: Any) -> Any:
@@ -153,8 +159,8 @@ class RequestBuilder:
         messages = json.loads(context.prompt) if hasattr(context, "prompt") else context
         if not internals.is_backend(self.model, "anthropic_llms", "AnthropicChat") or messages[-1]["role"] != "user":
             raise ValueError(
-                f"{self.task_name}: this backend sends chat messages, so it cannot start the model's turn, as a prefill "
-                "or the filler_position `answer` must. Use one that sends text, such as local-completions."
+                f"{self.task_name}: this backend sends chat messages, so it cannot start the model's turn, as a "
+                "prefill or the filler_position `answer` must. Use one that sends text, such as local-completions."
             )
         return type(context)(json.dumps([*messages, {"role": "assistant", "content": prefill}], ensure_ascii=False))
 
@@ -172,7 +178,7 @@ class _Examples:
 
 
 def _separate_choice(request: TrialRequest, delimiter: str) -> None:
-    """Under a chat template a choice follows its context directly, but a prefill such as "It is" needs a space first."""
+    """Put a delimiter between a prefill such as "It is" and a choice. Under a chat template, lm-eval has none."""
     context, choice, *rest = request.args
     if context and not context[-1].isspace() and not str(choice)[:1].isspace():
         request.arguments = (context, f"{delimiter}{choice}", *rest)

@@ -1,4 +1,4 @@
-"""An evaluation is an experiment while it runs: it is bound to a model, asks it, and describes itself in the results."""
+"""An evaluation is an experiment while it runs. It asks the model, and describes itself in the results."""
 
 import json
 import random
@@ -70,7 +70,7 @@ class Evaluation:
             ),
             generation=redacted(configs[0].generation_kwargs) if configs else {},
             seed=call.seed,
-            design=Design(settings.margin, settings.primary and settings.primary.name, is_sequential),
+            design=Design(settings.margin, settings.primary.name if settings.primary else None, is_sequential),
         )
 
     def prepare_output(self, task_names: Iterable[str]) -> None:

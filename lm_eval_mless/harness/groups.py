@@ -34,14 +34,22 @@ class ExperimentGroup(Group):
     def evaluate_on(self, call: LmEvalCall, options: Mapping[str, Any], wordings: int | None = None) -> Evaluation:
         """Bind the experiment to the call's model. `mless-run` gives the most `wordings` that its rounds may reach."""
         if call.model:
-            checks.refuse_unfit_backend(call.model, self._given_metadata | call.model_arguments, self.settings.conditions)
+            checks.refuse_unfit_backend(
+                call.model, self._given_metadata | call.model_arguments, self.settings.conditions
+            )
         self._refuse_unknown_samples(call)
         settings = replace(self.settings, wordings=wordings or self.settings.wordings)
         return Evaluation(self.problem_set, settings, self.sources, call, options, is_sequential=wordings is not None)
 
     def chosen_problems(self, task: ConditionTask, call: LmEvalCall, limit: int | None) -> dict[int, int]:
         """Choose a task's problems by `--limit` or `--samples`. Gives, by each one's index, lm-eval's number for it."""
-        names = (task.task_name, task.base.task_name, task.condition.task_name(self.problem_set), self.problem_set, self.name)
+        names = (
+            task.task_name,
+            task.base.task_name,
+            task.condition.task_name(self.problem_set),
+            self.problem_set,
+            self.name,
+        )
         name = next((name for name in names if call.samples.get(name)), None)
         if name is None:
             return {index: index for index in range(len(task.source))[: limit or None]}
@@ -65,7 +73,9 @@ class ExperimentGroup(Group):
         known = {*call.task_names, self.problem_set, *(source.task.task_name for source in self.sources)}
         # Another of our groups in the same call has names of its own.
         if (unknown := set(call.samples) - known) and sum(name.endswith("_mless") for name in call.task_names) == 1:
-            raise ValueError(f"--samples names {min(unknown)!r}, which this run does not have. Key it by {self.name!r}.")
+            raise ValueError(
+                f"--samples names {min(unknown)!r}, which this run does not have. Key it by {self.name!r}."
+            )
 
 
 class ProblemSetGroup(ExperimentGroup):
@@ -94,7 +104,9 @@ class AnyTaskGroup(ExperimentGroup):
             if reason := why_it_cannot_run(task):
                 raise ValueError(f"any_mless cannot run {task.task_name}: {reason}.")
         metrics = choose_metrics(tasks, self.settings.metric)
-        sources = {task.task_name: OtherTask(task, metric, is_group) for task, metric in zip(tasks, metrics, strict=True)}
+        sources = {
+            task.task_name: OtherTask(task, metric, is_group) for task, metric in zip(tasks, metrics, strict=True)
+        }
         find_shared_questions(list(sources.values()))
         self.problem_set, self.sources = base.name if is_group else base.task_name, list(sources.values())
         for source in self.sources:

@@ -66,7 +66,12 @@ class ConditionTask(Task):
         """Build and check each problem's first wording, in the order in which lm-eval would draw its examples."""
         self.evaluation, self.doc_ids, self.requests = evaluation, doc_ids, {}
         self.builder = RequestBuilder(
-            evaluation.experiment, self.source, self.condition, self.task_name, evaluation.model, evaluation.chat_template
+            evaluation.experiment,
+            self.source,
+            self.condition,
+            self.task_name,
+            evaluation.model,
+            evaluation.chat_template,
         )
         random.setstate(evaluation.random_state)
         self.base.set_fewshot_seed(evaluation.spare_seed if self.fewshot_seed is None else self.fewshot_seed)
@@ -82,7 +87,7 @@ class ConditionTask(Task):
     def wordings(self) -> int:
         """How many wordings it asks. A template that shows no instruction would send the same prompt each time."""
         condition = self.condition
-        has_examples = bool(self.base.config.num_fewshot if condition.examples is None else condition.examples)
+        has_examples = bool(self.source.examples_wanted(condition))
         has_instruction = not (condition.template_name and condition.text) or INSTRUCTION in condition.text
         return self.evaluation.experiment.wordings if has_instruction or has_examples else 1
 

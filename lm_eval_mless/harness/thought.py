@@ -41,7 +41,7 @@ class Reasoning:
         return is_still_there and starts_inside_thought(request.args[0], request.trial.prompt.prefill)
 
     def answer_in(self, request: TrialRequest, reply: Reply) -> str | None:
-        """What the reply says after its thought, or None if it ends inside one. A reply without thought stays as it is."""
+        """What the reply says after any thought, or None if it ends inside one."""
         begins_as_thought = self.begins_as_thought(request, reply)
         if not begins_as_thought and not has_thought(reply.text):
             return reply.text
@@ -75,7 +75,7 @@ def hold_back_stops(request: TrialRequest) -> None:
 def mark_thought_that_a_server_opened(requests: list[TrialRequest]) -> None:
     """Mark cut-off replies as thought, where most finished ones have some.
 
-    A chat server applies the template itself. If that opens a thought, a reply that ends inside it has no marker at all.
+    A chat server applies the template itself. If that opens a thought, a reply that ends inside it has no marker.
     """
     chats = [request for request in requests if request.generates and not isinstance(request.args[0], str)]
     finished = [has_thought(r.text) for request in chats for r in request.replies if r.finish in ("eos", "stop")]

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval_mless.experiment.conditions import POSITIONS, Condition
+from lm_eval_mless.experiment.cues import cue_length, shared_ending
 from lm_eval_mless.experiment.fillers import FILLERS, sentence_pool
 from lm_eval_mless.experiment.prompts import Question, apply_condition, build_prompt, filler_text
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions, wording_pool
@@ -79,7 +80,7 @@ def test_a_filler_in_the_models_turn_leaves_the_users_as_it_is():
     [("between", "/\nQ: Why?\nAnswer:"), ("end", "Q: Why?\n/\nAnswer:"), ("inside", "Q: / Why?\nAnswer:")],
 )
 def test_in_another_tasks_question_the_cue_stays_last(position, text):
-    question = Question.of_another_task("id", "Q: Why?\nAnswer:")
+    question = Question("id", "Q: Why?\nAnswer:", cue_length=cue_length("Q: Why?\nAnswer:"))
     assert apply_condition(question, Condition("mless", 1, position)).text == text
 
 
@@ -114,3 +115,38 @@ def test_wordings_are_drawn_for_the_problem_and_survive_a_higher_count(style):
     assert instructions(style, MAX_WORDINGS, "0", 0)[:8] == drawn[0] != instructions(style, 8, "0", 1)
     assert {len(set(own)) for own in drawn} == {8}
     assert max(Counter(wording for own in drawn for wording in own).values()) < 25
+
+
+@pytest.mark.parametrize(
+    ("form", "cue"),
+    [
+        ("Question:\n{}\nOptions:\nA. 1\nB. {}", "\nAnswer: Let's think step by step."),  # MMLU-Pro
+        ("Q: {}", "\nA: Let's think step by step.\n"),  # BBH
+        ("Q: {}\nOptions:\n- Yes\n- No", "\nA:"),
+        ("Your task: {} Pass these tests:\n\nassert f({})", "\n[BEGIN]\n"),  # MBPP
+        ("Problem:\n{}", "\n\nSolution:"),
+        ("Frage: {}", "\nAntwort: Denken wir Schritt für Schritt."),
+        ("{}", "\nAnswer:\nLet's think step by step."),
+        ("Is {} so?", " Answer:"),
+        ("{}\nA: 1\nB: None of these", ""),
+        ("Tom: Hello.\nAnn: {}", ""),
+        ("She put on the {}", ""),
+    ],
+)
+def test_the_answer_cue_is_found(form, cue):
+    questions = [form.format(word, word) + cue for word in ("red", "blue")]
+    assert cue_length(questions[0], shared_ending(questions)) == len(cue)
+
+
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{problem} Hint: {hint}", "P Hint: {problem} h"),
+        ("{problem}{Worked Example}{a}", "Pw1"),
+        ("\\frac{a}{a} \\text{hint} \\textbf{{a}} {b} {problem}", "\\frac{a}{a} \\text{hint} \\textbf{1} {b} P"),
+        ("{hint}", "{problem} h"),
+    ],
+)
+def test_a_template_takes_any_column_but_leaves_latex_alone(template, text):
+    question = Question("id", "P", columns={"hint": "{problem} h", "worked_example": "w", "a": "1"})
+    assert apply_condition(question, Condition("template", text=template, template_name="t")).text == text

@@ -3,6 +3,7 @@ import pytest
 from lm_eval_mless.experiment.conditions import POSITIONS
 from lm_eval_mless.experiment.prompts import build_prompt
 from lm_eval_mless.experiment.settings import parse_settings
+from lm_eval_mless.experiment.templates import parse_template
 
 
 def names(**metadata):
@@ -65,13 +66,15 @@ def test_a_sweep_has_one_leaf_per_distinct_prompt(style):
         ({"templates": ["{problem}"]}, "each name its text"),
         ({"templates": {"a/b": "{problem}"}}, "name is up to 40"),
         ({"templates": {"mless55": "{problem}"}}, "no filler's"),
-        ({"templates": {"t": "{instruction}"}}, "has no {problem}"),
-        ({"templates": {"t": "{{problem}}"}}, "single braces"),
+        ({"templates": {"t": {}}}, "changes nothing"),
+        ({"templates": {"t": {"sytem": "Hi."}}}, "unknown field `sytem`"),
+        ({"templates": {"t": {"examples": -1}}}, "a number, or a list"),
+        ({"templates": {"t": {"examples": [{"problem": "1+1"}]}}}, "'solution'"),
+        ({"templates": {"t": {"prefill": "\boxed{"}}}, "backslashes are doubled"),
+        ({"system": "Hi."}, 'write "templates".*--system_instruction'),
+        ({"prefill": "So"}, 'write "templates"'),
+        ({"num_fewshot": 4}, '"examples".*--num_fewshot'),
         ({"templates": {"t": "{problem} \boxed{}"}}, "backslashes are doubled"),
-        *(
-            ({"templates": {"t": "{problem}" + other}}, "unknown placeholder")
-            for other in ("{instrution}", " {question}", " {Problem}", " { problem }", " {problem.__class__}")
-        ),
     ],
 )
 def test_mistakes_are_refused_with_the_choices(metadata, message):
@@ -85,3 +88,27 @@ def test_model_arguments_are_not_mistaken_for_ours():
         "prompt_lookup_num_tokens config_source"
     )
     assert names(**dict.fromkeys(keys.split(), 1)) == names()
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{instruction}", "has no {problem}"),
+        ("{{problem}}", "single braces"),
+        *(
+            ("{problem}" + other, "unknown placeholder.*{hint}")
+            for other in ("{instrution}", " {question}", " {Problem}", " { problem }", " {problem.__class__}", "{hnit}")
+        ),
+    ],
+)
+def test_a_template_that_cannot_be_filled_is_refused(template, message):
+    with pytest.raises(ValueError, match=message):
+        parse_template(template, frozenset({"problem", "hint"}))
+
+
+def test_a_template_given_as_text_keeps_its_released_name():
+    twice = "{instruction}\n{problem}\n{problem}"
+    assert names(filler=[], templates={"twice": twice})[1] == "set_twice_5aa45987"
+    assert names(filler=[], templates={"twice": {"prompt": twice}})[1] == "set_twice_5aa45987"
+    parts = [{"system": ""}, {"system": "a"}, {"prefill": "a"}, {"examples": 0}, {"examples": 1}]
+    assert len({names(filler=[], templates={"t": part})[1] for part in parts}) == len(parts)

@@ -55,10 +55,13 @@ def test_a_chat_template_that_the_backend_does_not_log_is_seen(chat, tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["anthropic-chat", "local-chat-completions"])
-def test_the_advice_on_seeds_is_given_only_where_one_is_sent(backend, server, log):
-    options = {"settings": {"repeats": 2, "filler": []}, "gen_kwargs": {"temperature": 0.5}}
+def test_each_sampled_answer_has_a_seed_of_its_own_that_conditions_share(backend, server, log):
+    options = {"settings": {"repeats": 2, "wordings": 2, "filler": "mless"}, "gen_kwargs": {"temperature": 0.5}}
     evaluate(backend, {"model": "m", "base_url": server[0]}, **CHAT, **options)
-    assert ("seed=None" in log.text) == ("seed" in server[1][0]) == (backend != "anthropic-chat")
+    plain, filled = ([r.get("seed") for r in server[1] if ("/ /" in str(r)) == has] for has in (False, True))
+    assert plain == filled
+    assert len(set(plain)) == (1 if backend == "anthropic-chat" else 4), "Anthropic's protocol has no seed"
+    assert "identical" not in log.text
     assert None not in server[1][0].get("stop_sequences", ())
 
 

@@ -10,7 +10,7 @@ from support.running import evaluate, run_mless
 from support.scripted import Scripted
 
 
-def test_a_group_of_four_leaves_with_no_aggregate():
+def test_a_group_of_four_tasks_with_no_aggregate():
     model = Scripted()
     results = evaluate(model, tokens=None)
     assert results["group_subtasks"] == {
@@ -51,7 +51,7 @@ def test_math500_from_a_local_copy(public_data, math500):
 )
 def test_gen_kwargs_outrank_the_defaults(given, expected):
     model = Scripted()
-    evaluate(model, tokens=None, gen_kwargs=given, system_instruction="Be brief.", num_fewshot=2)
+    evaluate(model, tokens=None, gen_kwargs=given, system_instruction="Be brief.")
     for request in model.requests:
         assert expected.items() <= request.args[1].items()
         assert request.args[0] == "Be brief." + request.doc["prompt"]

@@ -72,6 +72,7 @@ def folder(tmp_path_factory):
         write(name, {"include": str(resources.files("lm_eval.tasks") / config), "task": name, "tag": [], **data})
     for name, changes in OWN.items():
         write(name, {"include": "gsm.yaml", "task": name, **changes})
+    write("lambada_train", {"include": "lambada.yaml", "task": "lambada_train", "fewshot_split": "train"})
     write("arc2", {"include": "arc.yaml", "task": "arc2", "doc_to_text": "Q: {{question}}"})
     write("both", {"group": "both", "task": ["arc", "arc2"], "aggregate_metric_list": [{"metric": "acc"}]})
     return folder
@@ -99,7 +100,7 @@ def run(folder):
         *({"num_fewshot": 2, "apply_chat_template": True, "fewshot_as_multiturn": turns} for turns in (False, True)),
     ],
 )
-@pytest.mark.parametrize("base", ["arc", "gsm", "lambada"])
+@pytest.mark.parametrize("base", ["arc", "gsm", "lambada_train"])
 def test_the_baseline_is_the_stock_task_and_filler_goes_once_into_the_question(base, options, run):
     stock, ours = run(base, task=base, **options), run(base, **options)
     for name, value in stock["results"][base].items():
@@ -192,7 +193,7 @@ def test_chosen_samples_keep_their_ids(run, tmp_path):
         ("nothing", {}, "no task or group 'nothing'"),
         ("starter_mless", {}, "takes conditions itself"),
         ("wiki", {}, "scores whole documents"),
-        ("wino", {}, "context of its own"),
+        ("wino", {"filler_position": "end"}, "nothing can go after the question"),
         ("bleu", {}, "`bleu` of bleu is a corpus metric"),
         ("unsafe", {}, "confirm_run_unsafe_code"),
         ("arc", {"metric": "f1"}, "one of: acc, acc_norm"),

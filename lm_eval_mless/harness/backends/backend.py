@@ -57,7 +57,9 @@ class Backend:
         """
         for kind in sorted({request.request_type for request in requests}):
             alike = [request for request in requests if request.request_type == kind]
-            queries = [Query(request, repeat) for request in alike if not request.replies for repeat in range(request.repeats)]
+            queries = [
+                Query(request, repeat) for request in alike if not request.replies for repeat in range(request.repeats)
+            ]
             replies = {query: self.journal.replies[query.key] for query in queries if query.key in self.journal.replies}
             if replies and show_progress:
                 logger.info(f"Resuming: {len(replies)} of {len(queries)} answers are in {self.journal.folder}.")
@@ -92,7 +94,7 @@ class Backend:
         return replies
 
     def _padded(self, queries: list[Query], spare: TrialRequest) -> list[Query]:
-        """Give every process as many queries as the busiest, as lm-eval does, since their models may wait for each other."""
+        """Give every process as many queries as the busiest, since their models may wait for each other."""
         if self.model.world_size == 1:
             return queries
         import torch

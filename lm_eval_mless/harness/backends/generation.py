@@ -40,7 +40,7 @@ def completed(overrides: dict[str, Any]) -> dict[str, Any]:
 
 
 def fit_defaults(generation: dict[str, Any], chosen: set[str], backend: "Backend", is_chat: bool) -> list[str]:
-    """Remove those of our defaults that do not suit the run, and return any warning. The user gave the `chosen` ones."""
+    """Remove our defaults where they do not suit the run, and return any warning. The user gave the `chosen` keys."""
     if is_chat and "until" not in chosen and generation.get("until") == DEFAULTS["until"]:
         generation["until"] = []  # They would fire inside thought, and where the problem is restated.
     if backend.server and not backend.server.penalty_field and "repetition_penalty" in set(generation) - chosen:
@@ -74,7 +74,9 @@ def warnings(generation: dict[str, Any], repeats: int, model: LM) -> Iterator[st
     if sent := overruled(generation, model):
         yield f"For this model's name, the backend sends {sent} in place of the settings given."
     intervention, generation = getattr(model, "intervention", None), generation | sent
-    is_random = (generation.get("do_sample") and generation.get("top_k") != 1) or (intervention and intervention.is_random)
+    is_random = (generation.get("do_sample") and generation.get("top_k") != 1) or (
+        intervention and intervention.is_random
+    )
     if repeats > 1 and not is_random:
         yield (
             f"Decoding is greedy, so all {repeats} repeats will be identical. Use `wordings`, or to sample, pass "

@@ -1,6 +1,7 @@
 """Asks a server through one of lm-eval's HTTP backends, which builds and posts each request."""
 
 import functools
+import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -74,16 +75,22 @@ class Server:
 
     def send(self, queries: list[Query], keep: Keep, show_progress: bool) -> None:
         """Ask queries of one type once, and keep each reply or failure as it comes."""
+        bar, lock = tqdm(total=len(queries), desc="Asking the server", disable=not show_progress), threading.Lock()
+
+        def ask(batch: list[Query]) -> None:
+            replies = self._replies(batch)
+            with lock:
+                for query, reply in zip(batch, replies, strict=True):
+                    keep(query, reply)
+                bar.update(len(batch))
+
         pool = ThreadPoolExecutor(self.model._concurrent)
         try:
-            asked = {pool.submit(self._replies, batch): batch for batch in self._batches(queries)}
-            with tqdm(total=len(queries), desc="Asking the server", disable=not show_progress) as bar:
-                for future in as_completed(asked):
-                    for query, reply in zip(asked[future], future.result(), strict=True):
-                        keep(query, reply)
-                    bar.update(len(asked[future]))
+            for future in as_completed([pool.submit(ask, batch) for batch in self._batches(queries)]):
+                future.result()
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(cancel_futures=True)
+            bar.close()
 
     def _batches(self, queries: list[Query]) -> list[list[Query]]:
         """The conditions of a problem go side by side, so that a server that changes over time treats them alike."""
@@ -118,7 +125,9 @@ class Server:
 
     def _generate(self, batch: list[Query]) -> list[Reply]:
         model, contexts = self.model, [query.request.args[0] for query in batch]
-        prompts = model.tok_encode(contexts, add_special_tokens=model.add_bos_token) if model.tokenized_requests else contexts
+        prompts = (
+            model.tok_encode(contexts, add_special_tokens=model.add_bos_token) if model.tokenized_requests else contexts
+        )
         body = model.model_call(messages=prompts, generate=True, gen_kwargs=self._settings(batch[0]))
         replies = read_replies(body, len(batch)) or self._read_as_the_backend_does(body, contexts)
         if end := getattr(model, "think_end_token", None):
@@ -139,7 +148,10 @@ class Server:
         model, pairs = self.model, [query.request.args[:2] for query in batch]
         if "chat" in type(model).__name__.lower():
             model.loglikelihood([query.request for query in batch])  # It refuses, with its reason.
-        encoded = [model._encode_pair(*pair) if pair[0] else ([model.prefix_token_id], model.tok_encode(pair[1])) for pair in pairs]
+        encoded = [
+            model._encode_pair(*pair) if pair[0] else ([model.prefix_token_id], model.tok_encode(pair[1]))
+            for pair in pairs
+        ]
         tokens, lengths = [context + choice for context, choice in encoded], [len(context) for context, _ in encoded]
         body = model.model_call(messages=tokens, generate=False)
         choices = body.get("choices") if isinstance(body, dict) and not body.get("error") else None
@@ -156,7 +168,9 @@ class Server:
         """Describe a failed request, after any wait that it calls for. Raises ServerError if going on is pointless."""
         response = error.response
         status = response.status_code if response is not None else None
-        reply = failed(f"HTTP {status}: {response.text}" if response is not None else f"no answer ({type(error).__name__})")
+        reply = failed(
+            f"HTTP {status}: {response.text}" if response is not None else f"no answer ({type(error).__name__})"
+        )
         is_refused = status is not None and status < 500 and status not in _WORTH_ANOTHER_TRY
         is_unreachable = isinstance(error, requests.ConnectionError | requests.Timeout)
         if is_refused:

@@ -33,7 +33,7 @@ class Journal:
                 file.write(json.dumps([key, asdict(reply)]) + "\n")
 
     def close_if_complete(self) -> None:
-        """Delete the journal once the results hold all its replies, so that the next run asks afresh, as lm-eval does."""
+        """Delete the journal once the results hold all its replies, so that the next run asks afresh."""
         if self.folder and not self.is_permanent and not self.has_failures:
             for path in self.folder.glob("*.jsonl"):
                 path.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,14 @@ ANY_PROMPT_VERSION = 2
 
 _SAMPLED_DOCUMENTS = 100
 """How many of a task's first documents are read to learn what its documents have in common."""
+_REPLACED_AN_EXAMPLE = (
+    "Where lm-eval drew the question itself as one of its few-shot examples, another took its place. In those prompts "
+    "the baseline differs from the stock task."
+)
+_KEPT_A_COPY = (
+    "The task's few-shot split holds copies of its questions, so some prompts show the question's own answer among "
+    "their examples, as the stock task does."
+)
 
 
 class OtherTask(Source):
@@ -42,7 +50,7 @@ class OtherTask(Source):
         self.ending = "" if task.multiple_input else shared_ending([self._text_and_gold(doc)[0] for doc in first[:20]])
         self.question_column: str | None = None
         """Set where the subtasks of a group ask the same questions in different forms."""
-        self.has_replaced_examples = False
+        self._cautions: set[str] = set()
         self._asked: dict[int, str] = {}
         self._examples: dict[str, tuple[str, str]] = {}
         self._scores: dict[tuple[int, str], dict[str, Any]] = {}
@@ -65,10 +73,13 @@ class OtherTask(Source):
         return Question(self.problem_id(index), text, cue_length=cue_length(text, self.ending), columns=columns)
 
     def examples(
-        self, index: int, wanted: int | Sequence[Example], wording: int | None, seed: int | None
+        self, index: int, condition: Condition, wording: int | None, seed: int | None
     ) -> list[Example | dict[str, Any]]:
-        """Draw as lm-eval would. Where that gives the question itself, another document takes its place."""
-        task, doc = self.task, self.task.task_docs[index]
+        """Draw as lm-eval would. Where that gives the question itself, another document takes its place.
+
+        Only a copy that the data set holds in another split stays, in the task's own examples: the stock score has it.
+        """
+        task, doc, wanted = self.task, self.task.task_docs[index], self.examples_wanted(condition)
         own = self._text_and_gold(doc)
         if not isinstance(wanted, int):
             forms = {own[0].strip(), *(cell.strip() for cell in doc.values() if isinstance(cell, str))}
@@ -81,7 +92,13 @@ class OtherTask(Source):
             is_from_test_split = task.fewshot_cfg.split == task.config.test_split
             drawn = task.sampler.sample(n=wanted, eval_doc=doc if is_from_test_split else None)
             spare = (example for example in task.sampler.fewshot_docs() if example not in drawn and is_fit(example))
-            self.has_replaced_examples |= not all(map(is_fit, drawn))
+            if all(map(is_fit, drawn)):
+                return list(drawn)
+            if condition.examples is None and not self._draws_from_its_own_split:
+                self._cautions.add(_KEPT_A_COPY)
+                return list(drawn)
+            if condition.examples is None:
+                self._cautions.add(_REPLACED_AN_EXAMPLE)
             return [example if is_fit(example) else next(spare) for example in drawn]
         except (AssertionError, ValueError, StopIteration) as error:
             raise ValueError(f"{task.task_name} has too few documents to show {wanted} examples.") from error
@@ -132,11 +149,14 @@ class OtherTask(Source):
         return {**doc, "mless": fields | prompt_fields(requests[0]) | more}
 
     def cautions(self) -> list[str]:
-        replaced = (
-            "Where lm-eval drew the question itself as one of its few-shot examples, another took its place. In those "
-            "prompts the baseline differs from the stock task."
-        )
-        return [replaced] if self.has_replaced_examples else []
+        return sorted(self._cautions)
+
+    @property
+    def _draws_from_its_own_split(self) -> bool:
+        config, examples = self.task.config, self.task.fewshot_cfg
+        fallback = config.training_split or config.validation_split or config.test_split
+        split = examples.split or (fallback if examples.samples is None else None)
+        return split == (config.test_split or config.validation_split)
 
     def _gold(self, doc: dict[str, Any]) -> str:
         task = self.task

@@ -1,6 +1,5 @@
 """Our own problem sets, which ask with our instruction and are marked by our grader."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -46,7 +45,9 @@ class ProblemSet(Source):
         self.problems_id = digest(sorted((p.problem_id, p.problem, p.answer) for p in self.problems))
         self.columns = frozenset(column for problem in self.problems for column in problem.columns)
         self.style, self.wording_seed = settings.conditions[0].style, settings.seed
-        self.task = _ProblemsTask(name, [self._document(index) for index in range(len(self.problems))], settings.repeats)
+        self.task = _ProblemsTask(
+            name, [self._document(index) for index in range(len(self.problems))], settings.repeats
+        )
 
     def problem_id(self, index: int) -> str:
         return self.problems[index].problem_id
@@ -57,9 +58,9 @@ class ProblemSet(Source):
         return Question(problem.problem_id, text, self._instruction(index, wording), separator, columns=columns)
 
     def examples(
-        self, index: int, wanted: int | Sequence[Example], wording: int | None, seed: int | None
+        self, index: int, condition: Condition, wording: int | None, seed: int | None
     ) -> list[Example | dict[str, Any]]:
-        asked = self.problems[index]
+        asked, wanted = self.problems[index], self.examples_wanted(condition)
         chosen = draw_examples(self.problems, asked, wanted, seed) if isinstance(wanted, int) else wanted
         head = self.question(index, "", wording).head
         return [Example(head + one.problem, one.solution) for one in chosen if one.problem.strip() != asked.problem]
@@ -121,7 +122,9 @@ class ProblemSet(Source):
             return STYLES[self.style].instruction
         return instructions(self.style, max(2, wording + 1), self.problem_id(index), self.wording_seed)[wording]
 
-    def _grades(self, index: int, condition: Condition, request: TrialRequest, reasoning: Reasoning) -> list[Grade | None]:
+    def _grades(
+        self, index: int, condition: Condition, request: TrialRequest, reasoning: Reasoning
+    ) -> list[Grade | None]:
         problem = self.problems[index]
         for reply in request.replies[len(request.grades) :]:
             thinking = reasoning.begins_as_thought(request, reply)

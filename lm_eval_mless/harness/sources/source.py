@@ -1,8 +1,9 @@
 """What an experiment needs of a set of problems."""
 
 import abc
+import copy
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def problem_id(self, index: int) -> str: ...
 
+    def examples_wanted(self, condition: Condition) -> int | Sequence[Example]:
+        """The condition's own examples or their number, or else the task's number."""
+        return (self.task.config.num_fewshot or 0) if condition.examples is None else condition.examples
+
     def question_id(self, index: int) -> str:
         """A name that the copies of one question share."""
         return self.problem_id(index)
@@ -49,9 +54,9 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def examples(
-        self, index: int, wanted: int | Sequence[Example], wording: int | None, seed: int | None
+        self, index: int, condition: Condition, wording: int | None, seed: int | None
     ) -> list[Example | dict[str, Any]]:
-        """Choose the few-shot examples, as text or as the task's own documents. None is the question being asked."""
+        """Choose the few-shot examples, as text or as the task's own documents."""
 
     @abc.abstractmethod
     def prefill_separator(self) -> str:
@@ -98,7 +103,8 @@ class Source(abc.ABC):
         for request in requests:
             request.resps = request.results()
             texts = [self.text_to_score(request, reply, reasoning) for reply in request.replies if request.generates]
-            copies.append(replace(request, resps=texts or request.resps))  # It shares `filtered_resps`.
+            copies.append(copy.copy(request))  # It shares `filtered_resps`.
+            copies[-1].resps = texts or request.resps
         for ensemble in self.task._filters if copies else ():
             ensemble.apply(copies)
 
