@@ -1,6 +1,6 @@
 """Filler studies for lm-evaluation-harness.
 
->>> from lm_eval_mless import grade, load_runs, register
+>>> from lm_eval_mless import compare, grade, load_runs, register
 """
 
 # Every Python start imports this file (see autoload.py), so it imports nothing, not even `typing`.
@@ -9,10 +9,16 @@ if TYPE_CHECKING:
     from lm_eval_mless.grading import grade
     from lm_eval_mless.harness.registration import register
     from lm_eval_mless.records.discovery import load_runs
+    from lm_eval_mless.report.api import compare
 
-__all__ = ["grade", "load_runs", "register"]
+__all__ = ["compare", "grade", "load_runs", "register"]
 
-_HOMES = {"grade": "grading", "load_runs": "records.discovery", "register": "harness.registration"}
+_HOMES = {
+    "compare": "report.api",
+    "grade": "grading",
+    "load_runs": "records.discovery",
+    "register": "harness.registration",
+}
 
 
 def __getattr__(name: str) -> object:

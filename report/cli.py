@@ -1,4 +1,4 @@
-"""`mless-report`."""
+"""The `mless-report` command."""
 
 import argparse
 import sys
@@ -26,11 +26,14 @@ def _margin(text: str) -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mless-report",
-        description="Turn lm_eval results of the *_mless tasks into one offline page, and print the findings.",
+        description="Turn lm_eval results into one offline page, and print the findings.",
     )
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="results folders or files")
     add("-o", "--output", type=Path, metavar="FILE", help="the page (default: report.html in the first folder)")
+    add("--baseline", type=Path, metavar="PATH", help="compare each run with this one, of any lm-eval task")
+    add("--metric", metavar="NAME[,FILTER]", help="the metric to compare (default: each task's first)")
+    add("--require", choices=("helps", "no_worse"), help="exit with status 3 unless every comparison shows this")
     add("--regrade", action="store_true", help="grade the stored responses with today's grader; changes no file")
     add("--against", metavar="CONDITION", help="also compare the other fillers with this one, as in random55")
     add("--margin", type=_margin, metavar="POINTS", help="the smallest effect that matters (default: the run's)")
@@ -45,10 +48,12 @@ def _parser() -> argparse.ArgumentParser:
     # Released abbreviations, which the newer flags would make ambiguous.
     add("--out", "--ou", "--o", dest="output", type=Path, help=argparse.SUPPRESS)
     add("--mar", "--ma", "--m", dest="markdown", type=Path, help=argparse.SUPPRESS)
+    add("--re", "--r", dest="regrade", action="store_true", help=argparse.SUPPRESS)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Write the report and print its findings. Return 0, or 1 after an error, or 3 if `--require` is not met."""
     given = _parser().parse_args(argv)
     # Imported late, so that --help answers at once.
     from lm_eval_mless.records.folder import write_whole
@@ -60,8 +65,18 @@ def main(argv: list[str] | None = None) -> int:
 
     first = next((path for path in given.paths if path.exists()), given.paths[0])
     page = given.output or (first if first.is_dir() else first.parent) / "report.html"
+    request = Request(
+        paths=given.paths,
+        problem_id=given.problem,
+        heads=given.heads,
+        regrade=given.regrade,
+        against=given.against,
+        margin=given.margin,
+        baseline=[given.baseline] if given.baseline else [],
+        metric=given.metric,
+    )
     try:
-        analysis = analyse(Request(given.paths, given.problem, given.heads, given.regrade, given.against, given.margin))
+        analysis = analyse(request)
         sections = build_sections(analysis)
         asked = [
             (page, lambda: render_page(sections, given.figures)),
@@ -89,4 +104,9 @@ def main(argv: list[str] | None = None) -> int:
         return 1
     terminal.show(sections, analysis.skipped)
     print(printable(f"Wrote {page}"))
+    if given.require and not analysis.meets(given.require):
+        short = ", ".join(f"{one.task_name} of {one.model}" for one in analysis.falling_short(given.require))
+        reason = f"it is not shown for {short}" if short else "nothing was compared"
+        print(printable(f"mless-report: --require {given.require} is not met: {reason}."), file=sys.stderr)
+        return 3
     return 0

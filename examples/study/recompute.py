@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pandas
 
-from lm_eval_mless.statistics.fixed import Judgement, ScoreKind, Test, judge, paired_difference
+from lm_eval_mless.statistics.fixed import ScoreKind, paired_difference
+from lm_eval_mless.statistics.verdicts import Judgement, Test, judge
 
 BASELINE, PRIMARY, CONTRAST = "custom_none", "custom_mless55", "custom_random55"
 PRIMARY_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -32,11 +33,8 @@ def findings() -> Iterator[tuple[str, str, str, Judgement]]:
             for task, other in pairs:
                 changes = (scores[task] - scores[other]).dropna().to_numpy()
                 is_primary = (model, task, other) == (PRIMARY_MODEL, PRIMARY, BASELINE)
-                tests.append(
-                    Test(
-                        paired_difference(changes, ScoreKind.AVERAGED), len(changes), WORDINGS, MARGIN, True, is_primary
-                    )
-                )
+                difference = paired_difference(changes, ScoreKind.AVERAGED)
+                tests.append(Test(difference, len(changes), WORDINGS, MARGIN, is_primary=is_primary, changes=changes))
             yield from ((model, *pair, judgement) for pair, judgement in zip(pairs, judge(tests), strict=True))
 
 

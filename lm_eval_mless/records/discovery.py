@@ -4,10 +4,10 @@
 >>> run.attention("math500_mless55", "test/algebra/1.json").received.shape
 """
 
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,14 @@ from lm_eval_mless.log import logger
 from lm_eval_mless.printing import printable
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import MANIFEST_PATTERN, RECORDS_FOLDER, UnusableFile
-from lm_eval_mless.records.parsing import parse_json, read_bytes
-from lm_eval_mless.records.results import TIMESTAMP, Skipped, is_results, read_run, skipping
+from lm_eval_mless.records.parsing import Skipped, parse_json, read_bytes, skipping
+from lm_eval_mless.records.results import TIMESTAMP, Reading, is_results, read_run
 from lm_eval_mless.records.run import Run
 from lm_eval_mless.records.table import Runs
 
 
 def load_runs(*paths: str | os.PathLike[str]) -> Runs:
-    """The runs in these folders or results files, newest first. Logs each file that it skips."""
+    """Load the runs of our tasks in these folders or results files, newest first. A skipped file is logged."""
     for path in paths:
         Path(path).stat()
     runs, skipped = find_runs(map(Path, paths))
@@ -31,7 +31,8 @@ def load_runs(*paths: str | os.PathLike[str]) -> Runs:
     return Runs(runs)
 
 
-def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Skipped]]:
+def find_runs(paths: Iterable[Path], reading: Reading | None = None) -> tuple[list[Run], list[Skipped]]:
+    """Read every run under these paths, newest first, and list the files that could not be used."""
     runs: list[Run] = []
     skipped: list[Skipped] = []
     manifests: dict[str, list[Path]] = {}
@@ -44,11 +45,19 @@ def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Skipped]]:
             with skipping(path, skipped):
                 content = _read_json(path, is_named=path == given)
                 if is_results(content):
-                    runs.append(read_run(path, content, skipped))
+                    runs.append(read_run(path, content, reading or Reading(), skipped))
                 elif path == given or TIMESTAMP.search(path.name):
                     raise UnusableFile("not an lm-eval results file")
     runs.sort(key=lambda run: (-run.date, -sum(len(task.samples) for task in run.tasks.values()), run.path))
-    return [replace(run, record=_find_record(run, manifests, skipped)) for run in runs], skipped
+    return [run.with_record(_find_record(run, manifests, skipped)) for run in runs], skipped
+
+
+def run_in_memory(results: Mapping[str, Any], name: str, reading: Reading, skipped: list[Skipped]) -> Run:
+    """Read what `simple_evaluate` returned, as if it had been saved. `name` stands for its file."""
+    content = json.loads(json.dumps(results, default=lambda value: getattr(value, "tolist", value.__str__)()))
+    if not is_results(content):
+        raise UnusableFile("not what lm-eval's simple_evaluate returns")
+    return read_run(Path(name), content, reading, skipped)
 
 
 def _read_json(path: Path, is_named: bool) -> Any:
@@ -70,12 +79,13 @@ def _walk(top: Path, seen: set[Path]) -> Iterator[Path]:
             subfolders.clear()
             continue
         seen.add(_real(folder))
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        # lm-eval names a folder after its model, with __ for each slash. That of ./model only looks hidden.
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") or "__" in name)
         yield from (Path(folder, n) for n in sorted(names) if n.endswith(".json") and not n.startswith("."))
 
 
 def _find_record(run: Run, manifests: dict[str, list[Path]], skipped: list[Skipped]) -> Record | None:
-    """Looks beside the results, where they point to, and under the given paths. The newest counts."""
+    """Find a run's newest record: beside its results, where they point to, or under the given paths."""
     name = f"run-{run.run_id}.json"
     candidates = [*sorted((run.path.parent / RECORDS_FOLDER).glob(f"*/{name}")), *manifests.get(name, [])]
     if link := run.environment.record:
@@ -92,7 +102,7 @@ def _find_record(run: Run, manifests: dict[str, list[Path]], skipped: list[Skipp
 
 
 def _may_follow(run: Run, link: str) -> bool:
-    """A link out of the results' folder counts only as the `record_dir` of the run, in the shape that gives it."""
+    """Tell whether a link to a record is safe. Only the run's `record_dir` may lead out of the results' folder."""
     if re.search("[\0\ud800-\udfff]", link):
         return False
     if _real(run.path.parent / link).is_relative_to(_real(run.path.parent)):
@@ -102,5 +112,5 @@ def _may_follow(run: Run, link: str) -> bool:
 
 
 def _real(path: Path | str) -> Path:
-    """Unlike `Path.resolve`, this does not fail on a loop of links."""
+    """Resolve a path. Unlike `Path.resolve`, this does not fail on a loop of links."""
     return Path(os.path.realpath(path))

@@ -1,8 +1,10 @@
 """Turns a file's bytes into typed values. Only here does a fault count as the file's."""
 
+import contextlib
 import json
 import stat
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +16,25 @@ MAX_BYTES = 200_000_000
 """The limit on a file that is read whole, and on one line of the others."""
 
 _Type = TypeVar("_Type")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that could not be used, in whole or in part."""
+
+    path: Path
+    reason: str
+
+
+@contextlib.contextmanager
+def skipping(path: Path, skipped: list[Skipped]) -> Iterator[None]:
+    """Note why `path` could not be used, and carry on."""
+    try:
+        yield
+    except UnusableFile as error:
+        skipped.append(Skipped(path, str(error)))
+    except OSError as error:
+        skipped.append(Skipped(path, f"cannot be read: {error.strerror}"))
 
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:

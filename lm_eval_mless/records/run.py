@@ -1,32 +1,48 @@
-"""One `lm_eval` run of our tasks, as read from its files."""
+"""One lm-eval run, as read from its files: a run has tasks, a task has samples, and a sample has outcomes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.trials import Finish
 from lm_eval_mless.interventions.protocol import Intervention
 from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import Finish, TaskInfo
+from lm_eval_mless.records.format import Response, TaskInfo
 from lm_eval_mless.records.recording import Recording
 
 Context = str | list[dict[str, Any]]
 """What a backend was given: the text after any chat template, or chat messages."""
+TrialKey = tuple[int, int]
+"""The wording and the repeat, which tell the trials of one problem apart."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """One response, as it was graded."""
+    """What came of one trial: a response with its grade, or a failure, which is not a wrong answer."""
 
     text: str
     answer: str | None
     correct: bool
     reason: str
-    """One of the grader's reasons. Format 1 and other tasks' metrics know only `right`, `wrong` and `no_answer`."""
+    """The grader's reason, or `failed`. Format 1 and other tasks know only `right`, `wrong` and `no_answer`."""
     boxed: bool | None = None
     cut_off: bool | None = None
-    """As the grader was told."""
+    """What the grader was told."""
+    wording: int = 0
+    repeat: int = 0
+    finish: Finish | None = None
+    """`unknown` says only that the response was not cut off. None says nothing."""
+    tokens: int | None = None
+    """The number that were generated."""
+    prompt_tokens: int | None = None
+    failure: str | None = None
+    """Why no reply came."""
+
+    @property
+    def key(self) -> TrialKey:
+        return self.wording, self.repeat
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +53,7 @@ class Sample:
     problem: str
     gold: str
     subject: str
+    """In a group, the subtask."""
     level: str
     context: Context
     prompt: str
@@ -47,8 +64,16 @@ class Sample:
     outcomes: list[Outcome]
     """All repeats of the first wording, then those of the second, and so on."""
     scores: dict[str, float]
-    """By metric, each a mean over the outcomes."""
+    """By metric, each a mean over the outcomes that did not fail. Empty if all failed."""
     prefill: str = ""
+    requests: tuple[str, ...] = ()
+    """For each wording, a hash of all the text that was sent."""
+    document_id: str = ""
+    """A hash of the document and its target, which does not depend on its place in the data."""
+    question_id: str = ""
+    """The copies of one question in a group share this. Outside a group, it is the problem's id."""
+    is_for_selection: bool = False
+    """Whether `mless-run --best` used it to choose its winner."""
 
     @property
     def attempts(self) -> list[Outcome]:
@@ -63,20 +88,25 @@ class Sample:
 
 @dataclass(frozen=True)
 class TaskResult:
-    """One condition's task. The tasks of a group that any_mless ran make one task together."""
+    """The results of one task, which in our tasks is one condition. The subtasks of a group make one together."""
 
     name: str
     info: TaskInfo
-    version: int
-    """Of the task: it rises when a prompt or the grader changes."""
+    version: int | float | str
+    """The task's version, which rises when a prompt or the grader changes."""
     generation: dict[str, Any]
-    """As it was asked for, so it may hold secrets. Empty for log-likelihood requests."""
+    """The settings as they were asked for, so they may hold secrets. Empty for log-likelihood requests."""
     repeats: int
     size: int
+    """The number of problems that have a score."""
     scores: dict[str, float]
     samples: dict[str, Sample]
     """By problem id. Empty without `--log_samples`."""
     fewshot: int = 0
+    available: int = 0
+    """The number of problems that there were to ask, before any `--limit`."""
+    is_stock: bool = False
+    """Whether lm-eval ran it without this package. Its `info` is then inferred, as that of a wrapped baseline."""
 
     @property
     def problem_set(self) -> str:
@@ -92,11 +122,35 @@ class TaskResult:
 
     @property
     def responses_per_problem(self) -> int:
+        """The most that a problem has."""
         return self.repeats * self.info.wordings
 
 
 @dataclass(frozen=True)
+class Environment:
+    """What the results say of the model and the machine. A field is empty or None where they are silent."""
+
+    dtype: str = ""
+    commit: str = ""
+    adapter_commit: str = ""
+    weights: str = ""
+    """A hash of them."""
+    device: str = ""
+    decoding: str = ""
+    """The path and kernels of `hf-mless`."""
+    batch_size: str = ""
+    seed: int | None = None
+    fewshot_seed: int | None = None
+    fewshot_as_multiturn: bool | None = None
+    record: str = ""
+    """The record's folder, from that of the results."""
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Run:
+    """One results file, with its samples and its record."""
+
     path: Path
     """The results file."""
     run_id: str
@@ -113,7 +167,7 @@ class Run:
     tasks: dict[str, TaskResult]
     intervention: Intervention | None = None
     record: Record | None = None
-    environment: "Environment" = field(default_factory=lambda: Environment())
+    environment: Environment = field(default_factory=Environment)
 
     @property
     def leaves(self) -> dict[str, TaskResult]:
@@ -125,10 +179,30 @@ class Run:
         """What `hf-mless` wrote into the results; empty for other backends."""
         return self.config.get("mless") or {}
 
+    def baseline_of(self, task: TaskResult) -> TaskResult | None:
+        """Find this run's task that asked the same problems without a condition."""
+        return task if task.is_stock else self.tasks.get(task.condition.baseline.task_name(task.problem_set))
+
+    def with_record(self, record: Record | None) -> "Run":
+        """Attach the record, and take from it the finishes and token counts that the samples lack."""
+        if record is None:
+            return self
+        responses = {(r.task, r.problem_id, (r.wording, r.repeat)): r for r in record.responses()}
+
+        def completed(task: str, sample: Sample) -> Sample:
+            outcomes = [_completed(one, responses.get((task, sample.problem_id, one.key))) for one in sample.outcomes]
+            return replace(sample, outcomes=outcomes)
+
+        tasks = {
+            name: replace(task, samples={key: completed(name, sample) for key, sample in task.samples.items()})
+            for name, task in self.tasks.items()
+        }
+        return replace(self, tasks=tasks, record=record)
+
     @cached_property
-    def endings(self) -> dict[tuple[str, str], dict[tuple[int, int], Finish]]:
+    def endings(self) -> dict[tuple[str, str], dict[TrialKey, Finish]]:
         """By task and problem, and then by wording and repeat, why a response ended. Empty without a record."""
-        found: dict[tuple[str, str], dict[tuple[int, int], Finish]] = {}
+        found: dict[tuple[str, str], dict[TrialKey, Finish]] = {}
         for response in self.record.responses() if self.record else ():
             of_problem = found.setdefault((response.task, response.problem_id), {})
             of_problem[response.wording, response.repeat] = response.finish
@@ -136,23 +210,18 @@ class Run:
 
     @cached_property
     def finishes(self) -> dict[str, dict[str, list[Finish]]]:
-        """By task and problem, why each response ended."""
+        """By task and problem, why each response ended. Empty without a record."""
         found: dict[str, dict[str, list[Finish]]] = {}
         for (task, problem_id), endings in self.endings.items():
             found.setdefault(task, {})[problem_id] = [finish for _, finish in sorted(endings.items())]
         return found
 
-    def finishes_of(self, task: TaskResult, sample: Sample) -> list[Finish | None]:
-        """For each outcome: from the record, or else as the task estimated it; None where neither tells."""
-        recorded = self.endings.get((task.name, sample.problem_id), {})
-        estimates: dict[bool | None, Finish] = {True: "length", False: "unknown"}
-        return [
-            recorded.get(divmod(number, task.repeats)) or estimates.get(outcome.cut_off)
-            for number, outcome in enumerate(sample.outcomes)
-        ]
+    def finishes_of(self, leaf: TaskResult, sample: Sample) -> list[Finish | None]:
+        """List the `finish` of each of a sample's outcomes."""
+        return [outcome.finish for outcome in sample.outcomes]
 
     def attention(self, task: str, problem_id: str, layer: int | None = None) -> Recording:
-        """By default of the first layer that has attention. Raises LookupError, with the reason, if there is none."""
+        """Read a prompt's recording, by default of the first recorded layer. A LookupError says why there is none."""
         if self.record is None:
             raise LookupError(f"{self.path} has no recordings. Add them with mless-probe.")
         if task not in self.tasks:
@@ -169,21 +238,8 @@ class Run:
         raise LookupError(f"{task} in {self.path} has no problem {problem_id!r}.")
 
 
-@dataclass(frozen=True)
-class Environment:
-    """What the results say of the model and the machine. Empty or None where they are silent."""
-
-    dtype: str = ""
-    commit: str = ""
-    adapter_commit: str = ""
-    weights: str = ""
-    """A hash of them."""
-    device: str = ""
-    decoding: str = ""
-    """The path and kernels of `hf-mless`."""
-    batch_size: str = ""
-    seed: int | None = None
-    fewshot_seed: int | None = None
-    record: str = ""
-    """Its folder, from that of the results."""
-    libraries: dict[str, str] = field(default_factory=dict)
+def _completed(outcome: Outcome, response: Response | None) -> Outcome:
+    if response is None or outcome.failure is not None:
+        return outcome
+    finish = outcome.finish if outcome.finish in ("eos", "stop") else response.finish
+    return replace(outcome, finish=finish, tokens=response.tokens if outcome.tokens is None else outcome.tokens)

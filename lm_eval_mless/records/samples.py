@@ -1,23 +1,25 @@
-"""Parses lm-eval's samples file of one task."""
+"""Parses the samples of one of our tasks."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
+from lm_eval_mless.experiment.trials import Finish
 from lm_eval_mless.grading import Reason
-from lm_eval_mless.records.format import Count, UnusableFile
-from lm_eval_mless.records.parsing import parse_json, read_lines, typed
-from lm_eval_mless.records.run import Context, Outcome, Sample, TaskResult
+from lm_eval_mless.records import lines
+from lm_eval_mless.records.format import Count, LoggedReply, UnusableFile
+from lm_eval_mless.records.parsing import typed
+from lm_eval_mless.records.run import Outcome, Sample, TaskResult
 
-_Share = Annotated[float, Meta(ge=0, le=1)]
-_Number = Annotated[float, Meta(ge=-1e100, le=1e100)]
+_ESTIMATED_FINISH: dict[bool | None, Finish] = {True: "length", False: "unknown"}
+"""By what the grader was told of a response being cut off."""
 
 
 class _Grade(Struct):
     correct: bool
     answer: str | None
-    reason: Reason | None = None
+    reason: Reason | Literal["failed"] | None = None
     boxed: bool | None = None
     cut_off: bool | None = None
 
@@ -39,42 +41,41 @@ class _Document(Struct):
     subject: str = ""
     level: str = ""
     grades: list[_Grade] = []
+    replies: list[LoggedReply] = []
+    question_id: str = ""
+    is_for_selection: bool = False
 
 
-class _Arguments(Struct):
-    arg_0: str | list[Any]
-    arg_1: Any = None
-
-
-class _Line(Struct):
-    doc: dict[str, Any]
-    arguments: Annotated[dict[str, _Arguments], Meta(min_length=1)]
-    resps: Annotated[list[Annotated[list[Any], Meta(min_length=1)]], Meta(min_length=1)]
-    prompt_hash: str
-    filtered_resps: list[Any] = []
-    filter: str = "none"
-
-
-def read_samples(path: Path, task: TaskResult) -> dict[str, Sample]:
-    samples = []
-    for number, content in enumerate(read_lines(path), 1):
-        place = f"line {number}: "
-        logged = parse_json(content, place)
-        line = typed(logged, _Line, place)
-        if line.filter == task.info.metric.filter:
-            samples.append(_sample(line, logged, task, place))
+def read_samples(source: lines.SampleSource, task: TaskResult) -> dict[str, Sample]:
+    """Read a task's samples by their problems' ids, and check their number against the results."""
+    samples = [
+        _sample(line, logged, task, place)
+        for line, logged, place in lines.read_sample_lines(source)
+        if (line.filter or "none") == task.info.metric.filter
+    ]
     by_id = {sample.problem_id: sample for sample in samples}
-    if not len(by_id) == len(samples) == task.size:
+    scored = sum(bool(sample.scores) for sample in samples)
+    if len(by_id) != len(samples) or task.size not in (scored, len(samples)):
         counts = f"{len(samples)} lines for {len(by_id)} problems, where the results have {task.size}"
         raise UnusableFile(f"cut off or corrupt: {counts}")
     return by_id
 
 
-def _sample(line: _Line, logged: dict[str, Any], task: TaskResult, place: str) -> Sample:
-    is_wrapped = task.info.is_wrapped
+def _sample(line: lines.Line, logged: dict[str, Any], task: TaskResult, place: str) -> Sample:
+    is_wrapped, metric = task.info.is_wrapped, task.info.metric
     doc = typed(line.doc.get("mless") if is_wrapped else line.doc, _Document, f"{place}doc: ")
-    scores = {name: _score(logged.get(name), is_wrapped, f"{place}{name}: ") for name in task.scores}
-    outcomes = [_their_attempt(line, task, scores, place)] if is_wrapped else _our_attempts(line, doc, task, place)
+    has_failed = bool(doc.replies) and all(reply.failure is not None for reply in doc.replies)
+    scores = {} if has_failed else {name: lines.number_in(logged, name, place) for name in task.scores}
+    if is_wrapped:
+        outcome = lines.scored_outcome(line, metric, scores.get(metric.name), bool(task.generation), place)
+        outcomes = [_with_reply(outcome, doc.replies[0]) if doc.replies else outcome]
+        requests, document_id = [lines.fingerprint(line.requests)], line.document_id
+    elif all(0 <= score <= 1 for score in scores.values()):
+        outcomes = _graded_outcomes(line, doc, task, place)
+        requests, document_id = list(map(lines.fingerprint, line.requests)), lines.fingerprint(doc.problem, doc.answer)
+    else:
+        raise UnusableFile(f"cut off or corrupt: {place}a score is out of range")
+    is_in_group = is_wrapped and doc.subject
     spans = doc.mless_spans
     return Sample(
         problem_id=doc.problem_id,
@@ -82,7 +83,7 @@ def _sample(line: _Line, logged: dict[str, Any], task: TaskResult, place: str) -
         gold=doc.answer,
         subject=doc.subject,
         level=doc.level,
-        context=_context(next(iter(line.arguments.values())).arg_0, place),
+        context=lines.context_of(line, place),
         prompt=doc.prompt,
         spans={"question": list(spans.question), "filler": list(spans.filler), "inserted": list(spans.inserted)},
         baseline_task=doc.mless_baseline,
@@ -90,52 +91,37 @@ def _sample(line: _Line, logged: dict[str, Any], task: TaskResult, place: str) -
         outcomes=outcomes,
         scores=scores,
         prefill=doc.mless_opening,
+        requests=tuple(requests),
+        document_id=document_id,
+        question_id=doc.question_id or lines.fingerprint(doc.problem, doc.answer) if is_in_group else doc.problem_id,
+        is_for_selection=doc.is_for_selection,
     )
 
 
-def _score(value: Any, is_wrapped: bool, place: str) -> float:
-    kind: Any = _Number if is_wrapped else _Share
-    return typed(int(value) if isinstance(value, bool) else value, kind, place)
-
-
-def _context(logged: str | list[Any], place: str) -> Context:
-    if isinstance(logged, str):
-        return logged
-    if logged and isinstance(logged[0], str):  # Chat messages, as lm-eval's API backends log them.
-        logged = parse_json(logged[0].encode(errors="replace"), place)
-    return typed(logged, list[dict[str, Any]], f"{place}arguments: ")
-
-
-def _our_attempts(line: _Line, doc: _Document, task: TaskResult, place: str) -> list[Outcome]:
+def _graded_outcomes(line: lines.Line, doc: _Document, task: TaskResult, place: str) -> list[Outcome]:
     texts = [text for of_wording in line.resps for text in of_wording]
-    if not len(texts) == len(doc.grades) == task.responses_per_problem:
-        counts = f"{len(texts)} `resps` and {len(doc.grades)} `grades`, for {task.responses_per_problem} requests"
-        raise UnusableFile(f"cut off or corrupt: {place}{counts}")
+    replies = doc.replies or [LoggedReply()] * len(texts)
+    # From format 3, a sample may hold only its first few wordings.
+    expected = len(line.resps) * task.repeats if task.info.format_version >= 3 else task.responses_per_problem
+    if not len(texts) == len(doc.grades) == len(replies) == expected:
+        counts = f"{len(texts)} `resps`, {len(doc.grades)} `grades` and {len(replies)} `replies`"
+        raise UnusableFile(f"cut off or corrupt: {place}{counts}, for {expected} requests")
     outcomes = []
-    for text, grade in zip(texts, doc.grades, strict=True):
+    for number, (text, grade, reply) in enumerate(zip(texts, doc.grades, replies, strict=True)):
         reason = grade.reason or ("right" if grade.correct else "no_answer" if grade.answer is None else "wrong")
-        outcomes.append(Outcome(str(text), grade.answer, grade.correct, reason, grade.boxed, grade.cut_off))
+        wording, repeat = divmod(number, task.repeats)
+        outcome = Outcome(str(text), grade.answer, grade.correct, reason, grade.boxed, grade.cut_off, wording, repeat)
+        outcomes.append(_with_reply(outcome, reply))
     return outcomes
 
 
-def _their_attempt(line: _Line, task: TaskResult, scores: dict[str, float], place: str) -> Outcome:
-    """Another task scores a document once, however many requests it makes."""
-    metric = task.info.metric
-    correct = scores[metric.name] == (1 if metric.higher_is_better else 0)
-    reason = "right" if correct else "wrong"
-    if task.generation:
-        return Outcome(str(line.resps[0][0]), str((line.filtered_resps or [""])[0]), correct, reason)
-    # The requests without a context are those of `acc_mutual_info`.
-    asked = [
-        (str(given.arg_1), reply[0])
-        for given, reply in zip(line.arguments.values(), line.resps, strict=False)
-        if given.arg_0
-    ]
-    try:
-        options = [(choice.strip(), float(log_likelihood)) for choice, (log_likelihood, _) in asked]
-    except (TypeError, ValueError, OverflowError):
-        raise UnusableFile(f"cut off or corrupt: {place}`resps` are not log-likelihoods") from None
-    by_length = metric.name in ("acc_norm", "acc_bytes")
-    best = max(options, key=lambda option: option[1] / (max(len(option[0]), 1) if by_length else 1), default=None)
-    text = "\n".join(f"{value:.2f}  {choice}" for choice, value in options)
-    return Outcome(f"Log-likelihoods:\n{text}", best[0] if best else None, correct, reason)
+def _with_reply(outcome: Outcome, reply: LoggedReply) -> Outcome:
+    finish = reply.finish if reply.finish != "unknown" else _ESTIMATED_FINISH.get(outcome.cut_off)
+    return replace(
+        outcome,
+        reason=outcome.reason if reply.failure is None else "failed",
+        finish=finish if reply.failure is None else None,
+        tokens=reply.tokens,
+        prompt_tokens=reply.prompt_tokens,
+        failure=reply.failure,
+    )

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class OutcomeRow(NamedTuple):
+    """One response. The CSV has its columns in this order, so new ones go last."""
+
     model: str
     task: str
     problem_id: str
@@ -19,7 +21,7 @@ class OutcomeRow(NamedTuple):
     finish: str | None
     reason: str
     boxed: bool | None
-    score: float
+    score: float | None
     wording: int
     repeat: int
     gold: str
@@ -29,11 +31,16 @@ class OutcomeRow(NamedTuple):
     condition: str
     intervention: str
     run_id: str
+    tokens: int | None
+    prompt_tokens: int | None
+    failure: str | None
 
 
 class Runs(list[Run]):
+    """What `load_runs` returns."""
+
     def outcomes(self) -> "pandas.DataFrame":
-        """A row for each response of the runs that logged samples. docs/report.md lists the columns."""
+        """Make a row for each response of the runs that logged samples. docs/report.md lists the columns."""
         import pandas
 
         return pandas.DataFrame(list(outcomes_of(self)), columns=OutcomeRow._fields)
@@ -48,19 +55,20 @@ def outcomes_of(runs: Iterable[Run]) -> Iterator[OutcomeRow]:
 def _task_outcomes(run: Run, task: TaskResult) -> Iterator[OutcomeRow]:
     model, intervention = without_credentials(run.model), run.intervention.identity if run.intervention else ""
     for sample in task.samples.values():
-        for number, (outcome, finish) in enumerate(zip(sample.outcomes, run.finishes_of(task, sample), strict=True)):
+        for outcome in sample.outcomes:
+            score = sample.scores.get(task.info.metric.name) if task.info.is_wrapped else float(outcome.correct)
             yield OutcomeRow(
                 model=model,
                 task=f"{task.name}_{intervention}" if intervention else task.name,
                 problem_id=sample.problem_id,
                 correct=outcome.correct,
                 answer=outcome.answer,
-                finish=finish,
+                finish=outcome.finish,
                 reason=outcome.reason,
                 boxed=outcome.boxed,
-                score=sample.scores[task.info.metric.name] if task.info.is_wrapped else float(outcome.correct),
-                wording=number // task.repeats,
-                repeat=number % task.repeats,
+                score=score if outcome.failure is None else None,
+                wording=outcome.wording,
+                repeat=outcome.repeat,
                 gold=sample.gold,
                 subject=sample.subject,
                 level=sample.level,
@@ -68,4 +76,7 @@ def _task_outcomes(run: Run, task: TaskResult) -> Iterator[OutcomeRow]:
                 condition=task.condition.name,
                 intervention=intervention,
                 run_id=run.run_id,
+                tokens=outcome.tokens,
+                prompt_tokens=outcome.prompt_tokens,
+                failure=outcome.failure,
             )

@@ -1,35 +1,87 @@
-"""Compares one result with another on the problems that they share."""
+"""Tests paired conditions, by the design that their runs had."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from statistics import fmean
 
 import numpy as np
 
-from lm_eval_mless.statistics import fixed as statistics
+from lm_eval_mless.records.format import Stopping
+from lm_eval_mless.records.run import Sample
+from lm_eval_mless.statistics import fixed, sequential
+from lm_eval_mless.statistics.fixed import ScoreKind
+from lm_eval_mless.statistics.looks import plan_looks
+from lm_eval_mless.statistics.verdicts import Judgement, Test, Verdict, judge
 
+from .measured import Measured
+from .pairs import Pairs, is_asked_alike
 from .planning import Plan, plan
-from .results import ConditionResult, Measured
+from .results import ConditionResult
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    treated: Measured
-    baseline: Measured
-    ids: list[str]
-    """The problems that both ran. Empty where samples are missing, which makes it unpaired."""
-    judgement: statistics.Judgement
+    """Two conditions' outcomes, joined on the trial's key, and what may be concluded from them."""
+
+    pairs: Pairs
+    judgement: Judgement
+
+    @property
+    def treated(self) -> Measured:
+        return self.pairs.measured[0]
+
+    @property
+    def baseline(self) -> Measured:
+        """The other side, on the same trials. It is not always the plain prompt."""
+        return self.pairs.measured[1]
 
     @property
     def result(self) -> ConditionResult:
-        return self.treated.result
+        return self.pairs.treated
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The problems that both answered. Empty where a run logged no samples, which makes it unpaired."""
+        return list(self.treated.samples) if self.pairs.samples else []
 
     @property
-    def difference(self) -> statistics.Difference:
+    def difference(self) -> fixed.Difference:
         return self.judgement.difference
 
     @property
-    def verdict(self) -> statistics.Verdict:
+    def verdict(self) -> Verdict:
         return self.judgement.verdict
+
+    @property
+    def stopping(self) -> Stopping | None:
+        """How `mless-run` tested this very comparison, if it did."""
+        return _design_of(self.pairs)
+
+    @property
+    def kind(self) -> ScoreKind:
+        return max(self.treated.kind, self.baseline.kind)
+
+    @property
+    def cautions(self) -> list[str]:
+        return list(dict.fromkeys(self.result.task.info.cautions + self.baseline.result.task.info.cautions))
+
+    @property
+    def crosses_runs(self) -> bool:
+        """Whether the other side has outcomes from a run in which this condition did not take part."""
+        return not {run.path for run in self.baseline.result.runs} <= {run.path for run in self.result.runs}
+
+    @cached_property
+    def prompts_that_differ(self) -> int:
+        return sum(not is_asked_alike(*pair) for pair in self.pairs.samples)
+
+    @cached_property
+    def wordings(self) -> int:
+        """The most wordings in which a problem was paired."""
+        if self.result.has_one_wording:
+            return 1
+        paired = (len({outcome.wording for outcome in sample.outcomes}) for sample in self.treated.samples.values())
+        return max(paired, default=self.result.task.info.wordings)
 
     @property
     def boxed_delta(self) -> float | None:
@@ -40,57 +92,69 @@ class Comparison:
     def plan(self) -> Plan | None:
         if not self.ids or self.judgement.margin is None:
             return None
-        ours, theirs = (result.scores_by_wording(self.ids) for result in (self.result, self.baseline.result))
-        return plan(ours - theirs, self.judgement.margin)
+        if self.wordings == 1:
+            return plan(self.changes()[:, None], self.judgement.margin)
+        changes = np.full((len(self.ids), self.wordings), np.nan)
+        for row, key in zip(changes, self.ids, strict=True):
+            by_wording = _by_wording(self.treated.samples[key]) - _by_wording(self.baseline.samples[key])
+            row[: len(by_wording)] = by_wording
+        return plan(changes, self.judgement.margin)
 
-    def changes(self, ids: list[str]) -> np.ndarray:
-        return self.result.scores(ids) - self.baseline.result.scores(ids)
+    def changes(self, ids: list[str] | None = None) -> np.ndarray:
+        """Give each question's change in score, of all problems or of these."""
+        return self.treated.scores(ids) - self.baseline.scores(ids)
 
-    def difference_on(self, ids: list[str]) -> statistics.Difference:
-        return _paired(self.result, self.baseline.result, ids)
-
-
-def choose_baseline(result: ConditionResult, baselines: list[ConditionResult]) -> ConditionResult | None:
-    """Of those that share the most problems with the result, the newest; from a plain run if there is one."""
-
-    def fitness(baseline: ConditionResult) -> tuple[int, bool]:
-        if result.problems and baseline.problems:
-            return len(result.problems & baseline.problems), False
-        same_size = (result.task.problems_id, result.task.size) == (baseline.task.problems_id, baseline.task.size)
-        # A mean of numbers, without its spread, cannot be tested.
-        return 0, same_size and result.is_share and baseline.is_share
-
-    candidates = (baseline for baseline in baselines if any(fitness(baseline)))
-    return max(candidates, key=lambda b: (fitness(b), not b.run.intervention, b.run.date), default=None)
+    def difference_on(self, ids: list[str]) -> fixed.Difference:
+        return fixed.paired_difference(self.changes(ids), self.kind)
 
 
 def compare_all(
-    pairs: list[tuple[ConditionResult, ConditionResult]], margin: float | None, primary: ConditionResult | None = None
+    family: list[Pairs], margin: float | None, primary: ConditionResult | None = None, untested: int = 0
 ) -> list[Comparison]:
-    """Pairs of an result and what it is compared with. `margin` is in points, and overrides the runs' own."""
-    shared = [sorted(problem_id for problem_id, *_ in result.problems & other.problems) for result, other in pairs]
-    measured = [(result.measure(ids), other.measure(ids)) for (result, other), ids in zip(pairs, shared, strict=True)]
-    tests = []
-    for (treated, plain), ids in zip(measured, shared, strict=True):
-        result = treated.result
-        if ids:
-            difference = _paired(result, plain.result, ids)
-        else:
-            difference = statistics.unpaired_difference(treated.accuracy.value, plain.accuracy.value, treated.n)
-        test = statistics.Test(
-            difference=difference,
-            n=treated.n,
-            responses=result.task.responses_per_problem if ids else 1,
-            margin=(margin or result.task.info.margin) / 100 if result.is_share and plain.result.is_share else None,
-            higher_is_better=result.metric.higher_is_better,
-            is_primary=result is primary,
+    """Test a family of pairings together. `margin` is in points, and overrides the runs' own."""
+    tests = [replace(_test(pairs, margin), is_primary=pairs.treated is primary) for pairs in family]
+    return [Comparison(*pair) for pair in zip(family, judge(tests, untested), strict=True)]
+
+
+def possible_looks(*results: ConditionResult) -> int:
+    """Count the sizes that the samples of these results could have had when they stopped."""
+    designs = [result.stopping for result in results if result.stopping]
+    return len({look.pairs for design in designs for look in (*design.looks, *plan_looks(design.most_pairs))}) or 1
+
+
+def _design_of(pairs: Pairs) -> Stopping | None:
+    return pairs.treated.stopping if pairs.baseline is pairs.treated.own_baseline else None
+
+
+def _test(pairs: Pairs, margin_in_points: float | None) -> Test:
+    (treated, baseline), result = pairs.measured, pairs.treated
+    is_share = result.is_share and pairs.baseline.is_share
+    margin = (margin_in_points or result.task.info.margin) / 100 if is_share else None
+    means = treated.accuracy.value, baseline.accuracy.value
+    is_at_limit = margin is not None and fixed.is_at_floor_or_ceiling(*means, margin)
+    if not pairs.samples:
+        difference = fixed.unpaired_difference(*means, treated.n)
+        return Test(
+            difference, treated.n, 1, margin, result.metric.higher_is_better, is_at_floor_or_ceiling=is_at_limit
         )
-        tests.append(test)
-    judgements = statistics.judge(tests)
-    return [
-        Comparison(*pair, ids, judgement) for pair, ids, judgement in zip(measured, shared, judgements, strict=True)
-    ]
+
+    responses, design = len(treated.outcomes) / treated.n, _design_of(pairs)
+    looks = 1 if design else possible_looks(result, pairs.baseline)
+
+    def test_of(changes: np.ndarray) -> Test:
+        settings = len(changes), responses, margin, result.metric.higher_is_better
+        if design:
+            p_value = sequential.adjusted_p(changes, design.looks, is_share)
+            return Test(sequential.difference(changes, design.looks, is_share), *settings, sequential_p=p_value)
+        kind = max(treated.kind, baseline.kind)
+        if kind is ScoreKind.BINARY and not fixed.is_binary(np.abs(changes)):  # Filled-in failures can make it so.
+            kind = ScoreKind.AVERAGED
+        return Test(fixed.paired_difference(changes, kind, looks), *settings, changes=changes, looks=looks)
+
+    extremes = tuple(map(test_of, pairs.extreme_changes())) if pairs.failed else ()
+    return replace(test_of(treated.scores() - baseline.scores()), is_at_floor_or_ceiling=is_at_limit, extremes=extremes)
 
 
-def _paired(result: ConditionResult, other: ConditionResult, ids: list[str]) -> statistics.Difference:
-    return statistics.paired_difference(result.scores(ids) - other.scores(ids), max(result.kind, other.kind))
+def _by_wording(sample: Sample) -> np.ndarray:
+    wordings = groupby(sample.outcomes, key=lambda outcome: outcome.wording)
+    return np.array([fmean(outcome.correct for outcome in repeats) for _, repeats in wordings])

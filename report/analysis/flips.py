@@ -9,6 +9,8 @@ from .comparisons import Comparison
 
 @dataclass(frozen=True)
 class Flip:
+    """A problem whose score changed. Its two samples hold the same trials."""
+
     is_gained: bool
     before: Sample
     after: Sample
@@ -21,7 +23,8 @@ class Flip:
 
 
 def flips_of(comparison: Comparison) -> list[Flip]:
-    better = 1 if comparison.result.metric.higher_is_better else -1
-    before, after = comparison.baseline.result.task.samples, comparison.result.task.samples
-    changes = dict(zip(comparison.ids, comparison.changes(comparison.ids).round(12).tolist(), strict=True))
-    return [Flip(changes[key] * better > 0, before[key], after[key]) for key in after if changes.get(key)]
+    """List the flips in the order in which the problems were asked."""
+    metric, before, after = comparison.result.metric, comparison.baseline.samples, comparison.treated.samples
+    paired = (key for key in comparison.result.samples if key in after and key in before)
+    changes = {key: round(after[key].scores[metric.name] - before[key].scores[metric.name], 12) for key in paired}
+    return [Flip((by > 0) == metric.higher_is_better, before[key], after[key]) for key, by in changes.items() if by]

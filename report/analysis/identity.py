@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from lm_eval_mless.interventions.registry import ARGUMENTS
+from lm_eval_mless.records.format import Metric
 from lm_eval_mless.records.run import Run, TaskResult
 from lm_eval_mless.redaction import HIDDEN, redacted, without_credentials
 
@@ -24,8 +25,21 @@ _SHOWN = {
     *("pretrained", "model", "dtype", "max_length", "max_model_len", "attn_implementation", "parallelize"),
     *("tensor_parallel_size", "data_parallel_size", "seed", "tokenized_requests", "tokenizer_backend"),
     *("record_layers", "resume", "draft_tokens", "decoding", "compile_blocks", "use_kernels"),
+    *("gpu_memory_utilization", "num_concurrent", "max_retries", "timeout", "max_gen_toks", "truncation"),
     *ARGUMENTS,
 }
+_ONLY_SPEED = ("num_concurrent", "max_retries", "timeout", "gpu_memory_utilization", "resume", "record_dir")
+_BUDGETS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+_KNOWN_ONLY_SOMETIMES = ("dtype", "commit", "adapter commit", "weights", "lm-eval version", "transformers version")
+
+
+def is_harmless(argument: str) -> bool:
+    """Tell whether a model argument's value is known to be no secret."""
+    return argument in _SHOWN
+
+
+def is_sequential(run: Run) -> bool:
+    return any(task.info.stopping for task in run.tasks.values())
 
 
 def shown_arguments(run: Run) -> str:
@@ -37,7 +51,7 @@ def shown_arguments(run: Run) -> str:
 
 
 def model_names(runs: list[Run]) -> list[str]:
-    """A name for each run. Runs share one only if they ran the same weights in the same way."""
+    """Name each run's model. Runs share a name only if they ran the same weights in the same way."""
     plain, details = [_plain_name(run) for run in runs], [_details(run) for run in runs]
     telling: list[list[str]] = [[] for _ in runs]
     # Each detail is named only where those before it have not told two runs apart.
@@ -60,7 +74,7 @@ def _plain_name(run: Run) -> str:
 
 
 def _details(run: Run) -> dict[str, str]:
-    """A missing key is unknown; an empty value is a known default."""
+    """List what is known of a run's model. A missing key is unknown, and an empty value is a known default."""
     details = {"backend": "hf" if run.backend in _HF_BACKENDS else run.backend}
     known = run.environment
     if known.dtype:
@@ -74,26 +88,57 @@ def _details(run: Run) -> dict[str, str]:
     return details
 
 
-def protocol(run: Run, task: TaskResult) -> Facts:
-    """What must agree, beside the problems, before runs are paired or ranked."""
+def protocol(run: Run, task: TaskResult, most_wordings: int | None = None) -> Facts:
+    """List what must agree, beside the problems, before conditions are paired or models ranked."""
     info, generation = task.info, redacted(task.generation | task.info.sent)
-    budget, until = generation.pop("max_gen_toks", None), generation.pop("until", [])
+    # A condition may have its own examples, or only one wording. The protocol is that of the run's plain prompt.
+    plain = run.baseline_of(task) or task
+    budgets = [generation.pop(name) for name in _BUDGETS if name in generation]
+    until = generation.pop("until", [])
     repeats = f", {task.repeats} repeats" if task.repeats > 1 else ""
-    seed = f" (seed {info.wording_seed})" if info.wording_seed else ""
+    wordings = "wordings as needed" if is_sequential(run) else f"{most_wordings or plain.info.wordings} wordings"
+    seed = f" (seed {plain.info.wording_seed})" if plain.info.wording_seed else ""
     filtered = f", filter {info.metric.filter}" if info.metric.filter != "none" else ""
     return (
         ("prompt style", "" if info.is_wrapped else f"style {task.condition.style}"),
         ("chat template", "chat template" if run.chat_template else "no chat template"),
         ("system instruction", f"system instruction {run.system_instruction!r}" if run.system_instruction else ""),
-        ("token budget", "" if budget is None else f"{budget} new tokens"),
+        ("token budget", f"{budgets[0]} new tokens" if budgets else ""),
         ("sampling", _sampling(generation) + repeats if task.generation else "log-likelihoods"),
         ("stop strings", f"stops at {until!r}" if task.generation else ""),
-        ("task version", f"task version {info.prompt_version}"),
+        ("task version", f"task version {task.version if task.is_stock else info.prompt_version}"),
         ("grader", "" if info.is_wrapped else f"grader version {info.grader_version}"),
-        ("wordings", f"{info.wordings} wordings{seed}" if info.wordings > 1 else ""),
-        ("metric", f"metric {info.metric.name}{filtered}" if info.is_wrapped else ""),
-        ("few-shot examples", f"{task.fewshot}-shot (seed {run.environment.fewshot_seed})" if task.fewshot else ""),
+        ("wordings", wordings + seed if plain.info.wordings > 1 else ""),
+        ("metric", f"metric {info.metric.name}{filtered}" if info.is_wrapped or info.metric != Metric() else ""),
+        ("few-shot examples", f"{plain.fewshot}-shot (seed {run.environment.fewshot_seed})" if plain.fewshot else ""),
+        ("design", "run until settled" if is_sequential(run) else ""),
     )
+
+
+def setup(run: Run, task: TaskResult) -> Facts:
+    """List all that is known of how a task was run and that could change its score, without any secret."""
+    context = run.model_args.get("max_length") or run.model_args.get("max_model_len")
+    told = {"pretrained", "model", "dtype", "max_length", "max_model_len", *_NAMING, *_CHANGING_ANSWERS, *_ONLY_SPEED}
+    arguments = {
+        name: f"{name}={without_credentials(run.model_args[name] if name in _SHOWN else safe)}"
+        for name, safe in redacted(run.model_args).items()
+        if name not in told
+    }
+    facts = {
+        "model": _plain_name(run),
+        **_details(run),
+        **arguments,
+        "context length": f"context of {without_credentials(context)} tokens" if context else "",
+        **dict(protocol(run, task)),
+        "lm-eval version": run.versions.get("lm_eval", ""),
+        "transformers version": run.versions.get("transformers", ""),
+    }
+    return tuple(facts.items())
+
+
+def is_told_apart(name: str, value: str, other: str) -> bool:
+    """Tell whether two runs' facts of this name differ. Some are empty only because the results are silent."""
+    return value != other and (bool(value and other) or name not in _KNOWN_ONLY_SOMETIMES)
 
 
 def _sampling(generation: dict[str, object]) -> str:
@@ -109,5 +154,5 @@ def _sampling(generation: dict[str, object]) -> str:
 
 
 def differing(facts: list[Facts]) -> list[str]:
-    """The names of the facts on which these do not all agree."""
+    """Name the facts on which these do not all agree."""
     return [column[0][0] for column in zip(*facts, strict=True) if len(set(column)) > 1]

@@ -25,7 +25,7 @@ def forked_map(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> 
     workers = min(cores, len(items), MOST_WORKERS)
     if workers < 2:
         return [function(item) for item in items]
-    jobs = [partial(function, item) for item in items]
+    jobs: list[Callable[[], Any]] = [partial(function, item) for item in items]
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (jobs,)) as pool:
         return list(pool.map(_run, range(len(jobs))))
 

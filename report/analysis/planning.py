@@ -6,33 +6,69 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from lm_eval_mless.statistics.fixed import ALPHA, POWER, fewest_problems_for_a_bound
+from lm_eval_mless.statistics.fixed import ALPHA, POWER, Z_95, Estimate, fewest_problems_for_a_bound
+from lm_eval_mless.statistics.looks import pairs_that_settle, plan_looks
+
+_SIMULATED_RUNS = 2000
+_PLAUSIBLE_MARGINS = 2
 
 
 @dataclass(frozen=True)
 class Plan:
-    """For four chances in five of a verdict, on an effect as large as the margin, tested alone."""
+    """The size of a fixed run that would find an effect as large as the margin four times in five, tested alone."""
 
     problems: int
     """With one wording each."""
     wordings: int | None
     """On the same problems. None if no number is enough, or if one wording cannot tell."""
-    fewest_wordings: int
-    """If all noise were a wording's luck."""
+    between: float
+    """The variance of the true effect over problems. From one wording, it includes `within`."""
+    within: float
+    """The variance of a problem's change over wordings."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What `mless-run` would spend on one comparison, over the effects that a pilot leaves plausible."""
+
+    expected_pairs: float
+    most_pairs: int
+    chance_of_settling: float
 
 
 def plan(changes: np.ndarray, margin: float) -> Plan | None:
-    """`changes` is [problems, wordings]."""
-    n, wordings = changes.shape
+    """Plan a fixed run from a pilot's changes, [problems, wordings], with NaN where a problem lacks a wording."""
+    n, counts = len(changes), np.isfinite(changes).sum(1)
     if n < 2:
         return None
     allowed = (margin / (special.ndtri(1 - ALPHA / 2) + special.ndtri(POWER))) ** 2
-    of_means = float(changes.mean(1).var(ddof=1))
-    within = float(changes.var(1, ddof=1).mean()) if wordings > 1 else 0.0
-    between = max(0.0, of_means - within / wordings)
+    several = changes[counts > 1]
+    within = float(np.nanvar(several, 1, ddof=1).mean()) if len(several) else 0.0
+    between = max(0.0, float(np.nanmean(changes, 1).var(ddof=1) - within * (1 / counts).mean()))
     room = n * allowed - between
     return Plan(
         problems=max(math.ceil((between + within) / allowed), fewest_problems_for_a_bound(margin)),
-        wordings=max(1, math.ceil(within / room)) if wordings > 1 and room > 0 else None,
-        fewest_wordings=max(2, math.ceil((between + within) / (n * allowed))),
+        wordings=max(1, math.ceil(within / room)) if len(several) and room > 0 else None,
+        between=between,
+        within=within,
     )
+
+
+def forecast(pilot: Plan, seen: Estimate, margin: float, problems: int, wordings: int) -> Forecast:
+    """Follow seeded normal paths through the looks of a run that has this many problems and wordings to ask."""
+    looks = plan_looks(min(pairs_that_settle(margin), problems * wordings))
+    pairs, critical = (np.array(values) for values in zip(*((one.pairs, one.critical_z) for one in looks), strict=True))
+    asked = np.minimum(pairs, problems)
+    # One wording cannot tell luck from a problem's own effect. Nearly all of it is luck, as a rule.
+    between, within = (pilot.between, pilot.within) if pilot.within else (0.0, pilot.between)
+    information = 1 / (between / asked + max(within, margin) / pairs)
+    random = np.random.default_rng(0)
+    # A small pilot's estimate is mostly noise, so it is shrunk towards effects of a few margins.
+    prior, noise = (_PLAUSIBLE_MARGINS * margin) ** 2, ((seen.high - seen.low) / (2 * Z_95)) ** 2
+    weight = prior / (prior + noise)
+    effect = random.normal(weight * seen.value, math.sqrt(prior * (1 - weight)), (_SIMULATED_RUNS, 1))
+    steps = random.normal(0, np.sqrt(np.diff(information, prepend=0)), (_SIMULATED_RUNS, len(looks)))
+    size, half = np.abs(effect + steps.cumsum(1) / information), critical / np.sqrt(information)
+    is_settled = (size > half) | ((size + half < margin) & (asked >= fewest_problems_for_a_bound(margin)))
+    spent = np.where(is_settled.any(1), pairs[is_settled.argmax(1)], pairs[-1])
+    return Forecast(float(spent.mean()), int(pairs[-1]), float(is_settled.any(1).mean()))

@@ -30,7 +30,11 @@ def published(result: ConditionResult) -> list[Published]:
         condition = "mless"
     else:
         return []
-    if result.task.info.is_wrapped or any(run.model_args.get(key) for key in ("peft", "delta", "lora_local_path")):
+    if (
+        result.run_label
+        or result.task.info.is_wrapped
+        or any(run.model_args.get(key) for key in ("peft", "delta", "lora_local_path"))
+    ):
         return []
     key = run.model.lower(), result.task.problem_set
     rows = [row for row in _rows() if (row["model"].lower(), row["problem_set"]) == key]

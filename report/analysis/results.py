@@ -1,31 +1,45 @@
-"""An result: one condition as one run measured it."""
+"""The results of one condition on one model, whichever runs they came from."""
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
+from lm_eval_mless.experiment.templates import INSTRUCTION
+from lm_eval_mless.grading import Grade
+from lm_eval_mless.grading.metrics import score
 from lm_eval_mless.interventions.protocol import Intervention
-from lm_eval_mless.records.format import Metric
+from lm_eval_mless.records.format import Metric, Stopping
 from lm_eval_mless.records.recording import Recording
-from lm_eval_mless.records.run import Run, TaskResult
-from lm_eval_mless.statistics import fixed as statistics
+from lm_eval_mless.records.run import Outcome, Run, Sample, TaskResult, TrialKey
 
 Problem = tuple[str, str, str]
-"""Its id, text and gold answer. Problems are paired only where all three agree."""
+"""What makes two problems the same: their id, text and gold answer, or in a stock task their document and target."""
 
 
 @dataclass(eq=False)
 class ConditionResult:
+    """One condition's outcomes on one model. When whole runs are compared, each run counts as a condition."""
+
     run: Run
+    """The newest of its runs."""
     task: TaskResult
+    """If several runs add up, this has the samples of all."""
+    model: str
+    """A name that runs share only if they ran the same weights in the same way."""
+    own_baseline: "ConditionResult | None" = None
+    """What the same runs gave without the condition. For that result itself, it is None."""
+    earlier_runs: dict[str, Run] = field(default_factory=dict)
+    """By problem id, the run of each sample that has outcomes from another than `run`."""
+    run_label: str = ""
+    """When whole runs are compared, what tells this one from the others."""
+    is_candidate: bool = False
+    """Whether it is a run that is compared with `--baseline`."""
     names_settings: bool = False
     """Whether its study has several settings of its intervention to tell apart."""
-    text_rank: int = 0
-    """Which of the report's user-given units and templates this is, for its colour."""
+    colour_rank: int = 0
+    """Which of the report's own texts, templates or candidate runs this is."""
+    _rescored: dict[tuple[str, tuple[TrialKey, ...]], Sample] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def condition(self) -> Condition:
@@ -36,14 +50,22 @@ class ConditionResult:
         return self.task.info.metric
 
     @property
+    def stopping(self) -> Stopping | None:
+        return self.task.info.stopping
+
+    @property
+    def runs(self) -> list[Run]:
+        return list({run.path: run for run in (self.run, *self.earlier_runs.values())}.values())
+
+    @property
     def intervention(self) -> Intervention | None:
-        """None also where the run's had no filler to act on."""
+        """The run's intervention, unless that acts on a filler and this is the plain prompt."""
         applied = self.run.intervention
         return None if applied and applied.acts_on_filler and self.condition.is_baseline else applied
 
     @property
     def is_baseline(self) -> bool:
-        return self.condition.is_baseline and not self.intervention
+        return not self.is_candidate if self.run_label else self.condition.is_baseline and not self.intervention
 
     @property
     def task_name(self) -> str:
@@ -52,6 +74,8 @@ class ConditionResult:
 
     @property
     def label(self) -> str:
+        if self.run_label or self.task.is_stock:
+            return self.run_label or "as run"
         if (applied := self.intervention) is None:
             return self.condition.label
         label = f"w/ {applied.title}" if self.condition.is_baseline else f"{self.condition.label} + {applied.title}"
@@ -64,95 +88,80 @@ class ConditionResult:
         return intervention, KINDS.index(c.kind), c.template_name, c.text, POSITIONS.index(c.position), c.length, c.seed
 
     @property
-    def distance_from_default(self) -> tuple[int, int]:
-        return POSITIONS.index(self.condition.position), abs(self.condition.length - DEFAULT_LENGTH)
+    def keeps_the_instruction(self) -> bool:
+        """Whether its prompt has the part that wordings vary."""
+        return self.condition.kind != "template" or INSTRUCTION in (self.condition.text or INSTRUCTION)
+
+    @property
+    def has_one_wording(self) -> bool:
+        """Whether every problem was asked in the same words, so that an effect may be their luck."""
+        return self.task.info.wordings == 1 or not self.keeps_the_instruction
+
+    @property
+    def has_filler(self) -> bool:
+        """Whether its prompts have one span of added text, which can be measured and hidden."""
+        if not self.task.samples:
+            return self.condition.length > 0
+        spans = (sample.spans.get("filler", (0, 0)) for sample in self.task.samples.values())
+        return any(start < end for start, end in spans)
 
     @cached_property
-    def own_baseline(self) -> "ConditionResult | None":
-        plain = self.run.tasks.get(self.condition.baseline.task_name(self.task.problem_set))
-        return ConditionResult(self.run, plain) if plain else None
-
-    def attention(self, problem_id: str, layer: int) -> Recording:
-        if problem_id not in self.task.samples:
-            raise LookupError(problem_id)
-        return self.run.attention(self.task.name, problem_id, layer)
+    def samples(self) -> dict[str, Sample]:
+        """The samples that may be tested: those that chose a winner would flatter it."""
+        return {key: sample for key, sample in self.task.samples.items() if not sample.is_for_selection}
 
     @cached_property
     def problems(self) -> frozenset[Problem]:
-        return frozenset((s.problem_id, s.problem, s.gold) for s in self.task.samples.values())
-
-    @cached_property
-    def kind(self) -> statistics.ScoreKind:
-        if not self.task.info.is_wrapped:
-            return (
-                statistics.ScoreKind.BINARY if self.task.responses_per_problem == 1 else statistics.ScoreKind.AVERAGED
-            )
-        return statistics.kind_of(self.scores(list(self.task.samples)) if self.problems else None)
+        if self.task.is_stock:
+            return frozenset((sample.document_id, "", "") for sample in self.samples.values())
+        return frozenset((sample.problem_id, sample.problem, sample.gold) for sample in self.samples.values())
 
     @cached_property
     def is_share(self) -> bool:
         """Whether its scores lie between 0 and 1, so that differences are in points."""
-        scores = self.scores(list(self.task.samples)) if self.problems else np.array(self.task.scores[self.metric.name])
-        return bool(((scores >= 0) & (scores <= 1)).all())
+        scored = [self.task.scores, *(sample.scores for sample in self.samples.values())]
+        return all(0 <= scores[self.metric.name] <= 1 for scores in scored if scores)
 
-    def scores(self, ids: list[str], metric: str | None = None) -> np.ndarray:
-        name = metric or self.metric.name
-        return np.array([self.task.samples[problem].scores.get(name, np.nan) for problem in ids])
+    def attention(self, problem_id: str, layer: int) -> Recording:
+        """Read a problem's recording from the run that asked it. A LookupError says why there is none."""
+        if problem_id not in self.task.samples:
+            raise LookupError(f"{self.task_name} has no problem {problem_id!r}.")
+        is_newest = problem_id in self.run.tasks[self.task.name].samples
+        return (self.run if is_newest else self.earlier_runs[problem_id]).attention(self.task.name, problem_id, layer)
 
-    def scores_by_wording(self, ids: list[str]) -> np.ndarray:
-        """[problems, wordings]"""
-        if self.task.info.wordings == 1:
-            return self.scores(ids)[:, None]
-        rights = np.array([[outcome.correct for outcome in self.task.samples[problem].outcomes] for problem in ids])
-        return rights.reshape(len(ids), self.task.info.wordings, -1).mean(2)
-
-    def measure(self, ids: list[str] | None = None) -> "Measured":
-        """On these problems, or on all."""
-        task, ids = self.task, ids or list(self.task.samples)
-        means = {name: float(self.scores(ids, name).mean()) for name in task.scores} if ids else task.scores
-        n = len(ids) or task.size
-        if self.kind is not statistics.ScoreKind.NUMBER:
-            accuracy = statistics.wilson(means[self.metric.name], n)
-        else:
-            accuracy = statistics.mean_interval(self.scores(ids) if ids else [means[self.metric.name]])
-        samples = [task.samples[problem] for problem in ids]
-        reasons = Counter(outcome.reason for sample in samples for outcome in sample.outcomes)
-        if samples:
-            finishes = [finish for sample in samples for finish in self.run.finishes_of(task, sample)]
-        else:
-            finishes = [finish for known in self.run.finishes.get(task.name, {}).values() for finish in known]
-        is_known = None not in finishes and len(finishes) >= n
-        cut_off = finishes.count("length") / len(finishes) if is_known else None
-        return Measured(self, n, accuracy, cut_off, means, reasons)
+    def narrowed(self, sample: Sample, outcomes: list[Outcome]) -> Sample:
+        """Give one of its samples with only these of its outcomes."""
+        if len(outcomes) == len(sample.outcomes):
+            return sample
+        key = sample.problem_id, tuple(outcome.key for outcome in outcomes)
+        if key not in self._rescored:  # A baseline is narrowed in the same way for many conditions.
+            self._rescored[key] = with_outcomes(sample, outcomes, self.task)
+        return self._rescored[key]
 
 
-@dataclass(frozen=True)
-class Measured:
-    result: ConditionResult
-    n: int
-    accuracy: statistics.Estimate
-    """The mean of the metric that counts."""
-    cut_off: float | None
-    metrics: dict[str, float]
-    reasons: Counter[str]
-    """Numbers of responses."""
-
-    @property
-    def no_answer(self) -> float | None:
-        return 1 - self.metrics["answered"] if "answered" in self.metrics else None
-
-    def share_of(self, reason: str) -> float | None:
-        """None where the grader gave no reasons."""
-        is_known = self.reasons and self.result.task.info.grader_version > 1
-        return self.reasons[reason] / self.reasons.total() if is_known else None
+def with_outcomes(sample: Sample, outcomes: list[Outcome], task: TaskResult) -> Sample:
+    """Give a sample of one of our own tasks other outcomes, and the scores that follow from them."""
+    answered = [outcome for outcome in outcomes if outcome.failure is None]
+    if not answered:
+        return replace(sample, outcomes=outcomes, scores={})
+    grades = [Grade(one.correct, one.answer, one.reason, bool(one.boxed)) for one in answered]  # type: ignore[arg-type]
+    scores = score([outcome.text for outcome in answered], grades, sample.gold, min(task.repeats, len(answered)))
+    # With fewer than k responses, pass@k asks whether any was right.
+    scores |= {name: float(scores["exact_match"] > 0) for name in task.scores if name not in scores}
+    return replace(sample, outcomes=outcomes, scores=scores)
 
 
 def featured(results: list[ConditionResult]) -> list[ConditionResult]:
-    """Of each filler, and of each intervention alone, the result nearest to the default settings."""
-    nearest: dict[tuple[str, str], ConditionResult] = {}
-    for result in sorted(results, key=lambda result: (result.distance_from_default, -result.run.date)):
-        if result.condition.is_baseline or not result.intervention:
-            nearest.setdefault(
-                (result.condition.filler_label, result.intervention.name if result.intervention else ""), result
-            )
+    """Choose, of each filler and of each intervention alone, the result that is nearest to the default settings."""
+
+    def distance_from_default(result: ConditionResult) -> tuple[int, int, float]:
+        condition = result.condition
+        return POSITIONS.index(condition.position), abs(condition.length - DEFAULT_LENGTH), -result.run.date
+
+    nearest: dict[tuple[str, ...], ConditionResult] = {}
+    for result in sorted(results, key=distance_from_default):
+        condition, applied = result.condition, result.intervention
+        if condition.is_baseline or not applied or result.run_label:
+            filler = condition.kind, condition.template_name or condition.text
+            nearest.setdefault((*filler, applied.name if applied else "", result.run_label), result)
     return sorted(nearest.values(), key=lambda result: result.order)

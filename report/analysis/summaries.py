@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lm_eval_mless.records.folder import UnreadableRecording
+from lm_eval_mless.records.parsing import Skipped
 from lm_eval_mless.records.recording import Recording
-from lm_eval_mless.records.results import Skipped
 from lm_eval_mless.statistics import fixed as statistics
 
 from .parallel import forked_map
@@ -20,6 +20,7 @@ MEASURES = (
     *("filler_share", "uniform_share", "scale", "change_explained"),
     *("relative_sparsity", "l1_ratio", "l2_ratio", "gini", "baseline_gini"),
 )
+OF_THE_FILLER = ("filler_share", "uniform_share")
 _MEAN_CURVE_POSITIONS = 1024
 _ROOM_BEFORE_THE_FILLER = 512
 _NAMED_FAILURES = 20
@@ -116,6 +117,15 @@ class Summary(Measurements):
     """Measurements, with the condition that they are of."""
 
     result: ConditionResult
+
+    @cached_property
+    def lacks_a_span(self) -> bool:
+        """Whether it is a template that adds no one span, so that nothing in its prompt counts as filler."""
+        return self.result.condition.kind == "template" and not self.result.has_filler
+
+    def mean(self, name: str) -> statistics.Estimate:
+        has_no_meaning = self.lacks_a_span and name.removeprefix("untrained_") in OF_THE_FILLER
+        return statistics.mean_interval([]) if has_no_meaning else super().mean(name)
 
 
 def _measures(seen: Recording) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from lm_eval_mless.statistics.fixed import Estimate
 
 from ..analysis.pooling import Pooled
+from ..analysis.rankings import Ranking
 from ..analysis.results import ConditionResult, featured
-from ..analysis.studies import Ranking, Study
+from ..analysis.studies import Study
 from .canvas import Chart, add_legend, colour, error_bars, in_groups, panels, wrapped
 from .numbers import amount, axis_of
 
@@ -59,7 +60,8 @@ def differences(ranking: Ranking, number: int) -> Iterator[Chart]:
             rows.append(
                 _Row(c.result.label + ("" if c.ids else " (unpaired)"), c.result, c.difference, c.judgement.margin)
             )
-    caption = f"Leaderboard {number}: differences from the baseline, with uncorrected 95% intervals."
+    corrected = "sequential" if ranking.studies[0].is_sequential else "uncorrected"
+    caption = f"Leaderboard {number}: differences from the baseline, with {corrected} 95% intervals."
     yield from _dot_charts("differences", caption, rows)
 
 
@@ -69,7 +71,10 @@ def forest(pooled: list[Pooled]) -> Iterator[Chart]:
         for found in (found for found in pooled if (found.result.task.problem_set, found.result.metric) == benchmark):
             result, margin = found.result, found.judgement.margin
             rows.append(_Row(result.label))
-            rows += [_Row(study.title, result, c.difference_on(found.ids), margin) for study, c in found.members]
+            rows += [
+                _Row(s.title, result, effect, margin)
+                for (s, _), effect in zip(found.members, found.effects, strict=True)
+            ]
             rows.append(_Row("Pooled", result, found.judgement.difference, margin, is_pooled=True))
         caption = f"Each model and their mean (the diamond) on shared problems of {benchmark[0]}, with 95% intervals."
         yield from _dot_charts(f"forest {benchmark[0]}", caption, rows)

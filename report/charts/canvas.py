@@ -70,9 +70,11 @@ def chart_style() -> Iterator[None]:
 
 
 def colour(result: ConditionResult) -> str:
+    if result.is_candidate:
+        return _TEXT_COLOURS[result.colour_rank % len(_TEXT_COLOURS)]
     if result.intervention and result.condition.is_baseline:
         return _INTERVENTION_COLOUR
-    return _COLOURS.get(result.condition.kind, _TEXT_COLOURS[result.text_rank % len(_TEXT_COLOURS)])
+    return _COLOURS.get(result.condition.kind, _TEXT_COLOURS[result.colour_rank % len(_TEXT_COLOURS)])
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..analysis.results import Measured
+from ..analysis.measured import Measured
 from ..analysis.studies import Study
 from .canvas import Chart, add_legend, colour, error_bars, panels, wrapped
 from .numbers import axis_of

@@ -2,46 +2,69 @@
 
 import json
 import math
+from dataclasses import asdict
 from typing import Any
 
 from lm_eval_mless.records.table import OutcomeRow, outcomes_of
 
 from ..analysis import Analysis
+from ..analysis.candidates import disparities
 from ..analysis.comparisons import Comparison
+from ..analysis.contrasts import CausalTest
 from ..analysis.pooling import Pooled
 from ..analysis.studies import Study
 from ..analysis.summaries import MEASURES, LayerView, Summary
-from ..sections.wording import note_text
+from ..sections.notes import note_text
 from .tables import csv_text
 
 FORMAT_VERSION = 1
-_CSV_COLUMNS = ["model", "task", "n", "accuracy"]
+FIRST_COLUMNS = ["model", "task", "n", "accuracy", "baseline_accuracy", "delta", "ci_low", "ci_high"]
+"""The header of a table of comparisons that has no rows."""
+
+_Row = dict[str, Any]
 
 
-def to_json(analysis: Analysis) -> str:
-    def contrast(study: Study, comparison: Comparison) -> dict[str, Any]:
+def tables(analysis: Analysis) -> dict[str, list[_Row]]:
+    """Give the lists of the JSON, by name."""
+
+    def contrast(study: Study, comparison: Comparison) -> _Row:
         return _comparison(analysis, study, comparison) | {"against": comparison.baseline.result.task_name}
 
-    content = {
-        "format_version": FORMAT_VERSION,
+    notes = [(study.model, note) for study in analysis.studies for note in study.notes]
+    notes += [("", note) for note in analysis.general_notes]
+    return {
         "comparisons": _comparisons(analysis),
         "pooled": [_pooled(pooled) for pooled in analysis.pooled],
         "contrasts": [
             *(contrast(found.study, found.comparison) for found in analysis.contrasts),
-            *(contrast(test.study, test.change) | {"reading": test.reading} for test in analysis.causal_tests),
+            *(contrast(test.study, test.change) | _causal(test) for test in analysis.causal_tests),
+        ],
+        "neighbours": [_comparison(analysis, found.study, found.comparison) for found in analysis.neighbours],
+        "selection": [
+            {"model": study.model, "task": result.task_name, **asdict(result.stopping.selection)}
+            for study in analysis.studies
+            for result in study.contenders
+            if result.stopping and result.stopping.selection
+        ],
+        "differences": [
+            {"model": c.result.model, "task": c.result.task_name, **asdict(one), "warning": one.may_be_unintended}
+            for c in analysis.comparisons
+            if c.result.is_candidate
+            for one in disparities(c)
         ],
         "mechanism": [_mechanism(analysis, view, summary) for view in analysis.views for summary in view.treated],
-        "notes": [
-            {"model": study.model, "note": note_text(note)} for study in analysis.studies for note in study.notes
-        ],
+        "notes": [{"model": model, "note": note_text(note)} for model, note in notes],
         "skipped": [{"path": str(file.path), "reason": file.reason} for file in analysis.skipped],
     }
-    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+
+def to_json(analysis: Analysis) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **tables(analysis)}, indent=2, allow_nan=False) + "\n"
 
 
 def to_csv(analysis: Analysis) -> str:
     rows = _comparisons(analysis)
-    return csv_text([rows[0] if rows else _CSV_COLUMNS, *(row.values() for row in rows)])
+    return csv_text([rows[0] if rows else FIRST_COLUMNS, *(row.values() for row in rows)])
 
 
 def to_outcomes(analysis: Analysis) -> str:
@@ -57,11 +80,11 @@ def _comparisons(analysis: Analysis) -> list[dict[str, Any]]:
 
 
 def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dict[str, Any]:
-    """The CSV has its columns in this order, so new fields go last."""
+    """Make a comparison's row. The CSV has its columns in this order, so new fields go last."""
     treated, baseline, judgement, plan = comparison.treated, comparison.baseline, comparison.judgement, comparison.plan
     difference, (gained, lost) = judgement.difference, judgement.gains_and_losses
     return {
-        "model": study.model,
+        "model": comparison.result.model,
         "task": comparison.result.task_name,
         "n": treated.n,
         "accuracy": treated.accuracy.value,
@@ -86,7 +109,7 @@ def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dic
         "bound": judgement.bound,
         "margin": judgement.margin,
         "primary": judgement.is_primary,
-        "wordings": comparison.result.task.info.wordings,
+        "wordings": comparison.wordings,
         "wordings_needed": plan and plan.wordings,
         "problems_needed": plan and plan.problems,
         "boxed_delta": comparison.boxed_delta,
@@ -96,6 +119,19 @@ def _comparison(analysis: Analysis, study: Study, comparison: Comparison) -> dic
         "baseline_undecided": baseline.reasons["undecided"],
         "metric": comparison.result.metric.name,
         "higher_is_better": judgement.higher_is_better,
+        "tokens": treated.tokens,
+        "baseline_tokens": baseline.tokens,
+        "prompt_tokens": treated.prompt_tokens,
+        "baseline_prompt_tokens": baseline.prompt_tokens,
+        "characters": treated.characters,
+        "baseline_characters": baseline.characters,
+        "failed": comparison.pairs.failed,
+        "withheld": judgement.withheld,
+        "looks": len(comparison.stopping.looks) if comparison.stopping else None,
+        "stopped": comparison.stopping.reason if comparison.stopping else None,
+        "baseline_model": baseline.result.model,
+        "unmatched": len(comparison.pairs.unmatched[0]) if comparison.ids else None,
+        "baseline_unmatched": len(comparison.pairs.unmatched[1]) if comparison.ids else None,
     }
 
 
@@ -112,6 +148,17 @@ def _pooled(pooled: Pooled) -> dict[str, Any]:
         "p_adjusted": judgement.p_adjusted,
         "verdict": judgement.verdict,
         "bound": judgement.bound,
+        "models_disagree": pooled.models_disagree,
+    }
+
+
+def _causal(test: CausalTest) -> _Row:
+    share = test.remaining
+    return {
+        "reading": test.reading,
+        "remaining": share and share.value,
+        "remaining_low": share and share.low,
+        "remaining_high": share and share.high,
     }
 
 

@@ -8,7 +8,7 @@ import rich.table
 import rich.text
 
 from lm_eval_mless.printing import printable
-from lm_eval_mless.records.results import Skipped
+from lm_eval_mless.records.parsing import Skipped
 
 from ..sections.blocks import Block, Cell, Finding, Fold, Passage, Section, Table, Text, walk
 

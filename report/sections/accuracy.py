@@ -5,7 +5,8 @@ from functools import partial
 
 from ..analysis import Analysis
 from ..analysis.comparisons import Comparison
-from ..analysis.results import ConditionResult, Measured
+from ..analysis.measured import Measured
+from ..analysis.results import ConditionResult
 from ..analysis.studies import Study
 from ..charts import accuracy, arm, sweeps
 from ..charts.numbers import amount, change
@@ -24,7 +25,8 @@ def section(analysis: Analysis) -> Section:
 
 
 def _of_study(study: Study) -> Iterator[Block]:
-    yield from sweep_tables(study)
+    is_of_runs = bool(study.results[0].run_label)
+    yield from () if is_of_runs else sweep_tables(study)
     if passes := [name for name in study.measured[0].metrics if name.startswith("pass@")]:
         columns = [_label(), *(Column(name, partial(_metric, name)) for name in passes)]
         note = "The chance that k responses to a problem include a right one."
@@ -35,7 +37,9 @@ def _of_study(study: Study) -> Iterator[Block]:
         yield Table.of(f"{study.title}: reasons for the grades", columns, study.measured, note)
     if graded := [c for c in study.comparisons if "substring_match" in c.treated.metrics.keys() & c.baseline.metrics]:
         yield _papers_grader(study, graded)
-    if study.comparisons:
+    if is_of_runs:
+        yield Charts(partial(accuracy.breakdown, study))
+    elif study.comparisons:
         yield Charts(lambda: [*sweeps.lengths(study), *arm.grid(study), *accuracy.breakdown(study)])
 
 

@@ -33,6 +33,8 @@ _QUESTION_CHARACTERS = 70
 
 def section(analysis: Analysis) -> Section:
     blocks: list[Block] = []
+    if not analysis.has_conditions:
+        return Section("attention", "Attention", _HELP)
     if unrecorded := [study.title for study in analysis.studies if not analysis.views_of(study)]:
         blocks.append(Text(_UNRECORDED.format(", ".join(unrecorded)), is_notice=True))
     for study in analysis.studies:

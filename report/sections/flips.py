@@ -20,6 +20,8 @@ _ANSWER_CHARACTERS = 200
 
 def section(analysis: Analysis) -> Section:
     is_paired = any(comparison.ids for study in analysis.studies for comparison in study.comparisons)
+    if not analysis.comparisons and not analysis.has_conditions:
+        return Section("flips", "Flipped problems", _HELP)
     missing = Text("This section needs a comparison whose runs had --log_samples.", is_notice=True)
     block = Widget("flips", partial(_data, analysis)) if is_paired else missing
     return Section("flips", "Flipped problems", _HELP, [block], in_markdown=False)
@@ -36,7 +38,7 @@ def _data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
                 samples = flip.before, flip.after
                 rows.append(
                     {
-                        "id": flip.before.problem_id,
+                        "id": flip.after.problem_id,
                         "question": questions.setdefault(_shortened(flip.before.problem), len(questions)),
                         "direction": "gained" if flip.is_gained else "lost",
                         "gold": _shortened(flip.before.gold, _ANSWER_CHARACTERS),
@@ -55,12 +57,12 @@ def _data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
 def _side(result: ConditionResult, sample: Sample, shown: int) -> dict[str, Any]:
     outcome, score = sample.outcomes[shown], sample.scores[result.metric.name]
     total = len(sample.outcomes)
-    tally = f", {round(score * total)} of {total} responses right" if total > 1 else ""
+    tally = f", {sum(one.correct for one in sample.outcomes)} of {total} responses right" if total > 1 else ""
     is_graded = not result.task.info.is_wrapped or score in (0, 1)
     return {
         "answer": None if outcome.answer is None else _shortened(outcome.answer, _ANSWER_CHARACTERS),
         "reason": REASONS[outcome.reason] + tally if is_graded else f"{result.metric.name} {score:.3g}",
-        "isCutOff": result.run.finishes_of(result.task, sample)[shown] == "length",
+        "isCutOff": outcome.finish == "length",
     }
 
 

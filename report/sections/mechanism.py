@@ -1,12 +1,15 @@
 """The paper's claims about what filler does inside the model, and the causal test."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
+from lm_eval_mless.interventions.hiding import Hiding
+
 from ..analysis import Analysis, claims
-from ..analysis.contrasts import CausalTest
+from ..analysis.contrasts import CausalTest, Reading
 from ..analysis.studies import Study
-from ..analysis.summaries import MEASURES, LayerView, Summary
+from ..analysis.summaries import MEASURES, OF_THE_FILLER, LayerView, Summary
 from ..charts.mechanism import mechanism
 from ..charts.numbers import change, interval, with_interval
 from .arm import arm_claim
@@ -22,23 +25,23 @@ _READINGS = {
     "no_effect": "there is no effect to explain",
     "vanishes": "the effect vanishes",
     "remains": "the effect remains",
-    "shrinks": "the effect shrinks, and a part remains",
+    "shrinks": "the effect shrinks",
     "open": "this run cannot tell whether the effect remains",
 }
-_CONSEQUENCES = {
-    ("layer 1", "vanishes"): "layer 1 is needed, as the paper says",
-    ("layer 1", "remains"): "layer 1 is not needed",
-    ("layers 2-", "remains"): "layer 1 is enough",
-    ("layers 2-", "vanishes"): "layer 1 is not enough",
-    ("all layers", "remains"): "it is only the shift in positions",
-    ("all layers", "vanishes"): "it is not only the shift in positions",
+_CONSEQUENCES: dict[tuple[object, Reading], str] = {
+    (Hiding("1"), "vanishes"): "layer 1 is needed, as the paper says",
+    (Hiding("1"), "remains"): "layer 1 is not needed",
+    (Hiding("2-"), "remains"): "layer 1 is enough",
+    (Hiding("2-"), "vanishes"): "layer 1 is not enough",
+    (Hiding("all"), "remains"): "it is only the shift in positions",
+    (Hiding("all"), "vanishes"): "it is not only the shift in positions",
 }
 
 
 def section(analysis: Analysis) -> Section:
     blocks = by_model(analysis, partial(_of_study, analysis))
     missing = Text("This section needs the same recordings as the attention charts.", is_notice=True)
-    return Section("mechanism", "Mechanism", _HELP, blocks or [missing])
+    return Section("mechanism", "Mechanism", _HELP, blocks or ([missing] if analysis.has_conditions else []))
 
 
 def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
@@ -54,26 +57,30 @@ def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
 def causal_statement(test: CausalTest) -> Statement:
     applied = test.altered.result.intervention
     assert applied
-    consequence = _CONSEQUENCES.get((applied.settings, test.reading))
-    conclusion = (
-        f"{name_of(test.altered.result)}: {_READINGS[test.reading]}{f', so {consequence}' if consequence else ''}."
-    )
+    consequence = _CONSEQUENCES.get((applied, test.reading)) if test.is_decisive else None
+    reading = _READINGS[test.reading]
+    if test.reading == "open" and test.plain.verdict == "inconclusive":
+        reading = "this run cannot tell whether there is an effect to explain"
+    conclusion = f"{name_of(test.altered.result)}: {reading}{f', so {consequence}' if consequence else ''}."
     is_share = test.study.is_share
     parts = {"The filler's effect": test.plain, f"with {applied.title}": test.altered, "the change": test.change}
     evidence = "; ".join(
         f"{name}: {change(c.difference.value, is_share)} ({interval(c.difference, is_share)}), {c.verdict}"
         for name, c in parts.items()
     )
+    if share := test.remaining:
+        evidence = f"{share.value:.0%} of it remains (95% interval {share.low:.0%} to {share.high:.0%}). {evidence}"
     return Statement(conclusion, f"{evidence}.", "bounded" if consequence else "open")
 
 
 def claims_of(view: LayerView) -> list[Statement]:
-    statements = [_affine_claim(view), _shift_claim(view.fillers[0])] if view.fillers else []
+    """Judge the paper's claims on the first filler. A template that adds no one span is no filler."""
+    filler = next((summary for summary in view.fillers if not summary.lacks_a_span), None)
+    statements = [_affine_claim(view, filler), _shift_claim(filler)] if filler else []
     return [*statements, arm_claim(view.study)] if view.layer == 1 else statements
 
 
-def _affine_claim(view: LayerView) -> Statement:
-    filler = view.fillers[0]
+def _affine_claim(view: LayerView, filler: Summary) -> Statement:
     explained = _beside_control(filler, "change_explained", 2)
     evidence = f"With {name_of(filler.result)}, the map explains {explained} of the change"
     if (random := view.of_kind("random")) and random is not filler:
@@ -102,6 +109,8 @@ def _measures(view: LayerView) -> Table:
 
     def mean(name: str, row: tuple[Summary, str]) -> Cell | None:
         estimate = row[0].mean(row[1] + name)
+        if row[0].result.condition.kind == "template" and math.isnan(estimate.value):
+            return Cell("no added span" if name in OF_THE_FILLER else "no shared question")
         value, _, ends = with_interval(estimate).partition(" ")
         return None if value == "–" else Cell(value, estimate.value, ends)
 

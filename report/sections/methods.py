@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+from lm_eval_mless.records.format import Stopping
+
 from ..analysis import Analysis
+from ..analysis.candidates import disparities
 from ..analysis.comparisons import Comparison
-from ..analysis.studies import Ranking
+from ..analysis.rankings import Ranking
 from .blocks import Block, Passage, Section
 from .wording import margin_of, name_of
 
@@ -23,42 +26,90 @@ def _paragraph(ranking: Ranking, analysis: Analysis) -> str:
     comparisons = [comparison for study in studies for comparison in study.comparisons]
     versions = _listed(run.versions["lm_eval"] for study in studies for run in study.runs if "lm_eval" in run.versions)
     harness = f"lm-evaluation-harness {versions}".strip()
+    harness += "" if task.is_stock else " and lm-eval-mless"
+    up_to = "up to " if studies[0].is_sequential else ""
+    models = _listed(result.model for study in studies for result in study.results)
+    size = max(measured.n for measured in studies[0].measured)
     settings = [
         facts[name] for name in ("prompt style", "chat template", "system instruction", "few-shot examples", "sampling")
     ]
     budget = f"up to {facts['token budget']}" if facts["token budget"] else ""
     sentences = [
-        f"We evaluated {_listed(study.model for study in studies)} on {task.size} problems of {task.problem_set}, "
-        f"with {harness} and lm-eval-mless ({'; '.join(filter(None, [*settings, budget]))})."
+        f"We evaluated {models} on {up_to}{size} problems of {task.problem_set}, "
+        f"with {harness} ({'; '.join(filter(None, [*settings, budget]))})."
     ]
     if task.info.is_wrapped:
         sentences.append(f"Prompts and scores were the task's own ({facts['metric']}).")
     else:
-        asked = f"{task.info.wordings} wordings of the instruction, drawn for it and the same in every condition"
+        count = max((comparison.wordings for comparison in comparisons), default=1) if up_to else task.info.wordings
+        asked = f"{up_to}{count} wordings of the instruction, drawn for it and the same in every condition"
         sentences.append(f"Each problem was asked in {asked if task.info.wordings > 1 else 'one wording'}.")
         graded = "graded again from the stored responses" if analysis.request.regrade and task.samples else "graded"
         sentences.append(f"Final answers were {graded} by its {facts['grader']}, which builds on Math-Verify.")
-    return " ".join([*sentences, *(_statistics(comparisons) if comparisons else [])])
+    for comparison in comparisons if analysis.request.baseline else ():
+        if differences := [f"{one.name} ({one.candidate})" for one in disparities(comparison) if one.name != "model"]:
+            sentences.append(f"{comparison.result.label} differed from the baseline in {_listed(differences)}.")
+    if contenders := max(len(study.contenders) for study in studies):
+        sentences.append(
+            f"The best of {contenders} prompts was chosen by successive halving on half of the problems, and only it "
+            "was tested, on the other half."
+        )
+    if comparisons:
+        sentences += _statistics(comparisons, is_of_runs=bool(analysis.request.baseline))
+    if any(contrast.study in studies for contrast in analysis.neighbours):
+        sentences.append("Neighbouring models were compared by paired tests, corrected for every pair of models.")
+    return " ".join(sentences)
 
 
-def _statistics(comparisons: list[Comparison]) -> list[str]:
+def _statistics(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
     conditions = _listed(name_of(comparison.result) for comparison in comparisons)
     methods = "; ".join(dict.fromkeys(comparison.difference.method for comparison in comparisons))
     sizes = sorted({comparison.treated.n for comparison in comparisons})
     shared = (
-        f"on the {sizes[0]} to {sizes[-1]} problems they shared"
-        if len(sizes) > 1
-        else f"on the same {sizes[0]} problems"
+        f"the {sizes[0]} to {sizes[-1]} problems they shared" if len(sizes) > 1 else f"the same {sizes[0]} problems"
     )
-    sentences = [f"We compared {conditions} with the plain prompt {shared}, with the problem as the unit ({methods})."]
-    if primary := _listed(name_of(c.result) for c in comparisons if c.judgement.is_primary):
-        sentences.append(f"Where it was declared primary in the run, {primary} was tested alone at 0.05.")
-    if any(comparison.judgement.family > 1 for comparison in comparisons):
-        sentences.append(f"Each model's {'other ' * bool(primary)}comparisons were corrected by Holm's method.")
-    sentences.append("Intervals are two-sided at 95% and uncorrected.")
+    baseline = name_of(comparisons[0].baseline.result) if is_of_runs else "the plain prompt"
+    sentences = [f"We compared {conditions} with {baseline} on {shared}, with the problem as the unit ({methods})."]
+    if designs := [comparison.stopping for comparison in comparisons if comparison.stopping]:
+        sentences += _sequential_design(designs)
+    else:
+        sentences += _fixed_design(comparisons, is_of_runs)
+    if failed := sum(comparison.pairs.failed for comparison in comparisons):
+        sentences.append(
+            f"Pairs in which a reply failed ({failed} replies) were left out, and a conclusion was drawn only if it "
+            "held whatever those replies would have been."
+        )
     if margins := _listed(margin_of(c.judgement) for c in comparisons if c.judgement.margin):
         sentences.append(f"The smallest effect of interest was {margins}.")
     return sentences
+
+
+def _fixed_design(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
+    sentences = []
+    if primary := _listed(name_of(c.result) for c in comparisons if c.judgement.is_primary):
+        sentences.append(f"Where it was declared primary in the run, {primary} was tested alone at 0.05.")
+    if any(comparison.judgement.family > 1 for comparison in comparisons):
+        family = (
+            "The comparisons of all runs and tasks"
+            if is_of_runs
+            else f"Each model's {'other ' * bool(primary)}comparisons"
+        )
+        sentences.append(f"{family} were corrected by Holm's method, and their bounds by Bonferroni's.")
+    return [*sentences, "Intervals are two-sided at 95% and uncorrected."]
+
+
+def _sequential_design(designs: list[Stopping]) -> list[str]:
+    caps = _listed(f"{design.most_pairs:,}" for design in designs)
+    family = max(design.family for design in designs)
+    looks = _listed(str(count) for count in sorted(len(design.looks) for design in designs))
+    shared = f", which {family} conditions shared equally," if family > 1 else ""
+    return [
+        f"The design was group-sequential, with a cap of {caps} pairs of responses that was fixed in advance.",
+        f"A two-sided alpha of 0.05{shared} was spent in proportion to the square of the pairs (Lan and DeMets 1983).",
+        "A condition stopped once its interval excluded zero or lay within the margin, or when the budget or the "
+        f"problems ran out, which here was at look {looks}.",
+        "Intervals hold at all looks at once. An estimate at an early stop tends to overstate the effect.",
+    ]
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -1,70 +1,86 @@
-"""What it would take to settle each comparison that is still open."""
+"""The command that would settle each comparison that is still open."""
 
-import json
-import math
-import shlex
 from collections.abc import Iterator
-from typing import Any
 
-from lm_eval_mless.experiment.settings import DEFAULTS
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
+from lm_eval_mless.statistics.looks import pairs_that_settle
 
 from ..analysis import Analysis
+from ..analysis.commands import Command, continuing, settling
 from ..analysis.comparisons import Comparison
-from ..analysis.planning import Plan
+from ..analysis.planning import forecast
 from ..analysis.studies import Study
-from .blocks import Passage, Section, by_model
+from .blocks import Block, Passage, Section, Text, by_model
 from .wording import margin_of, name_of
 
 _HELP = (
-    "For each open comparison: the run that would find an effect as large as the margin four times in five, with the "
-    "comparison declared primary. Repeat the run's command with this --metadata."
+    "For each open comparison, the command that runs until it is settled. Its test allows for looking often. "
+    "Adding answers to a plain lm_eval run and testing again does not."
 )
-_KEPT_SETTINGS = ("base_task", "metric", "problems", "columns")
 
 
 def section(analysis: Analysis) -> Section:
-    return Section("plan", "Plan", _HELP, by_model(analysis, _plans), in_terminal=True)
+    blocks = by_model(analysis, _plans) if analysis.has_conditions else []
+    return Section("plan", "Plan", _HELP, blocks, in_terminal=True)
 
 
-def _plans(study: Study) -> Iterator[Passage]:
-    for comparison in study.comparisons:
-        if comparison.judgement.is_open and (plan := comparison.plan):
-            advice, wordings = _advice(comparison, plan)
-            title = f"{name_of(comparison.result)}, to {margin_of(comparison.judgement)}: {advice}."
-            metadata = json.dumps(planned_settings(comparison, wordings))
-            yield Passage(title, f"--metadata {shlex.quote(metadata)}", is_code=True)
+def _plans(study: Study) -> Iterator[Block]:
+    still_open = [comparison for comparison in study.comparisons if comparison.judgement.is_open]
+    on_a_budget = [c for c in still_open if c.stopping and c.stopping.reason == "budget"]
+    # One command carries on all the conditions of a run.
+    for run in {comparison.result.run.path: comparison.result.run for comparison in on_a_budget}.values():
+        yield _continuation([comparison for comparison in on_a_budget if comparison.result.run is run])
+    yield from (_plan(comparison) for comparison in still_open if comparison not in on_a_budget)
 
 
-def _advice(comparison: Comparison, plan: Plan) -> tuple[str, int]:
-    """With the number of wordings for the command."""
-    info, n = comparison.result.task.info, comparison.treated.n
-    # Where the formula asks for no more than was run, this run was unlucky, and only a larger one can tell.
-    problems = f"{max(plan.problems, math.ceil(1.5 * n)) if info.wordings == 1 else plan.problems:,} problems"
-    if info.is_wrapped:
-        return problems, 1
-    if info.wordings == 1 and plan.fewest_wordings <= MAX_WORDINGS:
-        return f"{problems}, or at least {plan.fewest_wordings} wordings of these {n}", plan.fewest_wordings
-    if plan.wordings is None or plan.wordings > MAX_WORDINGS or info.wordings == MAX_WORDINGS:
-        return f"{problems}; even {MAX_WORDINGS} wordings of these {n} would not do", 1
-    wordings = plan.wordings if plan.wordings > info.wordings else min(math.ceil(1.5 * info.wordings), MAX_WORDINGS)
-    return f"{wordings} wordings of these {n} problems, or {problems} in one", wordings
+def _plan(comparison: Comparison) -> Block:
+    result, judgement = comparison.result, comparison.judgement
+    name = name_of(result)
+    if judgement.withheld == "failed_replies":
+        return Text(f"{name}: run the same command again, which asks only the replies that failed.")
+    if judgement.is_at_floor_or_ceiling:
+        return Text(f"{name}: more answers would not help. Choose a task on which the model scores 20 to 80%.")
+    if comparison.stopping:
+        return Text(
+            f"{name}: mless-run has asked all that its design allows. Only a run on other problems can tell more."
+        )
+    if comparison.crosses_runs and result.intervention:
+        return Text(
+            f"{name}: its baseline is another run's, so this takes one new pair of runs, of a size fixed beforehand."
+        )
+    target = f", to {margin_of(judgement)}" if judgement.margin else ""
+    return _passage(f"{name}{target}: {_cost(comparison)}", settling(comparison))
 
 
-def planned_settings(comparison: Comparison, wordings: int) -> dict[str, Any]:
-    task, condition = comparison.result.task, comparison.result.condition
-    settings = {key: task.info.settings[key] for key in _KEPT_SETTINGS if key in task.info.settings}
-    settings |= {
-        "filler": [] if condition.text or condition.is_baseline else [condition.kind],
-        "filler_text": condition.text if condition.kind == "text" else [],
-        "templates": {condition.template_name: condition.text} if condition.template_name else {},
-        "filler_length": condition.length or DEFAULTS["filler_length"],
-        "filler_position": condition.position,
-        "filler_seed": condition.seed or task.info.wording_seed,
-        "prompt_style": condition.style,
-        "repeats": 1 if task.info.is_wrapped else task.repeats,
-        "wordings": wordings,
-        "primary": condition.template_name or condition.name,
-        "margin": round(100 * (comparison.judgement.margin or 0), 6),
-    }
-    return {key: value for key, value in settings.items() if value != DEFAULTS[key]}
+def _cost(comparison: Comparison) -> str:
+    result, margin, task = comparison.result, comparison.judgement.margin, comparison.result.task
+    if not (comparison.plan and margin):
+        return "this run does not tell what that will cost. --dry_run gives the most."
+    problems = max(task.available, comparison.treated.n)
+    is_reworded = not task.info.is_wrapped and result.keeps_the_instruction
+    found = forecast(comparison.plan, comparison.difference, margin, problems, MAX_WORDINGS if is_reworded else 1)
+    expected, most = (2 * task.repeats * pairs for pairs in (found.expected_pairs, found.most_pairs))
+    unit = "generations" if task.generation else "scored documents"
+    cost = f"about {min(most, float(f'{expected:.2g}')):,.0f} {unit}, and at most {most:,}."
+    if found.chance_of_settling < 0.5:
+        cost += f" These {problems:,} problems will probably run out first."
+    return cost
+
+
+def _continuation(comparisons: list[Comparison]) -> Passage:
+    run, task = comparisons[0].result.run, comparisons[0].result.task
+    spent = sum(len(sample.outcomes) for one in run.tasks.values() for sample in one.samples.values())
+    most_pairs = pairs_that_settle(task.info.margin / 100)
+    if task.available:
+        most_pairs = min(most_pairs, task.available * (1 if task.info.is_wrapped else MAX_WORDINGS))
+    fewest_pairs = min(len(comparison.treated.outcomes) for comparison in comparisons) // task.repeats
+    more = max(0, most_pairs - fewest_pairs) * task.repeats * (len(comparisons) + 1)
+    names = ", ".join(name_of(comparison.result) for comparison in comparisons)
+    title = f"{names}: the budget ran out. This carries on, for at most {more:,} more generations."
+    return _passage(title, continuing(comparisons[0], budget=spent + most_pairs * task.repeats * len(run.tasks)))
+
+
+def _passage(title: str, command: Command) -> Passage:
+    if command.left_out:
+        title += f" Add what the report does not show: {', '.join(command.left_out)}."
+    return Passage(title, command.text, is_code=True)

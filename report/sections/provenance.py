@@ -14,6 +14,7 @@ from ..analysis import Analysis
 from ..analysis.identity import shown_arguments
 from ..analysis.studies import Study
 from .blocks import Block, Facts, Fold, Passage, Section, Text, by_model
+from .wording import changes_made_by
 
 _HELP = "What was run, and one prompt of each condition exactly as the backend received it."
 
@@ -38,15 +39,18 @@ def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
     )
     yield from (Facts(_run_facts(run)) for run in study.runs)
     sizes = {s.result: s.series["filler_tokens"] for view in analysis.views_of(study) for s in view.treated}
-    for result in study.results:
+    for result in dict.fromkeys(study.results + study.contenders):
         heading = f"{result.label} ({result.task_name})"
-        if result in sizes and not result.condition.is_baseline:
+        if result in sizes and result.has_filler:
             low, high = int(min(sizes[result])), int(max(sizes[result]))
             heading += f": {low if low == high else f'{low} to {high}'} filler tokens"
         sample = next(iter(result.task.samples.values()), None)
         context = sample.context if sample else "Not logged: the run had no --log_samples."
         text = context if isinstance(context, str) else json.dumps(context, indent=2, ensure_ascii=False)
-        yield Fold(heading, [Passage("", text, is_code=True)])
+        changed: list[Block] = []
+        if result.condition.template_name:
+            changed.append(Text(f"What it changes: {changes_made_by(result.condition)}."))
+        yield Fold(heading, [*changed, Passage("", text, is_code=True)])
 
 
 def _run_facts(run: Run) -> dict[str, str]:
@@ -79,5 +83,6 @@ def _listed(versions: dict[str, str]) -> str:
 
 def _short_path(analysis: Analysis, path: Path) -> str:
     """Name a file from the folder that was given, so that the page does not depend on where that lies."""
-    root = next((root for root in analysis.request.paths if root in path.parents), None)
+    roots = [root for root in (*analysis.request.paths, *analysis.request.baseline) if isinstance(root, Path)]
+    root = next((root for root in roots if root in path.parents), None)
     return (path.relative_to(root) if root else Path(path.name)).as_posix()

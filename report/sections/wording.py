@@ -1,12 +1,12 @@
-"""Outcomes and notes as sentences."""
+"""Judgements as sentences."""
 
-from lm_eval_mless.redaction import without_credentials
-from lm_eval_mless.statistics.fixed import Judgement
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.statistics.verdicts import Judgement
 
-from ..analysis import notes
 from ..analysis.claims import Support
+from ..analysis.comparisons import Comparison
 from ..analysis.results import ConditionResult
-from ..charts.numbers import amount, change, interval
+from ..charts.numbers import change, interval
 from .blocks import Statement
 
 REASONS = {
@@ -25,6 +25,13 @@ _SUPPORT: dict[Support, tuple[str, str]] = {
     "no_control": ("this record has no untrained control, and so cannot support it; mless-probe adds one", "open"),
     "unmeasured": ("not measured for this model", "open"),
 }
+_WITHHELD = {
+    "failed_replies": "The replies that failed could change what the others show",
+    "floor_or_ceiling": "Both scores are at the floor or the ceiling, where a small difference rules nothing out",
+}
+_STOPPED = {"settled": "settled", "budget": "stopped at its budget", "exhausted": "had nothing more to ask"}
+_NOTABLE_RATIO = 1.5
+_QUOTED_CHARACTERS = 300
 
 
 def name_of(result: ConditionResult) -> str:
@@ -54,20 +61,45 @@ def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def statement(
-    result: ConditionResult,
-    judgement: Judgement,
-    against: ConditionResult | None = None,
-    has_one_wording: bool | None = None,
-) -> Statement:
-    """The plain conclusion, and then the numbers."""
-    name, margin = name_of(result), margin_of(judgement)
-    if against:
-        name += f" against {name_of(against)}"
-    if judgement.verdict != "inconclusive":
-        conclusion = f"{name} {judgement.verdict}" + (
-            f", by under {margin}" if judgement.bound == "within_margin" else ""
+def changes_made_by(condition: Condition) -> str:
+    """Say what a template changes."""
+
+    def quoted(text: str) -> str:
+        shown = text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS)
+        return "“" + shown.replace("\n", "\\n") + "”"
+
+    examples = condition.examples
+    changes = [f"the prompt {quoted(condition.text)}"] if condition.text else []
+    if condition.system is not None:
+        changes.append(f"the system prompt {quoted(condition.system)}" if condition.system else "no system prompt")
+    if examples is not None:
+        changes.append(
+            f"{len(examples)} given examples" if isinstance(examples, tuple) else f"{examples or 'no'} examples"
         )
+    if condition.prefill:
+        changes.append(f"an answer that starts with {quoted(condition.prefill)}")
+    return ", and ".join(changes) or "no change"
+
+
+def comparison_statement(comparison: Comparison, name: str | None = None) -> Statement:
+    """State a comparison's conclusion, and beside it the numbers, the cost and whatever may have spoilt it."""
+    result, stopping, failed = comparison.result, comparison.stopping, comparison.pairs.failed
+    is_about_words = not result.is_candidate or comparison.prompts_that_differ > 0
+    found = statement(name or name_of(result), comparison.judgement, result.has_one_wording and is_about_words)
+    sentences = [found.evidence]
+    if stopping:
+        sentences.append(f"The run {_STOPPED[stopping.reason]} at look {len(stopping.looks)}.")
+    if failed:
+        sentences.append(f"Replies that never came, and are left out: {failed}.")
+    sentences += [*_cost(comparison), *(f"Caution: {caution}" for caution in comparison.cautions)]
+    return Statement(found.conclusion, " ".join(sentences), found.tone)
+
+
+def statement(name: str, judgement: Judgement, has_one_wording: bool) -> Statement:
+    """State the plain conclusion, and then the numbers."""
+    margin = margin_of(judgement)
+    if judgement.verdict != "inconclusive":
+        conclusion = f"{name} {judgement.verdict}" + f", by under {margin}" * (judgement.bound == "within_margin")
     elif judgement.bound == "within_margin":
         conclusion = f"{name} does nothing that matters: any effect is under {margin}"
     elif judgement.bound:
@@ -75,13 +107,13 @@ def statement(
         conclusion = f"{name}: a {ruled_out} of {margin} is ruled out, a {possible} is not"
     else:
         conclusion = f"{name} is inconclusive"
-    has_one_wording = result.task.info.wordings == 1 if has_one_wording is None else has_one_wording
     if has_one_wording and (judgement.verdict != "inconclusive" or judgement.bound):
         conclusion += ", with this wording"
-    return Statement(f"{conclusion}.", _evidence(judgement), tone_of(judgement))
+    return Statement(f"{conclusion}.", evidence(judgement), tone_of(judgement))
 
 
-def _evidence(judgement: Judgement) -> str:
+def evidence(judgement: Judgement) -> str:
+    """Give the difference and its interval, and explain where the conclusion seems not to follow from them."""
     difference, is_share = judgement.difference, judgement.margin is not None
     unit = " points" if is_share else ""
     kind = "unpaired 95% interval" if difference.rose is None else "95% interval"
@@ -92,61 +124,32 @@ def _evidence(judgement: Judgement) -> str:
         text += "; lower is better"
     if judgement.is_primary:
         text += "; the primary comparison"
+    if judgement.withheld:
+        return f"{text}. {_WITHHELD[judgement.withheld]}."
     if judgement.is_open and is_share and judgement.detectable > 1:
         text += "; this run has too few problems to detect any effect"
-    elif judgement.is_open:
+    elif judgement.is_open and judgement.sequential_p is None:
         text += f"; this run could detect about {change(judgement.detectable, is_share).lstrip('+')}{unit}"
     if judgement.verdict == "inconclusive" and (difference.low > 0 or difference.high < 0):
         stricter = f"corrected for {judgement.family} comparisons" if judgement.family > 1 else "more cautious"
         text += f". The interval excludes zero, but the test is {stricter} (p = {p_value(judgement.p_adjusted)})"
     elif judgement.verdict != "inconclusive" and difference.low < 0 < difference.high:
         text += f". The interval is more cautious than the test (p = {p_value(judgement.p_adjusted)})"
+    elif judgement.is_open and max(-difference.low, difference.high) < (judgement.margin or 0):
+        text += ". The interval lies within the margin, but a bound also allows for rare changes and other comparisons"
     return f"{text}."
 
 
-def note_text(note: notes.Note) -> str:
-    match note:
-        case notes.Rerun(path, replaced):
-            return f"Rerun: the newest run of a condition counts, so {path.name} is not used for {_labels(replaced)}."
-        case notes.PairedOnAPart(c):
-            score = amount(c.baseline.accuracy.value, c.result.is_share)
-            return (
-                f"{c.result.label} is paired on the {c.treated.n} problems it shares with the baseline in "
-                f"{c.baseline.result.run.path.name}, which scores {score} on them."
-            )
-        case notes.Unpaired(results):
-            return f"Unpaired intervals for {_labels(results)}: pairing needs the files of --log_samples."
-        case notes.NoBaseline(results):
-            titles = dict.fromkeys(f"{result.intervention.title} or " for result in results if result.intervention)
-            advice = f"run the same model, problems and settings without {''.join(titles)}filler"
-            return f"No baseline for {_labels(results)}: {advice}."
-        case notes.OtherCheckpoint(name):
-            return (
-                f"Attention and mechanism are those of {without_credentials(name)}, which mless-probe was told to load."
-            )
-        case notes.ContextsDiffer(c):
-            return (
-                f"The prompts of {c.result.label} differ from the baseline's in more than the condition, as when a "
-                "chat template inserts the date. Compare them under Provenance before trusting this pair."
-            )
-        case notes.Overruled(sent):
-            done = {"temperature": "sampled at its own temperature", "until": "sent no stop strings"}
-            return f"Whatever was asked, the backend {' and '.join(text for key, text in done.items() if key in sent)}."
-        case notes.SeveralPrimaries(results):
-            return f"Each of {_labels(results)} was declared primary, so none is tested alone."
-        case notes.OlderGrader(version):
-            return (
-                f"Graded by version {version} of the grader, and so neither paired nor ranked with runs of a later "
-                "one. --regrade grades them all alike, if their samples were logged."
-            )
-        case notes.Undecided(responses):
-            return (
-                f"Undecided responses, whose comparison ran out of time and which do not count as right: {responses}."
-            )
-
-
-def _labels(results: list[ConditionResult]) -> str:
-    return ", ".join(result.label for result in results)
+def _cost(comparison: Comparison) -> list[str]:
+    """Say what each side's answers and prompts cost. Without token counts, say only a large change of length."""
+    ours, theirs = comparison.treated, comparison.baseline
+    counts = {"answer": (ours.tokens, theirs.tokens), "prompt": (ours.prompt_tokens, theirs.prompt_tokens)}
+    known = [f"{a:,.0f} against {b:,.0f} for the {part}" for part, (a, b) in counts.items() if a and b]
+    sentences = [f"Mean tokens: {', and '.join(known)}."] if known else []
+    a, b = ours.characters, theirs.characters
+    if not all(counts["answer"]) and a and b and max(a / b, b / a) >= _NOTABLE_RATIO:
+        sentences.append(f"Answers have {a:,.0f} characters on average, against {b:,.0f}.")
+    return sentences
 
 
 def claim(text: str, support: Support, evidence: str) -> Statement:

@@ -173,10 +173,10 @@ def test_a_task_that_draws_random_prompts_draws_the_same_in_every_condition(run)
     assert [f"/ /\n{context}" for context in plain] == filled
 
 
-def test_a_group_is_paired_over_all_its_documents(run, tmp_path):
+def test_a_group_is_paired_over_all_its_distinct_questions(run, tmp_path):
     scores = run("both", output=tmp_path)["results"]
     (row,) = report(tmp_path)["comparisons"]
-    assert (row["task"], row["n"], row["accuracy"]) == ("both_mless2", 16, scores["both_mless2"]["acc,none"])
+    assert (row["task"], row["n"], row["accuracy"]) == ("both_mless2", 8, scores["both_mless2"]["acc,none"])
     assert load_runs(tmp_path).outcomes()["subject"].value_counts().to_dict() == {"arc": 16, "arc2": 16}
 
 

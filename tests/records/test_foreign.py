@@ -43,7 +43,7 @@ def test_a_bad_field_is_named_and_the_other_files_are_reported(change, named, tm
 
 def test_a_bug_of_ours_is_not_blamed_on_a_file(tmp_path, monkeypatch):
     plant(tmp_path, outcomes(1))
-    monkeypatch.setattr("lm_eval_mless.records.samples._context", lambda logged: logged)
+    monkeypatch.setattr("lm_eval_mless.records.lines.context_of", lambda line: line)
     with pytest.raises(TypeError):
         load_runs(tmp_path)
 
@@ -65,6 +65,7 @@ def test_a_link_to_a_record_outside_is_not_followed_unless_that_folder_is_named(
     assert load_runs(tmp_path / "sent", outside)[0].record.folder == outside
 
 
+@pytest.mark.slow
 def test_the_probe_writes_nothing_outside_the_folder(llama, tmp_path, capsys):
     path = run_mless(llama, tmp_path / "sent", backend="hf", tokens=1, limit=1).path
     (tmp_path / "mine").mkdir()
@@ -76,6 +77,7 @@ def test_the_probe_writes_nothing_outside_the_folder(llama, tmp_path, capsys):
     assert ("link out of" in capsys.readouterr().err, list((tmp_path / "mine").iterdir())) == (True, [])
 
 
+@pytest.mark.slow
 def test_fuzzed_files_never_stop_the_report(tmp_path):
     plant(tmp_path, outcomes(1, 1), "org/good")
     plant(tmp_path / "odd", outcomes(1, 1), heads=4)

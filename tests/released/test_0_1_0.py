@@ -47,6 +47,7 @@ def test_its_results_give_its_json(tmp_path):
         corrected = ["detectable", *["ci_low", "ci_high", "method"] * (old["table"] == WITH_REPEATS)]
         for field in corrected:
             assert type(comparison[field]) is type(old.pop(field))
+    del then["notes"]  # Their wording is not promised.
     assert_includes(now, then)
 
 

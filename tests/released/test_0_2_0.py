@@ -34,4 +34,6 @@ def test_its_results_give_its_json(tmp_path):
     assert report([str(RELEASED / "results"), *outputs, "--against", "mless5"]) == 0
     now, then = (json.loads(path.read_bytes()) for path in (tmp_path / "r.json", RELEASED / "report.json"))
     del then["notes"]  # Their wording is not promised.
+    # It said "no effect to explain" of a filler that was merely inconclusive.
+    assert (then["contrasts"][2].pop("reading"), now["contrasts"][2]["reading"]) == ("no_effect", "open")
     assert_includes(now, then)

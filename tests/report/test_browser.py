@@ -12,6 +12,9 @@ from lm_eval_mless import load_runs
 from lm_eval_mless.report.cli import main
 from support.reporting import report
 
+pytestmark = pytest.mark.slow
+
+
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 
 

@@ -25,6 +25,7 @@ def test_every_recording_and_response_opens():
             assert (len(seen.filler) >= 55) == (task != "starter_none")
 
 
+@pytest.mark.slow
 def test_its_report_agrees_with_lm_evals_own_scores(tmp_path):
     assert main([str(EXAMPLE), "-o", str(tmp_path / "r.html"), "--json", str(tmp_path / "r.json")]) == 0
     written = json.loads((tmp_path / "r.json").read_text())
@@ -36,6 +37,7 @@ def test_its_report_agrees_with_lm_evals_own_scores(tmp_path):
     assert sum(path.stat().st_size for path in EXAMPLE.glob("*/**/*")) < 2e6
 
 
+@pytest.mark.slow
 def test_regrading_counts_unboxed_answers_and_changes_no_file():
     before = {path: path.stat().st_mtime_ns for path in EXAMPLE.rglob("*")}
     rows = report(EXAMPLE, regrade=True)["comparisons"]

@@ -34,6 +34,7 @@ def written(results, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_bytes_in_one_process_and_without_torch(results, written, tmp_path):
     moved = shutil.copytree(results, tmp_path / "moved")
     code = (
@@ -50,6 +51,7 @@ def test_the_same_input_gives_the_same_bytes_in_one_process_and_without_torch(re
     assert "SECRET" not in done.stdout
 
 
+@pytest.mark.slow
 def test_every_figure_is_written_undated(written):
     assert not any(b"CreationDate" in path.read_bytes() for path in (written / "figures").iterdir())
     names = {path.stem for path in (written / "figures").glob("*.pdf")}
@@ -70,6 +72,7 @@ def test_every_figure_is_written_undated(written):
     } <= names
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_secrets_stay_out(written):
     assert not any(b"SECRET" in path.read_bytes() for path in written.glob("r.*"))
     assert "'effort': 'high'" in (written / "r.md").read_text("utf-8")
@@ -109,6 +112,7 @@ def test_the_bar_chart_has_every_condition_and_the_length_chart_hides_no_point(r
     assert [label.get_text() for label in axes.get_xticklabels()] == ["10", "55"]
 
 
+@pytest.mark.slow
 def test_the_outcomes_have_a_row_for_each_response(results, written):
     table, saved = load_runs(results).outcomes(), pandas.read_csv(written / "r.rows")
     assert list(saved.columns)[:6] == ["model", "task", "problem_id", "correct", "answer", "finish"]
@@ -118,6 +122,7 @@ def test_the_outcomes_have_a_row_for_each_response(results, written):
     assert saved["task"].str.contains("_arm_c0.1_p95").sum() == 20
 
 
+@pytest.mark.slow
 def test_the_latex_compiles(written, tmp_path):
     if not shutil.which("pdflatex") and not os.environ.get("CI"):
         pytest.skip("no pdflatex on PATH")
@@ -147,6 +152,7 @@ def test_the_page_is_not_written_through_a_link_in_the_folder(tmp_path):
     assert (tmp_path / "mine").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_one_problem_and_no_recordings(tmp_path):
     plant(tmp_path / "a", outcomes(both=1), heads=4)
     plant(tmp_path / "b", {NONE: [0]}, "org/other", samples=False)

@@ -11,6 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from lm_eval_mless.statistics import fixed as statistics
+from lm_eval_mless.statistics import verdicts
 from lm_eval_mless.statistics.fixed import ScoreKind
 
 COUNTS = st.integers(0, 60)
@@ -31,6 +32,7 @@ def test_mcnemar_and_wilson_match_statsmodels(gained, lost, same):
     assert (estimate.low, estimate.high) == pytest.approx(proportion_confint(gained, n, method="wilson"), abs=1e-9)
 
 
+@pytest.mark.slow
 @given(COUNTS, COUNTS, st.integers(1, 400))
 def test_tangos_ends_are_where_the_score_test_rejects(gained, lost, same):
     n = gained + lost + same
@@ -41,6 +43,15 @@ def test_tangos_ends_are_where_the_score_test_rejects(gained, lost, same):
 
         loss = optimize.minimize_scalar(misfit, bounds=(max(0, -end), (1 - end) / 2), options={"xatol": 1e-11}).x
         assert abs(gained - lost - n * end) / np.sqrt(n * (2 * loss + end * (1 - end))) == pytest.approx(1.96, abs=2e-3)
+
+
+@given(COUNTS, COUNTS, st.integers(1, 400))
+def test_on_whole_flips_the_score_test_of_a_bound_is_tangos(gained, lost, same):
+    changes = np.repeat([1.0, -1.0, 0.0], [gained, lost, same])
+    low, high = statistics.tango(gained, lost, len(changes))
+    assert (statistics.z_below(changes, high), statistics.z_below(-changes, -low)) == pytest.approx(
+        (1.96, 1.96), abs=1e-3
+    )
 
 
 def test_the_interval_is_sensible_at_the_extremes():
@@ -58,19 +69,20 @@ def test_coverage_and_false_verdicts_at_500_problems(gain, loss):
         assert np.mean([d.p_value < 0.05 for d in found]) <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [1, 4])
 def test_no_effect_gives_a_verdict_at_most_one_time_in_twenty(repeats):
-    random, verdicts, kind = np.random.default_rng(1), [], ScoreKind.BINARY if repeats == 1 else ScoreKind.AVERAGED
+    random, found, kind = np.random.default_rng(1), [], ScoreKind.BINARY if repeats == 1 else ScoreKind.AVERAGED
     for _ in range(600):
         baseline, *others = random.binomial(repeats, random.beta(0.3, 0.3, 500), (4, 500)) / repeats
-        verdicts.append(
+        found.append(
             min(statistics.holm([statistics.paired_difference(o - baseline, kind).p_value for o in others])) < 0.05
         )
-    assert np.mean(verdicts) <= 0.06
+    assert np.mean(found) <= 0.06
 
 
 def test_the_detectable_effect_is_detected_about_four_times_in_five():
-    effect = statistics.judge([statistics.Test(difference(31, 31, 500), 500, 1, 0.02)] * 3)[0].detectable
+    effect = verdicts.judge([verdicts.Test(difference(31, 31, 500), 500, 1, 0.02)] * 3)[0].detectable
     draws = np.random.default_rng(2).multinomial(500, [0.062 + effect / 2, 0.062 - effect / 2, 0.876], 2000)
     assert 0.74 <= np.mean([difference(gained, lost, 500).p_value < 0.05 / 3 for gained, lost, _ in draws]) <= 0.86
 

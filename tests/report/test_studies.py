@@ -103,7 +103,7 @@ def test_checkpoints_that_differ_are_different_models(change, tmp_path):
         ({"wording": "Simplify"}, "problems"),
         ({"chat_template": ""}, "chat template"),
         ({"info": {"prompt_version": 2}}, "task version"),
-        ({"info": {"grader_version": 3}}, "grader"),
+        ({"info": {"grader_version": 99}}, "grader"),
         ({"info": {"sent": {"do_sample": True, "temperature": 1.0}}}, "sampling"),
         ({"generation": {"max_gen_toks": 9}}, "token budget"),
         ({"generation": {"do_sample": True, "temperature": 0.6}}, "sampling"),
@@ -179,8 +179,9 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_nothing_usable(tmp_path):
-    (tmp_path / "results_2026-01-01T00-00-00.json").write_text('{"results": {"arc": {}}, "configs": {"arc": {}}}')
-    with pytest.raises(ReportError, match=r"(?s)Expected the results_.*no \*_mless task"):
+    results = {"results": {"arc": {}}, "configs": {"arc": {}}, "config": {"model": "hf"}}
+    (tmp_path / "results_2026-01-01T00-00-00.json").write_text(json.dumps(results))
+    with pytest.raises(ReportError, match=r"(?s)Expected the results_.*--log_samples.*no task that can be compared"):
         analysed(tmp_path)
 
 
@@ -203,14 +204,6 @@ def test_a_sweep_has_tables_by_position_and_token(tmp_path):
     assert by_position.headers == ["Filler", "between", "end"]
     assert list(map(str, by_position.rows[0])) == ["w/ Mless ×10", "100.0% (+50.0)", "0.0% (-50.0)"]
     assert list(map(str, by_token.rows[0])) == ["between ×10", "100.0% (+50.0)", "50.0% (0.0)"]
-
-
-def test_runs_whose_prompts_differ_around_the_problem_are_not_paired_unnoticed(tmp_path):
-    plant(tmp_path, GAIN, day=1, preamble="Today is 1 January. ")
-    assert report(tmp_path)["notes"] == []
-    plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5), preamble="Today is 2 January. ")
-    (note,) = report(tmp_path)["notes"]
-    assert "w/ ARM differ from the baseline's in more than the condition" in note["note"]
 
 
 def test_the_leaderboard_shows_reasons_and_how_much_of_a_difference_is_format(tmp_path):

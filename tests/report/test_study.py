@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 STUDY = ROOT / "examples" / "study"
 
 
+@pytest.mark.slow
 def test_the_outcomes_table_gives_the_reports_findings_and_the_manuals():
     content = report(STUDY / "results", against="random55")
     reported = {
@@ -33,6 +34,7 @@ def test_the_outcomes_table_gives_the_reports_findings_and_the_manuals():
     assert [row["verdict"] for row in content["comparisons"] if row["primary"]] == ["hurts"]
 
 
+@pytest.mark.slow
 def test_the_generator_gives_the_problems_that_were_run():
     generated = {
         (p["problem_id"], p["problem"], p["answer"])

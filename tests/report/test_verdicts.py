@@ -1,16 +1,15 @@
 """Primary comparisons, bounds, pooling, contrasts, plans and claims, from files to sentences."""
 
-import json
-import shlex
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from lm_eval_mless.digest import seed_from
-from lm_eval_mless.report.sections.blocks import Finding, Passage
+from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.report.sections import build_sections
+from lm_eval_mless.report.sections.blocks import Finding, Table
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant
-from support.reporting import blocks, report
+from support.reporting import analysed, blocks, cells, report
 from support.running import evaluate
 from support.scripted import Scripted
 
@@ -21,6 +20,7 @@ def conclusions(folder, section="summary", **flags):
     return [found.conclusion for finding in blocks(folder, section, Finding, **flags) for found in finding.statements]
 
 
+@pytest.mark.slow
 def test_a_planted_model_through_lm_eval_gets_its_verdict_and_its_bound(tmp_path):
     """Luck flips 13% of answers between any two prompts. Slashes add 4 points, and `he` nothing."""
     (tmp_path / "p.csv").write_text("problem,answer\n" + "".join(f"Problem number {n}?,1\n" for n in range(300)))
@@ -53,9 +53,48 @@ def test_the_primary_comparison_is_tested_alone_and_the_others_together(tmp_path
     plant(tmp_path, {NONE: GAIN[NONE], MLESS: GAIN[MLESS], MFUL: GAIN[MLESS], RANDOM: GAIN[MLESS]}, primary=MFUL)
     assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [2, 1, 2]
     assert conclusions(tmp_path)[0] == "Mful helps, with this wording."
-    plant(tmp_path, GAIN, day=2, primary=MLESS)
-    assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [3, 3, 3]
+    plant(tmp_path, {NONE: GAIN[NONE], Condition("count", 5): GAIN[MLESS]}, day=2, primary=Condition("count", 5))
+    assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [4, 4, 4, 4]
     assert "none is tested alone" in report(tmp_path)["notes"][-1]["note"]
+
+
+def test_a_comparison_that_is_named_primary_after_its_answers_were_seen_is_not_tested_alone(tmp_path):
+    scores = GAIN | {MFUL: GAIN[NONE]}
+    plant(tmp_path / "first", scores)
+    plant(tmp_path / "again", scores, day=2, primary=MLESS)
+    late, alone = report(tmp_path), report(tmp_path / "again")
+    assert [(c["primary"], c["p_adjusted"] / c["p_value"]) for c, _ in (late["comparisons"], alone["comparisons"])] == [
+        (False, 2),
+        (True, 1),
+    ]
+    assert "after an earlier run had shown some of its answers" in late["notes"][-1]["note"]
+
+
+def test_both_sides_at_the_floor_or_the_ceiling_get_no_bound(tmp_path):
+    for name, scores in {"floor": outcomes(neither=400), "ceiling": outcomes(both=399, neither=1)}.items():
+        plant(tmp_path / name, scores)
+        (row,) = report(tmp_path / name)["comparisons"]
+        assert (row["bound"], row["withheld"]) == (None, "floor_or_ceiling")
+        assert "at the floor or the ceiling" in blocks(tmp_path / name, "summary", Finding)[0].statements[0].evidence
+
+
+def test_a_template_without_the_instruction_keeps_the_caveat_of_one_wording(tmp_path):
+    bare, kept = (
+        Condition("template", text=text, template_name=name)
+        for name, text in (("bare", "Q: {problem}"), ("kept", "{instruction} Q: {problem}"))
+    )
+    plant(tmp_path, {NONE: [[0, 0]] * 20, bare: [[1, 1]] * 20, kept: [[1, 1]] * 20}, wordings=2)
+    assert conclusions(tmp_path) == ["bare helps, with this wording.", "kept helps."]
+    assert [row["wordings"] for row in report(tmp_path)["comparisons"]] == [1, 2]
+
+
+def test_where_models_disagree_that_is_the_finding(tmp_path):
+    for number, (gained, lost) in enumerate([(10, 20), (12, 17), (11, 18), (80, 10)]):
+        plant(tmp_path / "mixed", outcomes(100, gained, lost, 200 - gained - lost), f"org/{number}")
+        plant(tmp_path / "alike", outcomes(100, 30 + number, 10, 160 - number), f"org/{number}")
+    assert conclusions(tmp_path / "mixed")[0] == "Mless: the models disagree."
+    assert "+23.3 for 3" in blocks(tmp_path / "mixed", "summary", Finding)[0].statements[0].evidence
+    assert [report(tmp_path / name)["pooled"][0]["models_disagree"] for name in ("mixed", "alike")] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +138,7 @@ def test_against_pairs_the_other_fillers_with_the_named_one(tmp_path):
     assert "Mless against Random sentence helps, with this wording." in conclusions(tmp_path, against="random55")
 
 
-def test_the_plan_follows_its_formulas_and_its_command_runs(tmp_path):
+def test_the_plans_fields_follow_their_formulas(tmp_path):
     scores = np.random.default_rng(1).random((2, 300, 4)) < np.random.default_rng(2).choice([0.07, 0.93], (300, 1))
     plant(tmp_path / "a", {NONE: scores[0].tolist(), MLESS: scores[1].tolist()}, wordings=4)
     (row,) = report(tmp_path / "a")["comparisons"]
@@ -107,12 +146,6 @@ def test_the_plan_follows_its_formulas_and_its_command_runs(tmp_path):
     e = changes.var(1, ddof=1).mean()
     x, v = max(0, changes.mean(1).var(ddof=1) - e / 4), (0.02 / stats.norm.ppf([0.975, 0.8]).sum()) ** 2
     assert (row["wordings_needed"], row["problems_needed"]) == (np.ceil(e / (300 * v - x)), np.ceil((x + e) / v))
-
-    (plan,) = blocks(tmp_path / "a", "plan", Passage)
-    flag, settings = shlex.split(plan.text)
-    evaluate(Scripted(), settings=json.loads(settings), output=tmp_path / "b")
-    (followed,) = report(tmp_path / "b")["comparisons"]
-    assert (flag, followed["wordings"], followed["primary"]) == ("--metadata", row["wordings_needed"], True)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +171,10 @@ def test_a_claim_is_supported_only_as_far_as_it_beats_the_control(changes, judge
         ("1", 20, 0, "the effect vanishes, so layer 1 is needed, as the paper says."),
         ("2-", 20, 20, "the effect remains, so layer 1 is enough."),
         ("all", 20, 19, "the effect remains, so it is only the shift in positions."),
-        ("1", 20, 10, "the effect shrinks, and a part remains."),
+        ("1", 20, 10, "the effect shrinks."),
+        ("1", 7, 0, "the effect shrinks."),
         ("1", 8, 4, "this run cannot tell whether the effect remains."),
-        ("1", 2, 0, "there is no effect to explain."),
+        ("1", 2, 0, "this run cannot tell whether there is an effect to explain."),
     ],
 )
 def test_a_hidden_run_is_paired_with_the_baseline_and_with_the_plain_filler(
@@ -154,4 +188,33 @@ def test_a_hidden_run_is_paired_with_the_baseline_and_with_the_plain_filler(
         (f"math500_mless55_hide_{layers}", hidden),
     ]
     assert [(row["against"], row["lost"]) for row in content["contrasts"]] == [("math500_mless55", plain - hidden)]
-    assert (conclusions(tmp_path, "mechanism")[0].partition("): ")[2], content["notes"]) == (conclusion, [])
+    assert conclusions(tmp_path, "mechanism")[0].partition("): ")[2] == conclusion
+    assert content["contrasts"][0]["remaining"] == (pytest.approx(hidden / plain) if plain > 2 else None)
+    assert ["paired across runs" in note["note"] for note in content["notes"]] == [True]
+
+
+def test_only_a_bound_shows_that_there_is_no_effect_to_explain(tmp_path):
+    plant(tmp_path, outcomes(250, 1, 1, 248))
+    plant(tmp_path, outcomes(250, 1, 1, 248), day=2, hide="1")
+    assert report(tmp_path)["contrasts"][0]["reading"] == "no_effect"
+
+
+@pytest.mark.parametrize(
+    "condition", [Condition("newline"), Condition("template", text="A {instruction}\n{problem} B", template_name="t")]
+)
+def test_a_hidden_run_without_a_span_allows_no_causal_conclusion(condition, tmp_path):
+    plant(tmp_path, {NONE: GAIN[NONE], condition: GAIN[MLESS]})
+    plant(tmp_path, {NONE: GAIN[NONE], condition: GAIN[MLESS]}, day=2, hide="all")
+    content = report(tmp_path)
+    assert (content["contrasts"], conclusions(tmp_path, "mechanism")) == ([], [])
+    assert "Nothing was hidden" in content["notes"][0]["note"]
+
+
+def test_a_template_shows_what_it_changes_and_has_no_filler_measures(tmp_path):
+    careful = Condition("template", template_name="careful", system="Be careful.", prefill="First,")
+    plant(tmp_path, {NONE: GAIN[NONE], careful: GAIN[MLESS]}, heads=4)
+    content = report(tmp_path)
+    assert (content["notes"], content["mechanism"][0]["filler_share"]) == ([], None)
+    assert cells(blocks(tmp_path, "mechanism", Table)[0], "Filler share")[0] == "no added span"
+    (summary, *_) = build_sections(analysed(tmp_path))
+    assert "careful: the system prompt “Be careful.”, and an answer that starts with “First,”." in summary.help

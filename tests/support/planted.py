@@ -10,6 +10,7 @@ import numpy as np
 from lm_eval_mless.digest import digest, text_hash
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.prompts import build_prompt
+from lm_eval_mless.grading import GRADER_VERSION
 from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.interventions.hiding import Hiding
 from lm_eval_mless.interventions.registry import as_stored
@@ -36,7 +37,10 @@ def random_outcomes(n, seed=0, conditions=(NONE, MLESS, MFUL, RANDOM)):
 
 
 def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, arm=None, hide=None, **changes):
-    """`scores` maps each condition to its problems' outcomes: 0 or 1, or a list of those for repeats or wordings."""
+    """`scores` maps each condition to its problems' outcomes: 0, 1, None for a failure, or a list of those.
+
+    It writes format 2, unless `version` is 3. `infos` gives a condition its own fields of `TaskInfo`.
+    """
     stamp = f"2026-01-{day:02d}T00-00-00.000000"
     folder = Path(folder) / digest(model, length=6)
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,7 +54,8 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
             "model": "hf-mless",
             "model_args": {"pretrained": model} | changes.get("arguments", {}),
             "mless": link,
-        },
+        }
+        | changes.get("config", {}),
         "date": datetime.datetime(2026, 1, day, tzinfo=datetime.UTC).timestamp(),
         "chat_template": changes.get("chat_template"),
     }
@@ -60,14 +65,20 @@ def plant(folder, scores, model="org/model", day=1, *, samples=True, heads=0, ar
     responses = []
     for condition, outcome in scores.items():
         task = condition.task_name("math500")
-        rows = [_row(number, np.atleast_1d(right).tolist(), condition, changes) for number, right in enumerate(outcome)]
-        results["results"][task] = {f"{name},none": np.mean([row[name] for row in rows]) for name in rows[0]["metrics"]}
-        results["n-samples"][task] = {"effective": len(rows)}
-        info = TaskInfo(2, "math500", changes.get("wording", "What is"), condition, grader_version=2, wordings=wordings)
+        numbered = enumerate(outcome, changes.get("first", 0))
+        rows = [_row(number, np.atleast_1d(right).tolist(), condition, changes) for number, right in numbered]
+        scored = [row for row in rows if row["metrics"]]
+        names = scored[0]["metrics"] if scored else ()
+        results["results"][task] = {f"{name},none": np.mean([row[name] for row in scored]) for name in names}
+        results["n-samples"][task] = {"effective": len(scored), "original": changes.get("available", 500)}
+        info = TaskInfo(changes.get("version", 2), "math500", changes.get("wording", "What is"), condition)
+        info = replace(
+            info, grader_version=GRADER_VERSION, wordings=wordings, **changes.get("infos", {}).get(condition, {})
+        )
         study = asdict(info) | {"is_primary": condition == changes.get("primary")} | changes.get("info", {})
         results["configs"][task] = {
             "metadata": {"version": 2, "mless": study},
-            "repeats": np.size(outcome[0]) // wordings,
+            "repeats": max(1, np.size(outcome[0]) // wordings),
             "generation_kwargs": {"max_gen_toks": 512, "do_sample": False} | changes.get("generation", {}),
         }
         if samples:
@@ -99,22 +110,37 @@ def _row(number, rights, condition, changes):
     prompt, spans = built.text, built.spans
     given = [str(number + (not right)) for right in rights]
     working = changes.get("working", lambda number, condition: "Halve it.")(number, condition)
-    scores = {"exact_match": np.mean(rights), "answered": 1.0, "substring_match": np.mean(rights)}
-    scores["boxed_match"] = scores["exact_match"]
-    texts = [f"{working} So $\\boxed{{{answer}}}$." for answer in given]
-    repeats = len(texts) // changes.get("wordings", 1)
+    answered = [right for right in rights if right is not None]
+    scores = dict.fromkeys(("exact_match", "substring_match", "boxed_match"), np.mean(answered or 0)) | {
+        "answered": 1.0
+    }
+    scores = scores if answered else {}
+    texts = [
+        f"{working} So $\\boxed{{{answer}}}$." * (right is not None)
+        for answer, right in zip(given, rights, strict=True)
+    ]
+    repeats = max(1, len(texts) // changes.get("wordings", 1))
+    failed = {"answer": None, "correct": False, "reason": "failed"}
+    doc = {
+        **{"problem_id": problem_id, "problem": problem, "answer": str(number), "prompt": prompt},
+        **{"subject": f"Subject {number % 7}", "level": str(number % 5 + 1)},
+        **{"mless_spans": spans, "mless_baseline": Condition(style=condition.style).task_name("math500")},
+        "grades": [
+            failed if right is None else {"answer": answer, "correct": bool(right), "boxed": True}
+            for answer, right in zip(given, rights, strict=True)
+        ],
+    }
+    if changes.get("version") == 3:
+        reply = {"finish": "eos", "tokens": len(working.split()) + 2, "prompt_tokens": len(prompt.split())}
+        doc["replies"] = [{"failure": "HTTP 500"} if right is None else reply for right in rights]
+        doc["is_for_selection"] = number < changes.get("selection", 0)
+    resps = [texts[start : start + repeats] for start in range(0, len(texts), repeats)]
+    context = changes.get("preamble", "") + (condition.system or "") + prompt
     return scores | {
-        "doc": {
-            **{"problem_id": problem_id, "problem": problem, "answer": str(number), "prompt": prompt},
-            **{"subject": f"Subject {number % 7}", "level": str(number % 5 + 1)},
-            **{"mless_spans": spans, "mless_baseline": Condition(style=condition.style).task_name("math500")},
-            "grades": [
-                {"answer": answer, "correct": bool(right), "boxed": True}
-                for answer, right in zip(given, rights, strict=True)
-            ],
-        },
-        "arguments": {"gen_args_0": {"arg_0": changes.get("preamble", "") + prompt}},
-        "resps": [texts[start : start + repeats] for start in range(0, len(texts), repeats)],
+        "doc": doc,
+        # Each wording is a request of its own.
+        "arguments": {f"gen_args_{n}": {"arg_0": " " * n + context} for n in range(len(resps))},
+        "resps": resps,
         "metrics": list(scores),
         "prompt_hash": text_hash(prompt),
     }

@@ -1,0 +1,109 @@
+"""`compare`, which gives from Python what `mless-report` gives from the command line."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import pandas
+from markupsafe import Markup
+
+from lm_eval_mless.experiment.settings import checked_margin
+from lm_eval_mless.printing import printable
+from lm_eval_mless.statistics.verdicts import Requirement
+
+from .analysis import Analysis, Request, Source, analyse
+from .output import fields
+from .sections import findings
+from .sections.blocks import Finding, Text
+from .sections.notes import note_text
+
+Results = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Findings:
+    """What `compare` found. Each table is a DataFrame with the fields of the JSON's list of that name."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        tables = {name: pandas.DataFrame(rows) for name, rows in fields.tables(analysis).items()}
+        self.comparisons = (
+            tables["comparisons"] if analysis.comparisons else pandas.DataFrame(columns=fields.FIRST_COLUMNS)
+        )
+        self.pooled, self.contrasts, self.neighbours = tables["pooled"], tables["contrasts"], tables["neighbours"]
+        self.selection, self.differences, self.mechanism = (
+            tables["selection"],
+            tables["differences"],
+            tables["mechanism"],
+        )
+        self.notes, self.skipped = tables["notes"], tables["skipped"]
+
+    def meets(self, requirement: Requirement) -> bool:
+        """Tell whether every comparison shows `helps`, or `no_worse`, as `--require` does."""
+        if requirement not in get_args(Requirement):
+            raise ValueError(f"A requirement is 'helps' or 'no_worse', not {requirement!r}.")
+        return self._analysis.meets(requirement)
+
+    @cached_property
+    def _paragraphs(self) -> list[tuple[str, list[str]]]:
+        """The findings and notes, as headings with their sentences."""
+        analysis = self._analysis
+        blocks = findings.section(analysis).blocks
+        found = [
+            (block.subject, [f"{one.conclusion} {one.evidence}".strip() for one in block.statements])
+            for block in blocks
+            if isinstance(block, Finding)
+        ]
+        notes = [block.text for block in blocks if isinstance(block, Text)]
+        notes += [f"{study.title}: {note_text(note)}" for study in analysis.studies for note in study.notes]
+        notes += [f"Skipped {file.path}: {file.reason}" for file in analysis.skipped]
+        return [*found, ("Notes", notes)] if notes else found
+
+    def __repr__(self) -> str:
+        return printable("\n".join("\n  ".join([heading, *lines]) for heading, lines in self._paragraphs))
+
+    def _repr_html_(self) -> str:
+        # The classes keep a notebook's MathJax from reading dollar signs in names as mathematics.
+        parts = [Markup('<div class="tex2jax_ignore mathjax_ignore">')]
+        for heading, lines in self._paragraphs:
+            items = Markup("").join(Markup("<li>{}</li>").format(line) for line in lines)
+            parts.append(Markup("<h4>{}</h4><ul>{}</ul>").format(heading, items))
+        return printable("".join([*parts, "</div>"]))
+
+
+def compare(
+    *results: Results | Sequence[Results],
+    baseline: Results | Sequence[Results] | None = None,
+    metric: str | None = None,
+    margin: float | None = None,
+    against: str | None = None,
+    regrade: bool = False,
+) -> Findings:
+    """Compare each condition in `results` with its baseline, or with `baseline`, each run with that run.
+
+    Results are folders, results files, or what lm-eval's `simple_evaluate` returns. The other arguments are the flags
+    of `mless-report`. It writes no file, and raises a ValueError that says why if there is nothing to read.
+    """
+    if not results:
+        raise TypeError("compare() needs a results folder, or what simple_evaluate returned.")
+    request = Request(
+        paths=[source for given in results for source in _sources(given)],
+        baseline=[] if baseline is None else _sources(baseline),
+        metric=metric,
+        margin=None if margin is None else checked_margin(margin),
+        against=against,
+        regrade=regrade,
+    )
+    return Findings(analyse(request))
+
+
+def _sources(given: Results | Sequence[Results]) -> list[Source]:
+    if isinstance(given, str | os.PathLike):
+        Path(given).expanduser().stat()
+        return [Path(given).expanduser()]
+    if isinstance(given, Mapping):
+        return [given]
+    if isinstance(given, list | tuple):
+        return [source for one in given for source in _sources(one)]
+    raise TypeError(f"compare() takes paths, or what simple_evaluate returns, not {type(given).__name__}.")
