@@ -2,6 +2,17 @@ r"""Grades a response against a gold answer. docs/method.md has the rules.
 
 >>> grade(r"Half of it is $\boxed{0.5}$.", r"\frac12")
 Grade(correct=True, answer='0.5', reason='right', boxed=True)
+
+Grading has four stages. The first two never see the gold, and take time linear in the response's length.
+
+1. Trim: drop the thought (thought.py), and what follows the answer (trimming.py).
+2. Extract (extract.py): take the last box (boxes.py), or else the last stated answer (statements.py), or else the
+   conclusion (conclusion.py, which reads one sentence with sentences.py).
+3. Normalise: write answer and gold as plain LaTeX (notation.py, python_notation.py).
+4. Compare (compare.py): item by item (items.py), with units (units.py) and as formulas (formulas.py). A copy of the
+   question is no answer (copying.py).
+
+Stages 3 and 4 run in a process with limits (isolation.py, worker.py). rules.py makes the patterns of all four.
 """
 
 from dataclasses import dataclass
@@ -9,8 +20,9 @@ from typing import Literal
 
 from lm_eval_mless.grading.extract import extract
 from lm_eval_mless.grading.isolation import equals_gold
+from lm_eval_mless.grading.numerals import with_decimal_points
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 """Rises whenever some response would get another grade."""
 
 Reason = Literal["right", "wrong", "cut_off", "unfinished_thought", "no_answer", "undecided"]
@@ -33,11 +45,13 @@ def grade(
 
     `cut_off` says whether the response ran into its token budget; with None, its text has to tell.
     `thinking` says that the chat template had already opened a thought.
-    `problem` is the question that the response answers.
+    `problem` is the question. With it, an answer that only copies the question's sum is wrong.
     """
     found = extract(response, cut_off, thinking)
     if found.answer is None:
         return Grade(correct=False, answer=None, reason=found.lack)
-    is_equal = equals_gold(found.answer, str(gold))
+    gold = str(gold)
+    answer = found.answer if found.answer == gold else with_decimal_points(found.answer, response)
+    is_equal = equals_gold(answer, gold, problem or "")
     reason: Reason = "undecided" if is_equal is None else "right" if is_equal else "wrong"
     return Grade(correct=bool(is_equal), answer=found.answer, reason=reason, boxed=found.boxed)

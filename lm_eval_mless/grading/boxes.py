@@ -3,13 +3,19 @@ r"""Finds the answer that a response put into `\boxed{}`."""
 import re
 from dataclasses import dataclass
 
-_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s{0,20}(?:\{|\Z))|\\boxed {1,20}(?P<bare>[^\s${]+)|\\.|[{}]")
-_VISIBLE = re.compile(r"(?!\\[ ,;!]|(?<=\\)[ ,;!])[^\s{}]")
-_BLANK = re.compile(r" ?(?:\\text\{ ?\}|\\(?:phantom|hspace)\{[^{}]{0,20}\}|\\q?quad|\\[lc]?dots|\.\.\.|\?) ?")
-_TYPOGRAPHY = re.compile(r"\\[()\[\],;! ]|\\q?quad|\\text|[${}*]")
+from lm_eval_mless.grading.rules import rule
+
+_TOKEN = rule(
+    r"(?P<box>\\(?:boxed|fbox)\s{0,20}(?:\{|\Z))|\\boxed {1,20}(?P<bare>[^\s${]+)|\\.|[{}]", r"\boxed 3", "boxed 3"
+)
+_VISIBLE = rule(r"(?!\\[ ,;!]|(?<=\\)[ ,;!])[^\s{}]", "{3}", r"{\, }")
+_BLANK = rule(r" ?(?:\\text\{ ?\}|\\(?:phantom|hspace)\{[^{}]{0,20}\}|\\q?quad|\\[lc]?dots|\.\.\.|\?) ?", "?", "3")
+_TYPOGRAPHY = rule(r"\\[()\[\],;! ]|\\q?quad|\\text|[${}*]", r"\quad", "and")
 _VARIABLE = r"(?:[A-Za-z](?:_\{?\w\}?)? ?= ?)"
-_JOINT = re.compile(rf"(?:[a-z]+(?= ?,| and| or))? ?(?:,|,? ?(?P<word>and|or)) ?{_VARIABLE}?")
-_LABEL = re.compile(rf"(?<![A-Za-z]){_VARIABLE}$")
+_JOINT = rule(rf"\A(?:[a-z]+(?= ?,| and| or))? ?(?:,|,? ?(?P<word>and|or)) ?{_VARIABLE}?\Z", "cm and y =", ", not")
+_LABEL = rule(rf"(?<![A-Za-z]){_VARIABLE}$", "so x = ", "total = ")
+_CALCULATION = rule(r"\d ?(?:[-+*×÷]|\\times|\\cdot|\\div|times|plus|minus) ?\d", "26 + 13", "-26")
+_ITS_RESULT = rule(r" ?= ?-?\d+(?:\.\d+)?(?=[.$]*(?:\n|\Z))", " = 39.", " = 13 + 26")
 _LONGEST_JOINT = 60
 _LONGEST_LIST = 30
 
@@ -22,12 +28,14 @@ class _Box:
 
 
 class Boxes:
+    """The boxes of a text, found in one pass."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.closed: list[_Box] = []
         opened: list[re.Match[str] | None] = []  # One for each open brace; a match if it is a box's.
         last_visible = scanned = -1
-        for token in _TOKENS.finditer(text):
+        for token in _TOKEN.finditer(text):
             if token["bare"]:
                 self.closed.append(_Box(token.start(), token.end(), slice(*token.span("bare"))))
             elif token["box"] or token[0] == "{":
@@ -54,7 +62,10 @@ class Boxes:
         """The last box, with those that its sentence joins to it; None if an unfinished one withdraws it."""
         if not self.closed or (self.unfinished is not None and not self._is_looping(self.unfinished)):
             return None
-        members, words = [self.closed[-1]], set[str | None]()
+        last = self.closed[-1]
+        if (result := _ITS_RESULT.match(self.text, last.end)) and _CALCULATION.search(self._content(last)):
+            return self._content(last) + result[0]
+        members, words = [last], set[str | None]()
         for box in reversed(self.closed[-_LONGEST_LIST:-1]):
             joint = self._joint(box, members[0])
             if joint is None:
@@ -73,13 +84,14 @@ class Boxes:
     def _joint(self, first: _Box, second: _Box) -> re.Match[str] | None:
         if not 0 < second.start - first.end <= _LONGEST_JOINT:
             return None
-        return _JOINT.fullmatch(" ".join(_TYPOGRAPHY.sub(" ", self.text[first.end : second.start]).split()))
+        return _JOINT.match(" ".join(_TYPOGRAPHY.sub(" ", self.text[first.end : second.start]).split()))
 
     def _as_list(self, members: list[_Box], word: str | None) -> str:
         labels = [_LABEL.search(self.text[max(0, box.start - 12) : box.start]) for box in members]
         names = [label[0] for label in labels if label]
         contents = [self._content(box) for box in members]
-        # "x = 1 and y = 2" is a pair, even where the values are equal.
         if len(members) > 1 and len({name[0] for name in names}) == len(members):
             return ", ".join(name + content for name, content in zip(names, contents, strict=True))
-        return (rf" \text{{ {word} }} " if word else ", ").join(dict.fromkeys(contents))
+        # "8 and 8" are two values, and "8, 8, 8" is one that the response repeats.
+        is_repetition = word != "and" and len(set(contents)) == 1
+        return contents[0] if is_repetition else (rf" \text{{ {word} }} " if word else ", ").join(contents)

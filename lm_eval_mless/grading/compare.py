@@ -1,135 +1,224 @@
-"""Decides whether an extracted answer equals the gold. Not linear in time: it runs in the worker."""
+"""Decides whether an extracted answer equals the gold. This is not linear in time, so it runs in the worker."""
 
-import re
-from fractions import Fraction
+import itertools
+from dataclasses import dataclass
 
-from lm_eval_mless.grading.normalize import clean, for_parser, unwrap_text
-from lm_eval_mless.grading.quantity import to_quantity
-from lm_eval_mless.grading.sentences import asserted_value
-from lm_eval_mless.grading.symbolic import symbolically_equal
+from lm_eval_mless.grading.copying import copies_question
+from lm_eval_mless.grading.formulas import may_ascend, renamed, same_formula, same_relation, variables_of
+from lm_eval_mless.grading.items import Group, Item, to_group, with_commas, without_clauses
+from lm_eval_mless.grading.notation import clean, join_thousands, squeezed, unwrap_text
+from lm_eval_mless.grading.rules import rewrite, rule
+from lm_eval_mless.grading.sentences import MATH, asserted_value
+from lm_eval_mless.grading.units import PERCENT, conversion_factor, to_quantity
 
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
-_PHRASE = re.compile(r"[^\W\d_]{2,}(?:[ '-][^\W\d_]+)*")
-_CHOICE = re.compile(r"\(([A-Ja-j])\)|([A-J])\)?")
-_OPTION_LABEL = re.compile(r"\A(?:\\text\{ ?\([A-E]\) ?\} ?|\([A-E]\) )(?=[^(]+\Z)")
-_FRACTION = re.compile(r"(-?)\\frac\{(-?\d+)\}\{(0*[1-9]\d*)\}|(-?)(\d+)/(0*[1-9]\d*)")
-_VECTOR = re.compile(r"\\begin\{pmatrix\}(.*)\\end\{pmatrix\}")
-_STATEMENT = re.compile(
-    r"[A-Z][a-z]+(?: [a-z]+)*(?::| is | are )|[A-Z][a-z]+(?: [A-Za-z']+){2}|[A-Z][a-z]+ (?:has|gets) "
+# Answers in words.
+_PHRASE = rule(r"\A[^\W\d_]{2,}(?:[ '-][^\W\d_]+)*\Z", "due east", "2 east")
+_DROP_ARTICLE = rewrite(r"\A(?:an?|the) ", "", "an ellipse", "ellipse", "another")
+_CHOICE = rule(r"\A(?:\(([A-Ja-j])\)|([A-J])\)?)\Z", "(c)", "c")
+_OPTION = rule(r"\(([A-J])\)", "(C) 12", "C 12")
+_DROP_OPTION = rewrite(r"\A(?:\\text\{ ?\([A-E]\) ?\} ?|\([A-E]\) )(?=[^(]+\Z)", "", "(B) 12", "12", "(B) 12 or (C)")
+_STATEMENT = rule(
+    r"\A(?!.*(?i:\b(?:all|any|every|except|multiples?|powers?|root|twice|half|minus|negative|no)\b))"
+    r"(?:[A-Z][a-z]+(?: [a-z]+)*(?::| is | are )|[A-Z][a-z]+(?: [A-Za-z']+){2}|[A-Z][a-z]+ (?:has|gets) )",
+    takes="Each child gets 9 shells",
+    leaves="All real numbers except 9",
 )
-_GENERALITY = re.compile(r"\b(?:all|any|every|except|multiples?|powers?|root|twice|half|minus|negative|no)\b", re.I)
-_CELL_BREAK = r"&|\\\\"
-_BRACKETED = re.compile(r"[(\[].*,.*[)\]]")
-_INEQUALITY = re.compile(r"[<>]|\\[lg]eq?(?![a-z])")
+_UNWRAP_NUMBER = rewrite(r"\A\\text\{([^{}]*\d[^{}]*)\}\Z", r"\1", r"\text{9 cm}", "9 cm", r"\text{cm}")
+
+# Sets of numbers, and lists.
+_REGION = rule(r"[<>]|\\(?:[lg]eq?|neq?|cup|cap|setminus|mathbb)(?![a-z])", r"x \le 2", r"\left(")
+_DOMAIN = rule(r"\\mathbb ?\{?([NZQRC])", r"\mathbb{Z}", "Z")
+_ASKS_FOR_A_RANGE = rule(r"(?i)interval|range|domain|inequalit|[<>≤≥]|\\[lg]eq?\b", "Find the range.", "Find the pair.")
+_TUPLE_OF_NAMES = rule(r"\(([a-z](?:, ?[a-z])+)\)", "(n, k)", "(1, 2)")
+_USUAL_ORDERS = ("xyzw", "abcdef", "pqrs", "mn", "uvw", "hk")
+
+# Free constants.
+_LONE_LETTER = rule(r"(?<![\w\\'’])[b-zB-HJ-Z](?![\w'’])", "any k", "a key")
+_USUAL_CONSTANT = rule(r"\A[CcKkABD](?:_\{\w\})?\Z", "C_{1}", "n")
+_ADDED_CONSTANT = rule(r"\+ ?[Cc]\Z", "x + C", "x + Cx")
+_PERIOD = rule(r"\+ ?\d* ?(?:[kmn] ?\\pi|\\pi ?[kmn])\Z", r"1 + 2k\pi", r"2k\pi")
+_PYTHON_LOG = rule(r"(?<![\\.\w])log\(", "log(2)", "np.log(2)")
+_UNKNOWNS = {"x", "y", "z", "t", r"\theta"}
+_MOST_CONSTANTS = 4
 
 
-def equivalent(answer: str, gold: str) -> bool:
-    # Before cleaning, which may take the commas of `100,200` for thousands.
-    if _squeezed(answer) == _squeezed(gold):
+def equivalent(answer: str, gold: str, problem: str = "") -> bool:
+    """Whether the answer equals the gold. The problem settles what the two alone leave open."""
+    try:
+        if _equivalent(answer, gold, problem):
+            return True
+        # Python's log is the natural one, but people also type it for LaTeX's.
+        readings = [_PYTHON_LOG.sub(r"\\log(", text) for text in (answer, gold)]
+        return readings != [answer, gold] and _equivalent(readings[0], readings[1], problem)
+    except MemoryError:
+        raise
+    except Exception:  # SymPy raises many kinds of error for what is not mathematics.
+        return False
+
+
+def _equivalent(answer: str, gold: str, problem: str) -> bool:
+    if squeezed(answer) == squeezed(gold):
         return True
     answer, gold = clean(answer), clean(gold)
-    if (verdict := _compare_words(answer, gold)) is not None:
+    if (verdict := _same_words(answer, gold)) is not None:
         return verdict
-
-    answer = _value_of_a_sentence(answer) or _OPTION_LABEL.sub("", answer)
-    if _confuses_a_range_with_its_ends(answer, gold) or _confuses_a_range_with_its_ends(gold, answer, is_gold=True):
+    if answer.startswith(r"\text") and _STATEMENT.match(sentence := unwrap_text(answer)):
+        answer = clean(asserted_value(sentence) or answer)
+    answer, clause = without_clauses(_UNWRAP_NUMBER(_DROP_OPTION(answer)))
+    gold, gold_clause = without_clauses(_UNWRAP_NUMBER(gold))
+    if (ours := _DOMAIN.findall(clause)) and (theirs := _DOMAIN.findall(gold_clause)) and set(ours) != set(theirs):
         return False
-    answer, gold = _as_tuple(answer, beside=gold), _as_tuple(gold, beside=answer)
-
-    given, wanted = to_quantity(answer), to_quantity(gold)
-    if given.conflicts_with(wanted):
-        return False
-    if given.base or wanted.base:
-        return given.value.lstrip("0") == wanted.value.lstrip("0")
-    if _same_value(given.value, wanted.value):
-        return True
-    # 25% is also 0.25, where only one side is a percentage.
-    if given.unit == "%" and wanted.unit is None:
-        return _same_value(rf"\frac{{{given.value}}}{{100}}", wanted.value)
-    if wanted.unit == "%" and given.unit is None:
-        return _same_value(given.value, rf"\frac{{{wanted.value}}}{{100}}")
-    return False
+    declared = set(_LONE_LETTER.findall(f"{clause} {gold_clause}"))
+    comparison = _Comparison(problem, declared)
+    # A gold of `100,200` is one number or two.
+    readings = dict.fromkeys([(join_thousands(answer), join_thousands(gold)), (join_thousands(answer), gold)])
+    return any(comparison.same_answers(*reading) for reading in readings)
 
 
-def _value_of_a_sentence(answer: str) -> str | None:
-    """For a box that holds a whole statement, as "Each child gets 9 shells" or "Result: 9"."""
-    sentence = " ".join(unwrap_text(answer).split())
-    if not answer.startswith(r"\text") or not _STATEMENT.match(sentence) or _GENERALITY.search(sentence):
-        return None
-    value = asserted_value(sentence)
-    return value and clean(value)
-
-
-def _confuses_a_range_with_its_ends(values: str, other: str, is_gold: bool = False) -> bool:
-    """Whether `values` lists single values and `other` is an interval. Math-Verify compares only the numbers."""
-    text = " ".join(unwrap_text(values).split())
-    outside_brackets = re.sub(r"[(\[][^()\[\]]*[)\]]", "#", text)
-    is_list = re.search(r",|\\pm|\b(?:or|and)\b", outside_brackets) and not _BRACKETED.search(text)
-    if not is_list or _INEQUALITY.search(text):
-        return False
-    if _INEQUALITY.search(other):
-        return True
-    if not _BRACKETED.fullmatch(other) or re.search(r"[)\]] ?(?:,|\\text)", other):
-        return False
-    # "1, 2" and "x = 1, y = 2" may be the point (1, 2).
-    unknowns = re.findall(r"([A-Za-z])(?:_\{?\w\}?)? ?=", text)
-    is_point = len(set(unknowns)) > 1 or not (unknowns or is_gold or re.search(r"\\pm|\\\{|\b(?:or|and)\b", text))
-    return not is_point or "[" in other or "]" in other
-
-
-def _as_tuple(text: str, beside: str) -> str:
-    """A matrix of one row or column, where the other side is a tuple."""
-    vector = _VECTOR.fullmatch(text)
-    if not vector or not re.fullmatch(r"\(.*,.*\)|\[.*,.*\]", beside) or ("&" in text and r"\\" in text):
-        return text
-    cells = filter(None, map(str.strip, re.split(_CELL_BREAK, vector[1])))
-    return beside[0] + ", ".join(cells) + beside[-1]
-
-
-def _as_fraction(text: str) -> Fraction | None:
-    if fraction := _FRACTION.fullmatch(text):
-        sign, numerator, denominator = (part for part in fraction.groups() if part is not None)
-        return Fraction(int(numerator), int(denominator)) * (-1 if sign else 1)
-    return Fraction(text) if _NUMBER.fullmatch(text) else None
-
-
-def _compare_words(answer: str, gold: str) -> bool | None:
-    """For a gold that is a choice or a name; None for any other. As algebra, `east` would equal `seat`."""
-    given, wanted = (" ".join(unwrap_text(text).split()).rstrip(".") for text in (answer, gold))
-    if choice := _CHOICE.fullmatch(wanted):
+def _same_words(answer: str, gold: str) -> bool | None:
+    """Compares with a gold that is a choice or a name, and returns None for any other. As algebra, east is seat."""
+    given, wanted = (unwrap_text(text).rstrip(".") for text in (answer, gold))
+    if choice := _CHOICE.match(wanted):
         letter = (choice[1] or choice[2]).upper()
         # "(C) 12" names one option; "(C) or (D)" does not.
-        options = re.findall(r"\(([A-J])\)", given) if given.startswith("(") else []
-        return options == [letter] or given.strip("() ").upper() == letter
-    if _PHRASE.fullmatch(wanted) and (r"\text" in gold or len(wanted) > 3 or wanted.lower() in ("yes", "no")):
-        return re.sub(r"^(?:an?|the) ", "", given.casefold()) == re.sub(r"^(?:an?|the) ", "", wanted.casefold())
+        return (given.startswith("(") and _OPTION.findall(given) == [letter]) or given.strip("() ").upper() == letter
+    if _PHRASE.match(wanted) and (r"\text" in gold or len(wanted) > 3 or wanted.lower() in ("yes", "no")):
+        return _DROP_ARTICLE(given.casefold()) == _DROP_ARTICLE(wanted.casefold())
     return None
 
 
-def _same_value(given: str, wanted: str) -> bool:
-    if not given or not wanted:
-        return False
-    if _squeezed(given) == _squeezed(wanted):
+@dataclass(frozen=True)
+class _Comparison:
+    """Compares cleaned answers from the outside in: groups, then items, then values."""
+
+    problem: str
+    declared: set[str]
+    """The letters that a clause such as "for any constant k" leaves free."""
+
+    def same_answers(self, answer: str, gold: str) -> bool:
+        if squeezed(answer) == squeezed(gold):
+            return True
+        given, wanted = to_group(answer), to_group(gold)
+        if _REGION.search(answer) or _REGION.search(gold):
+            # Math-Verify would take a range for the list of its end points.
+            are_regions = all(
+                _REGION.search(text) or group.is_ordered for text, group in ((answer, given), (gold, wanted))
+            )
+            return are_regions and same_relation(with_commas(answer), with_commas(gold))
+        # "1/4 or 25%" is one value, written twice.
+        is_one_value = (given.brackets == "{}" and len(wanted.items) == 1) or (" or " in gold and len(given.items) == 1)
+        if is_one_value and given.items and not given.names[1:]:
+            return all(itertools.starmap(self._same_items, itertools.product(given.items, wanted.items)))
+        if not given.items or len(given.items) != len(wanted.items):
+            return False
+        if given.is_ordered or wanted.is_ordered:
+            return self._fit(given, wanted) and all(
+                map(self._same_items, self._in_order(given, wanted), self._in_order(wanted, given))
+            )
+        if len({name[0] for name in wanted.names}) > 1 and not any(item.left for item in given.items):
+            return all(map(self._same_items, given.items, wanted.items))
+        unmatched = list(wanted.items)
+        for item in given.items:
+            match = next((other for other in unmatched if self._same_items(item, other)), None)
+            if match is None:
+                return False
+            unmatched.remove(match)
         return True
-    if None not in (numbers := (_as_fraction(given), _as_fraction(wanted))):
-        return numbers[0] == numbers[1]
-    given, wanted = for_parser(given), for_parser(wanted)
-    # The parser would add up "2 3", take "3:4" for a quotient in "3:45", and lower the case of variables.
-    if re.search(r"\d +\d", given) or _differ_in_case(given, wanted):
+
+    def _fit(self, given: Group, wanted: Group) -> bool:
+        """Whether two groups, of which one or both have brackets, can be the same tuple or interval."""
+        is_pair = len(given.items) == 2
+        if given.is_ordered and wanted.is_ordered:
+            return given.brackets == wanted.brackets or "<>" in (given.brackets, wanted.brackets) or not is_pair
+        bracketed, bare = (given, wanted) if given.is_ordered else (wanted, given)
+        if is_pair and bracketed.brackets not in ("()", "<>"):
+            return False
+        if any(item.left for item in bare.items):  # "x = 1, y = 2" is a point, and "x = 1, x = 2" is not.
+            return len({name[0] if is_pair else name for name in bare.names}) > 1
+        if bare is wanted and is_pair and not given.names and may_ascend(*(item.values[0] for item in given.items)):
+            return bare.brackets == "" and bool(self.problem) and not _ASKS_FOR_A_RANGE.search(self.problem)
+        return bare.brackets == ""
+
+    def _in_order(self, group: Group, other: Group) -> list[Item]:
+        """Returns the items in the order of their names: as the problem lists them, or as is usual, or as written."""
+        names = group.names
+        orders = [found.replace(" ", "").split(",") for found in _TUPLE_OF_NAMES.findall(self.problem)]
+        orders += map(list, _USUAL_ORDERS)
+        if set(names) == set(other.names) or len({name[0] for name in names}) == 1:
+            orders = [sorted(names, key=lambda name: (len(name), name))]
+        order = next((order for order in orders if names and set(names) <= set(order)), None)
+        return sorted(group.items, key=lambda item: order.index(item.name)) if order else group.items
+
+    def _same_items(self, given: Item, wanted: Item) -> bool:
+        if wanted.left and not given.left and not wanted.name:
+            return False  # The gold is an equation, and its right side alone is no answer.
+        if given.left and wanted.left and not _name_the_same_thing(given, wanted):
+            return same_relation(f"{given.left}={given.values[0]}", f"{wanted.left}={wanted.values[0]}")
+        arguments = {item.argument or "x" for item in (given, wanted) if item.argument or item.name == "y"}
+        for value, gold in itertools.product(given.values, wanted.values):
+            if given.argument and wanted.argument and wanted.argument not in variables_of(value):
+                value = renamed(value, {given.argument: wanted.argument})
+            if self._same_values(value, gold, arguments):
+                is_worked_out = (
+                    given.left and not given.name and same_formula(given.left, gold) and given.left.isdigit()
+                )
+                return bool(is_worked_out) or not copies_question(
+                    to_quantity(value).value, to_quantity(gold).value, self.problem
+                )
         return False
-    if re.fullmatch(r"\d+:\d\d", wanted) and re.fullmatch(r"\d+:\d\d", given):
-        return given == wanted
-    return symbolically_equal(given, wanted)
+
+    def _same_values(self, value: str, gold: str, arguments: set[str]) -> bool:
+        if len(to_group(value).items) > 1 or len(to_group(gold).items) > 1:
+            return self.same_answers(value, gold)
+        given, wanted = to_quantity(value), to_quantity(gold)
+        if given.base or wanted.base:
+            is_one_base = not (given.base and wanted.base) or given.base == wanted.base
+            return is_one_base and given.value.lstrip("0") == wanted.value.lstrip("0")
+        if given.unit is not None and wanted.unit is not None:
+            factor = conversion_factor(given.unit, wanted.unit)
+            return factor is not None and same_formula(
+                given.value if factor == "1" else rf"({given.value})\cdot {factor}", wanted.value
+            )
+        if same_formula(given.value, wanted.value):
+            return True
+        if PERCENT in (given.unit, wanted.unit):  # 25% is also 0.25.
+            percentage, other = (given, wanted) if given.unit else (wanted, given)
+            return same_formula(rf"\frac{{{percentage.value}}}{{100}}", other.value)
+        return self._same_but_for_constants(given.value, wanted.value, arguments)
+
+    def _same_but_for_constants(self, value: str, gold: str, arguments: set[str]) -> bool:
+        """Whether two formulas are equal once the answer's free constants have the gold's names."""
+        ours, theirs = variables_of(value), variables_of(gold)
+        in_problem = set(_LONE_LETTER.findall(self.problem)).union(
+            *(variables_of(m[0]) for m in MATH.finditer(self.problem))
+        )
+        has_unknown = bool(ours & theirs & _UNKNOWNS)
+
+        def is_free(name: str) -> bool:
+            if name in _UNKNOWNS | arguments or (name in in_problem and name not in ("C", "c")):
+                return False
+            is_usual = _USUAL_CONSTANT.match(name) and (has_unknown or name[:2] in ("C_", "c_"))
+            is_period = name in "kmn" and _PERIOD.search(value) and _PERIOD.search(gold)
+            return bool(
+                is_usual or is_period or self.declared - _UNKNOWNS - arguments or (arguments and name[0].isalpha())
+            )
+
+        free, gold_free = sorted(filter(is_free, ours)), sorted(filter(is_free, theirs))
+        if not 0 < len(free) == len(gold_free) <= _MOST_CONSTANTS or ours - set(free) != theirs - set(gold_free):
+            return False
+        is_integral = has_unknown and any(_ADDED_CONSTANT.search(text) for text in (value, gold))
+        orders = itertools.permutations(gold_free) if free != gold_free or "_" in free[0] else [tuple(free)]
+        return any(
+            same_formula(renamed(value, dict(zip(free, order, strict=True))), gold, is_integral) for order in orders
+        )
 
 
-def _differ_in_case(given: str, wanted: str) -> bool:
-    ours, theirs = (
-        set(re.findall(r"[A-Za-z]", re.sub(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+", "", text)))
-        for text in (given, wanted)
-    )
-    return any(letter.swapcase() in theirs for letter in ours - theirs)
-
-
-def _squeezed(text: str) -> str:
-    """Without the spaces that carry no meaning."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(unwrap_text(text).split()))
+def _name_the_same_thing(given: Item, wanted: Item) -> bool:
+    """`f(n)`, `f(x)` and `y` may all name one function, but `x` is not `y`."""
+    if squeezed(given.left) == squeezed(wanted.left) or not (given.name and wanted.name):
+        return squeezed(given.left) == squeezed(wanted.left)
+    if (given.argument or "").isdigit() or (wanted.argument or "").isdigit():
+        return False
+    letters = {item.name.partition("(")[0] for item in (given, wanted)}
+    roots = {name.partition("_")[0] for name in letters}
+    return len(letters) == 1 or (letters == {"y", "f"}) or (len(roots) == 1 and bool(roots & letters))

@@ -9,30 +9,31 @@ import contextlib
 import functools
 import json
 import os
-import re
 import subprocess
 import sys
 import threading
 
+from lm_eval_mless.grading.rules import rule
 from lm_eval_mless.log import logger
 
 CPU_SECONDS = 5
 _LONGEST_ANSWER = 1000
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+_LONGEST_PROBLEM = 10_000
+_WHOLE_NUMBER = rule(r"\A-?[0-9]+\Z", "-12", "1.2")
 
 
-def equals_gold(answer: str, gold: str) -> bool | None:
-    """None if the comparison ran out of time or memory."""
+def equals_gold(answer: str, gold: str, problem: str = "") -> bool | None:
+    """Returns whether the answer equals the gold, or None if the comparison ran out of time or memory."""
     if answer == gold or max(len(answer), len(gold)) > _LONGEST_ANSWER:
         return answer.strip() == gold.strip()
     if _WHOLE_NUMBER.fullmatch(answer) and _WHOLE_NUMBER.fullmatch(gold):
         return int(answer) == int(gold)
-    return _ask(answer, gold)
+    return _ask(answer, gold, problem[:_LONGEST_PROBLEM])
 
 
 @functools.lru_cache(maxsize=2**16)
-def _ask(answer: str, gold: str) -> bool | None:
-    verdict = _worker.ask(answer, gold)
+def _ask(answer: str, gold: str, problem: str) -> bool | None:
+    verdict = _worker.ask(answer, gold, problem)
     if verdict is None:
         logger.warning(
             f"Undecided, and so not counted as right: comparing {answer[:80]!r} with {gold[:80]!r} took over "
@@ -49,14 +50,14 @@ class _Worker:
         self.lock = threading.Lock()
         self.process: subprocess.Popen[str] | None = None
 
-    def ask(self, answer: str, gold: str) -> bool | None:
+    def ask(self, answer: str, gold: str, problem: str = "") -> bool | None:
         with self.lock:
             reply = ""
             try:
                 if self.process is None or self.process.poll() is not None:
                     self._start()
                 assert self.process and self.process.stdin and self.process.stdout
-                print(json.dumps([answer, gold]), file=self.process.stdin, flush=True)
+                print(json.dumps([answer, gold, problem]), file=self.process.stdin, flush=True)
                 reply = self.process.stdout.readline()
             finally:
                 # Also after Ctrl-C: a late reply must not be taken for the next question's.

@@ -1,13 +1,17 @@
 """One problem's metrics, from all of its responses."""
 
 import math
-import re
 from statistics import fmean
 
 from lm_eval_mless.grading import Grade
 from lm_eval_mless.grading.boxes import Boxes
-from lm_eval_mless.grading.extract import before_next_problem
+from lm_eval_mless.grading.rules import rewrite
 from lm_eval_mless.grading.thought import without_thought
+from lm_eval_mless.grading.trimming import before_next_problem
+
+_LIGHTLY_NORMALIZED = rewrite(
+    r"\s|\\left|\\right|\\!|\\?\$|(?<=\\)[dt](?=frac)", "", r"\dfrac 12", r"\frac12", r"\frac12"
+)
 
 
 def metric_names(repeats: int) -> list[str]:
@@ -34,12 +38,8 @@ def pass_at_k(responses: int, right: int, k: int) -> float:
 def substring_match(response: str, gold: str) -> bool:
     """An approximation of the paper's released grader, by which `1` is right where the gold is `120`."""
     text, _ = without_thought(response, thinking=False)
-    box = _lightly_normalized(Boxes(before_next_problem(text)).last or "")
-    return bool(box) and box in _lightly_normalized(gold)
-
-
-def _lightly_normalized(text: str) -> str:
-    return re.sub(r"\s|\\left|\\right|\\!|\\?\$", "", re.sub(r"\\[dt]frac", r"\\frac", text))
+    box = _LIGHTLY_NORMALIZED(Boxes(before_next_problem(text)).last or "")
+    return bool(box) and box in _LIGHTLY_NORMALIZED(gold)
 
 
 def _pass_sizes(repeats: int) -> list[int]:

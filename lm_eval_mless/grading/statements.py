@@ -1,78 +1,99 @@
 """Finds an answer that is stated in words, as in "Final answer: X" or "the answer is X", or in an `<answer>` tag."""
 
-import re
+from lm_eval_mless.grading.conclusion import concluded_value, last_result
+from lm_eval_mless.grading.rules import rule, words
+from lm_eval_mless.grading.sentences import MATH, STOPS, asserted_value, masked, values_in
 
-from lm_eval_mless.grading.closing import last_result
-from lm_eval_mless.grading.sentences import MATH, asserted_value, masked, values_in
-
-_CUE = re.compile(
-    r"(?P<label>(?:\bfinal answer|(?:^|(?<=[.!] ))[#*_> ]{0,6}answer|\"answer)[*_\" ]{0,3}[:：=]|<answer>"
-    r"|^#### (?=-?\$?[\d,.]{1,30}$)"
+CUE = rule(
+    rf"(?im)(?P<label>(?:\bfinal answer|(?:^|(?<=[.!:,] )|(?<=[「'\"]))[#*_> ]{{0,6}}answer|(?-i:(?<![a-z])Answer)"
+    rf"|{words('answer', english=False)})[*_\" ]{{0,3}}[:：=]|<answer>|^#### (?=-?\$?[\d,.]{{1,30}}$)"
     # A heading that is only "Final answer". "Step 5: Find the final answer" announces more working.
     r"|^[#* ]{0,6}(?:step \d{1,3}[:.* ]{1,4})?(?:final )?answer[* ]{0,3}$)"
-    r"|\b(?:the|my|our|final|correct) answer(?: to (?:the|this) (?:problem|question))? is\b"
-    r"(?: (?:therefore|thus|then|indeed|simply|just|equal to)\b,?)?[* ]{0,3}:?",
-    re.IGNORECASE | re.MULTILINE,
+    rf"|{words('answer_is')}(?: (?:therefore|thus|then|indeed|simply|just|equal to)\b,?)?[* ]{{0,3}}[:：、]?",
+    takes="Antwort: 8",
+    leaves="Find the final answer by adding.",
 )
-_DOUBT_BEFORE = re.compile(r"\b(?:if|whether|maybe|perhaps|suppose|assume|assuming|think|thought)(?: that)? \Z", re.I)
-_SENTENCE_END = re.compile(r"\n|\.(?=\s|$|\*)|</answer>")
-_CLAUSE_END = re.compile(
+_DOUBT_BEFORE = rule(
+    rf"(?i)(?:\b(?:if|suppose|assume|assuming|think|thought)|{words('hedge')})(?: that)? ?\Z", "I think ", "I know "
+)
+_BULLET = rule(r"\A[ \t*]*\n\s*[-•] ", "\n- 4", "\n-4")
+_SENTENCE_END = rule(rf"\n|\.(?=\s|$|\*)|</answer>|[{STOPS}」]", "It is 4. So", "It is 4.5")
+_CLAUSE_END = rule(
     r"[,;]? (?:because|since|which|as|so|when|where|(?:and |but )?not|rather than|instead of)\b"
-    r"|, and (?=[A-Za-z]{2}|I )| \((?=[a-z]{3})(?!or\b|maybe)|; (?=[a-z]{2})"
+    r"|, (?:the|an?) |, and (?=[A-Za-z]{2}|I )| ?[(（](?=[^\W\d]{3})(?!or\b|maybe|sqrt)(?<![\w)]\()|; (?=[a-z]{2})"
+    r"|，(?!\s?\d)",
+    takes="7, because 3 + 4 = 7",
+    leaves="7, and 8",
 )
-_PROSE_WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|exp|ln\b|pi\b|and\b|or\b)[A-Za-z]{2,}")
-_PLACEHOLDER = re.compile(r"<[a-z_ ]+>|\[[a-z_ ]{4,}\]|\\boxed\{+\s*\}+|\.\.\.|_+", re.IGNORECASE)
-# As in "24 ways| to seat 4 people".
-_AFTER_A_COUNT = re.compile(
-    r"[$\d,.%]+(?: (?!or\b|and\b)[a-z]{3,}){0,3}(?= (?:to|that|for|in|on|with|from|of|after|are|were|will) )"
+_AFTER_A_COUNT = rule(
+    r"\A[$\d,.]*[\d%](?: (?!or\b|and\b)[a-z]{3,}){0,3}(?= (?:to|that|for|in|on|with|from|of|after|are|were"
+    r"|will) [^\d])",
+    takes="24 ways to seat 4 people",
+    leaves="24 to 30",
 )
-_NOT_AN_ANSWER = re.compile(
-    r"(?:in)?correct|right|wrong|unknown|unclear|obvious|simple|as follows|(?:an?|the|in|given|not) .*|below",
-    re.IGNORECASE,
+_CASES = rule(r" or |\b(?:otherwise|even|odd)\b", "6 for even n", "6 for 2 days")
+_WORD = rule(
+    r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|exp|ln\b|pi\b|and\b|or\b)[^\W\d_]{2,}", "3 apples", r"3\pi or sqrt(2)"
 )
-_NAME_AT_THE_END = re.compile(r" (?:is|are) (?:an? )?\**([A-Za-z]+)\**\Z")
+_NUMBER_OR_FORMULA = rule(r"[\d\\]", r"\pi", "It is")
+_PLACEHOLDER = rule(r"(?i)\A(?:<[a-z_ ]+>|\[[a-z_ ]{3,}\]|\\boxed\{+\s*\}+|\.\.\.|_+)'?\Z", "<number>", "<3")
+_NOT_AN_ANSWER = rule(
+    r"(?i)\A(?:(?:in)?correct|right|wrong|unknown|unclear|obvious|simple|below|richtig|correcta|正确的?|[^\0-~]{4,})\Z",
+    takes="correct",
+    leaves="Evelyn",
+)
+_NAME_AT_THE_END = rule(r" (?:is|are) (?:an? )?\**([A-Za-z]+)\**\Z", "The winner is Eve", "Eve is the one")
+_STRAY_MARKS = rule(r"\A\[(\$?-?[\d.]+(?:,\d{3})*)\]\Z|\A([\d.]+)\)\Z|\A(\$[\d.]+)!\Z", "[104]", "[1, 4]")
+_SECOND_VALUE = rule(r"\A[^,;(]*? (?:is|has|are) \W*\d", "196 has 9 divisors", "9, since it is 3 squared")
 _MAX_STATEMENT_CHARACTERS = 400
 _MAX_CUES = 50
 
 
 def stated_answer(text: str) -> str | None:
-    for cue in reversed(list(_CUE.finditer(text))[-_MAX_CUES:]):
-        if _DOUBT_BEFORE.search(text[max(0, cue.start() - 20) : cue.start()]):
-            continue
+    """Returns what follows the last cue that is followed by an answer."""
+    for cue in reversed(list(CUE.finditer(text))[-_MAX_CUES:]):
         sentence = _first_sentence(text[cue.end() : cue.end() + _MAX_STATEMENT_CHARACTERS])
-        if _PLACEHOLDER.fullmatch(sentence.strip("$")):
+        if _DOUBT_BEFORE.search(text[max(0, cue.start() - 20) : cue.start()]) or _PLACEHOLDER.match(
+            sentence.strip("$")
+        ):
             continue
-        if answer := _answer_of(sentence, is_labelled=cue["label"] is not None, working=text[: cue.start()]):
+        first_word = _WORD.search(masked(sentence))
+        opens_with_value = not first_word or _NUMBER_OR_FORMULA.search(masked(sentence), 0, first_word.start())
+        if opens_with_value and not (cue["label"] and _SECOND_VALUE.match(_leading_value(sentence) or "")):
+            answer = _leading_value(sentence)
+        elif cue["label"] is None and sentence.isascii():
+            answer = sentence if " " not in sentence and not _NOT_AN_ANSWER.match(sentence) else None
+        elif "=" in (rest := text[cue.end() + len(sentence) + 3 :]) and concluded_value(rest):
+            answer = None  # The label heads the whole working.
+        else:
+            answer = _answer_in_prose(sentence, working=text[: cue.start()], is_labelled=cue["label"] is not None)
+        if answer and not answer.endswith(":"):
             return answer
     return None
 
 
 def _first_sentence(text: str) -> str:
-    text = re.sub(r"\A[ \t*]*\n\s*[-•] ", "", text).lstrip(" \t\r\n*_:#")  # A bullet is no minus sign.
+    text = _BULLET.sub("", text).lstrip(" \t\r\n*_:#「")
     end = _SENTENCE_END.search(masked(text))
     return text[: end.start() if end else None].strip(" \r*,")
 
 
-def _answer_of(sentence: str, is_labelled: bool, working: str) -> str | None:
+def _leading_value(sentence: str) -> str | None:
+    """Returns the value with which a statement begins, with its unit but without the clause after it."""
     prose = masked(sentence)
-    first_word = _PROSE_WORD.search(prose)
-    if not first_word or re.search(r"[\d\\]", prose[: first_word.start()]):
-        count = _AFTER_A_COUNT.match(prose) if " or " not in prose else None
-        clause = _CLAUSE_END.search(prose)
-        return _without_delimiters(sentence[: count.end() if count else clause.start() if clause else None])
-    if _NOT_AN_ANSWER.fullmatch(sentence) and not is_labelled:
-        return None
-    if len(sentence.split()) == 1:
-        return _without_delimiters(sentence)
-    if not is_labelled:
-        return None
+    count = _AFTER_A_COUNT.match(prose) if not _CASES.search(prose) else None
+    clause = _CLAUSE_END.search(prose)
+    value = sentence[: count.end() if count else clause.start() if clause else None]
+    value = MATH.sub(lambda math: next(filter(None, math.groups())), value).replace("**", "")
+    value = _STRAY_MARKS.sub(r"\1\2\3", value.strip().strip('"').rstrip(".,"))
+    return value if any(map(str.isalnum, value)) else None
+
+
+def _answer_in_prose(sentence: str, working: str, is_labelled: bool) -> str | None:
     if values_in(sentence):
         # A sentence that asserts no value is still this response's answer, and a wrong one.
         return asserted_value(sentence, last_result(working)) or sentence
+    if not is_labelled and _NOT_AN_ANSWER.match(sentence):
+        return None
     name = _NAME_AT_THE_END.search(sentence)
-    return name[1] if name else sentence
-
-
-def _without_delimiters(text: str) -> str | None:
-    text = MATH.sub(lambda math: next(filter(None, math.groups())), text).replace("**", "")
-    return text.strip().strip('"').rstrip(".,") if re.search(r"\w", text) else None
+    return name[1] if name else sentence.strip('"')

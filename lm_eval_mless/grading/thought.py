@@ -1,20 +1,24 @@
 """Separates a response from its thought, in the markups that models use."""
 
-import re
+from lm_eval_mless.grading.rules import rule
 
 _TAG = r"(?:seed:)?(?:think|thinking|thought)"
-_OPENS = re.compile(
+_OPENS = rule(
     rf"<{_TAG}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
     r"|<\|channel\|>(?:analysis|commentary)|<\|channel>thought"
     # What is left of gpt-oss's markup where a backend drops special tokens.
-    r"|\Aanalysis(?=[A-Z])"
+    r"|\Aanalysis(?=[A-Z])",
+    takes="<think>",
+    leaves="analysis shows",
 )
-_CLOSES = re.compile(
+_CLOSES = rule(
     rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
-    r"|<\|channel\|>final(?:<\|message\|>)?|<channel\|>|assistantfinal"
+    r"|<\|channel\|>final(?:<\|message\|>)?|<channel\|>|assistantfinal",
+    takes="</think>",
+    leaves="</answer>",
 )
 _CHANNEL_PARTS = ("<|channel|>", "<|message|>", "<|channel>")
-_END_OF_TURN = re.compile(r"<\|(?:return|end|im_end|eot_id|endoftext)\|>|<turn\|>")
+_END_OF_TURN = rule(r"<\|(?:return|end|im_end|eot_id|endoftext)\|>|<turn\|>", "<|im_end|>", "<|im_start|>")
 _PROMPT_TAIL = 40
 
 

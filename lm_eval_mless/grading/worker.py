@@ -1,4 +1,4 @@
-"""The process that isolation.py starts: reads `[answer, gold]` lines, and replies true, false or null."""
+"""The process that isolation.py starts: reads `[answer, gold, problem]` lines, and replies true, false or null."""
 
 import contextlib
 import faulthandler

@@ -111,6 +111,195 @@ y = 2x + 3 | 2x+3
 x^2 | x**2
 \sqrt{a}\sqrt{b} | \sqrt{ab}
 2\ln x | \ln(x^2)
+f(x)=2x | f(x) = 2x \quad \text{for all } x \in \mathbb{Z}
+f(x)=2x | f(x) = 2x, \forall x \in \mathbb{R}
+f(x)=2x | f(x) = 2x \ \ \forall x
+f(x)=2x | f(x) = 2x \text{ for every real number } x
+f(x)=2x | f(x) = 2x \text{ for all real x}
+f(x)=2x | f(x) = 2x \quad (x \in \mathbb{R})
+f(x)=2x | f(x) = 2x for all x
+f(x)=\frac{1}{x} | f(x) = \frac{1}{x} \text{ for all } x > 0
+f(x)=\frac{1}{x} | f(x) = \frac{1}{x} \text{ for all } x \in \mathbb{R}^+
+f(n)=n+1 | f(n) = n + 1 \text{ for all positive integers } n
+n^2 | n^2 \text{ for all } n \geq 1
+f(n)=n | f(m) = m
+f(x)=2x | y = 2x
+f(x)=x,f(x)=-x | f(x) = -x \text{ for all } x \text{ or } f(x) = x \text{ for all } x
+$f(x)=-1$,$f(x)=x+1$ | f(x) = x + 1 \text{ and } f(x) = -1
+(3,2) | (3, 2) \text{ is the only solution}
+(3,2) | (a, b) = (3, 2) \text{ is the unique solution}
+2,5 | 2 \text{ and } 5 \text{ are the only solutions}
+14 | 14 \text{ is the minimum}
+14 | 14 \text{ is the smallest possible value}
+14 | 14 \text{ (minimum)}
+14 | 14 \text{ when } x = 3
+14 | 14, \text{ attained at } x = y = 1
+14 | 14 \text{ because } 2 \cdot 7 = 14
+2.7 | 2.7 \text{ (rounded to one decimal place)}
+k=3 | k = 3 \text{ only}
+f(x)=x+c | f(x) = x + a \text{ for some constant } a
+f(x)=x+c | f(x) = x + k, \text{ where } k \in \mathbb{R}
+f(x)=x+c | f(x) = x + C \text{ where } C \text{ is an arbitrary constant}
+f(x)=ax+b | f(x) = cx + d
+f(x)=ax+b | f(x) = mx + c
+f(n)=cn^2 | f(n) = an^2
+P(x)=c(x^2+1) | P(x) = kx^2 + k
+$f(x)=a x+b$, where $a$ and $b$ are constants | f(x) = px + q
+\frac{e^{t}}{3}+c e^{-2 t} | x(t) = Ce^{-2t} + \frac{1}{3}e^t
+c x^{-2}-\frac{\cos (2 x)}{2 x^{2}} | y = \frac{C - \cos(2x)/2}{x^2}
+C_{1} \sin (2 t)+C_{2} \cos (2 t) | C_1 \cos 2t + C_2 \sin 2t
+C_{1} \sin (2 t)+C_{2} \cos (2 t) | A \cos(2t) + B \sin(2t)
+c_1 2^n + c_2 | C_2 2^n + C_1
+\sin x + C | \sin x + c
+\sin x + C | \sin x + C_1
+\frac{(x-1)^2}{2}+C | \frac{x^2}{2} - x + C
+\frac{\pi}{4}+k\pi | \frac{\pi}{4} + n\pi, n \in \mathbb{Z}
+\frac{\pi}{4}+k\pi | \frac{\pi}{4} + n\pi
+y^2 = -2x + k | y^2 = C - 2x
+\lceil n/2 \rceil + 1 | \left\lfloor \frac{n+3}{2} \right\rfloor
+n - \lfloor n/2 \rfloor | \lceil n/2 \rceil
+\lfloor n^2/4 \rfloor | \lfloor n/2 \rfloor \lceil n/2 \rceil
+mn-\lfloor m/2 \rfloor | m(n-1) + \lceil m/2 \rceil
+\lfloor\log _{2} n\rfloor+1 | \lceil \log_2(n+1) \rceil
+\binom{n+1}{2} | \frac{n^2+n}{2}
+\binom{n}{k} | \frac{n!}{k!(n-k)!}
+\frac{1}{n+1}\binom{2n}{n} | \binom{2n}{n} - \binom{2n}{n+1}
+n \cdot n! | (n+1)! - n!
+\frac{n(n+1)}{2} | \sum_{k=1}^{n} k
+(-1)^{n+1} | -(-1)^n
+4^n | 2^{2n}
+\max(a,b) | \frac{a+b+|a-b|}{2}
+\frac{1}{2a}(\exp{a*t} - \exp{-a*t}) | x(t) = \frac{1}{a} \sinh(at)
+\sqrt{2} \cos (2 t-\pi / 4) | \cos 2t + \sin 2t
+\frac{e^{2 i t}}{(2+2 i)} | \frac{1-i}{4} e^{2it}
+1+\sqrt{3} i | 2e^{i\pi/3}
+-1 | i^2
+m_{p} c^{2}\left(\gamma^{2}-1\right) | (\gamma - 1)(\gamma + 1) m_p c^2
+\frac{1}{3} E_{1}+\frac{2}{3} E_{2} | \frac{E_1 + 2E_2}{3}
+\frac{dM}{dt}=\frac{10^{5} L_{\odot}}{0.007 c^{2}} | \frac{dM}{dt} = \frac{10^8 L_\odot}{7 c^2}
+x_{0} \cos t+$ $\dot{x}_{0} \sin (t) / \omega | x_0 \cos(t) + \frac{\dot{x}_0}{\omega} \sin(t)
+y^{\prime}+r y-r x(t)=0 | y' + ry = r x(t)
+\lambda_{\text {red}} / \sqrt{2} | \frac{\sqrt{2}\lambda_{\text{red}}}{2}
+I(0) e^{-\frac{t}{R C}} | I(t) = I(0) e^{-t/(RC)}
+m_{\max }=n^{2}-n-1 | n(n-1) - 1
+\frac{\log 2}{\log 2-\log 3} | \log_{2/3} 2
+\sqrt{2}+\sqrt{3} | \sqrt{5+2\sqrt{6}}
+\frac{\pi}{4} | \arctan\frac12 + \arctan\frac13
+2\theta | 2θ
+6 | 2(3)
+1 | 2(0.5)
+-2 | \sqrt[3]{-8}
+\frac{600}{7} | \frac{600}{7} \approx 85.71
+85.71 | \frac{600}{7} \approx 85.71
+3.5 | x \approx 3.5
+4,5,6 | (4, 5, 6)
+4,5,6 | (a, b, c) = (4, 5, 6)
+(4,5,6) | a = 4, b = 5, c = 6
+(4,5,6) | c = 6, a = 4, b = 5
+(4,5,6) | 4, 5, 6
+(4,5,6) | x_3 = 6, x_1 = 4, x_2 = 5
+(4,9) | (y, x) = (9, 4)
+(4,9) | y = 9 \text{ and } x = 4
+(5,2) | n = 5, k = 2
+x=4, y=9 | y = 9, x = 4
+x=4, y=9 | (4, 9)
+(x,y)=(4,9) | y = 9, x = 4
+10^{3},10 | (1000, 10)
+$(1,1), (3,2)$ | (3,2) \text{ and } (1,1)
+$(1,1), (3,2)$ | \{(3,2), (1,1)\}
+$(1,1), (3,2)$ | (x, y) \in \{(3,2), (1,1)\}
+$(1,1), (3,2)$ | (x, y) = (3,2), (1,1)
+(3,2),(-3,2),(3,-2),(-3,-2) | (\pm 3, \pm 2)
+(45^{\circ}, 60^{\circ}) | (45, 60)
+$69$,$184$ | 184, 69
+-125,343 | 343, -125
+8,8 | 8, 8
+8,8 | x = 8, y = 8
+1.68,0.45 | 0.45, 1.68
+1.5,2.25 | \frac{9}{4}, \frac{3}{2}
+0.5,1.250 | 1.25 \text{ and } .5
+3,4 | 3 \text{ cm}, 4 \text{ cm}
+3,4 | 3 \text{ cm and } 4 \text{ cm}
+3,4 | 3 \text{ oder } 4
+3,4 | 3\text{或}4
+3,4 | x \in \{3, 4\}
+9.8 | 9.8 \text{ m/s}^2
+9.8 | 9.8 m/s^2
+9.8 | 9.8 \, \frac{\text{m}}{\text{s}^2}
+9.8 | 9.8\ \mathrm{m} \cdot \mathrm{s}^{-2}
+9.8 | 9.8 \mathrm{~m} / \mathrm{s}^{2}
+9.8 | 9.8\,\mathrm{\frac{m}{s^2}}
+7e37 | 7 \times 10^{37} \text{ erg} \cdot \text{s}^{-1}
+4.5e33 | 4.5 \times 10^{33} \, \mathrm{erg\,s^{-1}}
+15000 | 15000 \text{ kcal} \text{m}^{-2} \text{yr}^{-1}
+35 | 35 \, \mu m
+35 | 35 μm
+35 | 35 \text{ µm}
+35 | 35\,\mathrm{\mu m}
+35 | 35 \text{ }\mu\text{F}
+35 | 35\,\Omega
+35 | 35\,\text{k}\Omega
+35 | 35 Å
+35 | 35\,\mathring{A}
+35 | 35\,J
+35 | 35 eV
+35 | 35 \text{ J/(mol K)}
+35 | 35 \text{ kJ mol}^{-1}
+35 | 35 \text{ N·m}
+35 | 35\,^\circ\text{C}
+35 | 35 ℃
+35 | 35\,M_\odot
+35 | 35''
+35 | 35^{\prime\prime}
+35 | ¥35
+35 | ₹35
+35 | 35 \text{ 千克}
+35 | 35\text{个}
+35 | 35 \text{ рублей}
+35 | ৩৫
+35 | 35 \text{ m}^{-3}
+35 | 35 \text{ cm^3}
+35 \text{ m/s} | 35\,\mathrm{m\,s^{-1}}
+35 \text{ m/s} | 126 \text{ km/h}
+1.5 \text{ hours} | 90 \text{ minutes}
+2 \text{ kJ} | 2000 \text{ J}
+2 \text{ feet} | 24 \text{ inches}
+30^\circ | \frac{\pi}{6} \text{ rad}
+20000 | 2万
+25000 | 2万5000
+3000000 | 3 \text{ Millionen}
+np.sqrt(2)/2 | \frac{1}{\sqrt{2}}
+np.pi/4 | \frac{\pi}{4}
+math.exp(-1) | \frac{1}{e}
+np.log(2) | \ln 2
+log(3)/2 | \ln\sqrt{3}
+log(3) | \log 3
+np.log10(1000) | 3
+sqrt(2*(1+sqrt(3))) | \sqrt{2+2\sqrt{3}}
+x**2 + 2*x + 1 | (x+1)^2
+2**10 | 1024
+2**-3 | 0.125
+x**(1/2) | \sqrt{x}
+-x**2 | -x^2
+-1./3 | -\frac{1}{3}
+1e-5 | 10^{-5}
+1.5e-3*x | 0.0015x
+atan(1/2) | \tan^{-1}\left(\frac12\right)
+sympy.Rational(3, 4) | 0.75
+math.factorial(5) | 120
+np.e**2 | e^2
+3+4j | 3 + 4i
+(sqrt(2), 2*pi) | (\sqrt{2}, 2\pi)
+sqrt(2), -sqrt(2) | \pm\sqrt{2}
+y = 2*x**3 | y = 2x^3
+3.5 | 3{,}5
+0.125 | 0{,}125
+3.14 | 3{,}14 \text{ cm}
+1234.5 | 1\,234{,}5
+1234.5 | 1.234{,}5
+6150 | 6{,}150
+(1.5,2) | (1{,}5; 2)
+100000 | 1,00,000
 """
 UNEQUAL = r"""
 \frac{1}{3} | 0.333333
@@ -174,11 +363,147 @@ x | \lvert x \rvert
 3,10 | 3 \le x \le 10
 6 | 6 \text{ more than Tom}
 \begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix} | (1,2,3,4)
+6 | 6 \text{ is not a solution}
+6 | 6 \text{ is one of the solutions}
+6 | 6 \text{ is a solution}
+6 | 6 \text{ is too large}
+6 | 6 \text{ is the only wrong answer}
+6 | 6 \text{ for even } n
+6 | 6 \text{ when } x = 1 \text{ and } 7 \text{ when } x = 2
+6 | 6 \text{ if } n = 1
+6 | 6 \text{ at most}
+6 | 6 \text{ for all } n \text{ except } 2
+6 | 6k \text{ for any integer } k
+6 | 6 \text{ to } 8
+6 | 6 \text{ and a half}
+6 | 6 \text{ oder mehr}
+6 | 6 \text{ (or 7)}
+6 | 6以上
+6 | 6万
+6 | 6\mu
+6 | 6α
+6 | 6 m n
+6 | 6\mathrm{e}
+6 | 6 \text{ m} + 2
+6 | 6 \text{ hours } 30 \text{ minutes}
+f(x)=x^2 | f(x) = x^2 \text{ for } x < 0
+f(x)=x^2 | f(x) = x^2 \text{ for all } x \ne 1
+f(x)=x^2 | f(x) = x^2 \text{ for some } x
+f(x)=x^2 | f(x) = x^2 \text{ for all rational } x \text{ and } 0 \text{ otherwise}
+f(x)=x^2 | f(x) = x^2 \text{ for all } x \text{ or } f(x) = 0
+f(x)=x^2 | g(x) = x^2
+f(x)=x+c | f(x) = x
+f(x)=x+c | f(x) = x + 1
+f(x)=x+c | f(x) = x + y
+f(x)=x+c | f(x) = kx
+f(x)=x+c | f(x) = x + e
+f(x)=cx | f(x) = kx + b
+f(x)=cx | f(x) = kx^2
+f(x)=cx | f(x) = k
+f(x)=ax+b | f(x) = kx + k
+f(x)=x+c, c \in \mathbb{Z} | f(x) = x + k, k \in \mathbb{R}
+f(x)=x | f(x) = n
+f(x)=2x | f(x) = 2n
+\frac{x^3}{3}+C | \frac{x^3}{3}
+\frac{x^3}{3}+C | \frac{x^3}{2} + K
+\frac{x^3}{3}+C | \frac{t^3}{3} + C
+\frac{x^3}{3}+C | \frac{x^3}{3} + x + C
+\frac{x^3}{3}+C | \frac{x^3}{3} + Cx
+2n | 2k
+2k+1 | 2c+1
+n+k | n+c
+\frac{k}{m} | \frac{c}{m}
+a-b | b-a
+y=mx+b | y=bx+m
+E_1 + 2E_2 | E_2 + 2E_1
+e^{-at} | e^{-bt}
+\frac{\pi}{4}+k\pi | \frac{\pi}{4} + 2n\pi
+x=1 | y=1
+\lfloor n/2 \rfloor | \lceil n/2 \rceil
+\lfloor n/2 \rfloor | n/2
+\lfloor x \rfloor | x
+\lceil x/2 \rceil | \lfloor (x+1)/2 \rfloor
+\lfloor\sqrt{n-1}\rfloor | \lfloor\sqrt{n}\rfloor
+\lfloor n/100 \rfloor | \lfloor n/101 \rfloor
+\lfloor n/2019 \rfloor | \lfloor (n-1)/2019 \rfloor
+\lfloor\log_2 n\rfloor+1 | \lceil \log_2 n \rceil
+\max(n,100) | 100
+\min(m,n) | m
+\binom{n}{k} | \binom{n}{k-1}
+(-1)^n | 1
+n! | n
+(2n-1)!! | ((2n-1)!)!
+2^{1009} | 2^{1009}+1
+0 | e^{-1000}
+0 | I(0)
+5 | 2(3)
+2.5 | 2(0.5)
+y | y'
+a | a^T
+\gamma | 0.5772156649
+\sqrt{2} | 1.41421356237309504880168872420969807856967187537694807317667973799
+\sin^2 x | \sin x^2
+f(x+y) | f(x)+f(y)
+4,5,6 | (6, 5, 4)
+4,5,6 | (4, 5, 7)
+(4,5,6) | 6, 5, 4
+(4,5,6) | \{4, 5, 6\}
+(4,5,6) | 4 \text{ or } 5 \text{ or } 6
+(4,5,6) | c = 4, b = 5, a = 6
+(9,4) | (y, x) = (9, 4)
+(9,4) | y = 9 \text{ and } x = 4
+(9,4) | b = 9, a = 4
+(9,4) | n = 9, m = 4
+(9,4) | \begin{cases} y = 9 \\ x = 4 \end{cases}
+(9,4) | x_2 = 9, x_1 = 4
+x=4, y=9 | x = 9, y = 4
+x=4, y=9 | (9, 4)
+x=4, y=9 | 9, 4
+(x,y)=(4,9) | y = 4, x = 9
+3,10 | (3, 10)
+(1,2),(3,4) | (1,2,3,4)
+(1,2),(3,4) | 1,2,3,4
+(1,2),(3,4) | (2,1),(3,4)
+(1,2),(3,4) | (1,2)
+8,8 | 8
+8,8 | x = 8
+-2,-2 | -2
+8 | 8, 8, 9
+2,2,5 | 2, 5
+2,5,5 | 2, 2, 5
+2,5 | 2, 2, 5
+(8,8) | 8
+200,1 | 1,200
+1.68,0.45 | 1.68, 0.46
+35 \text{ m/s} | 35 \text{ m/s}^2
+35 \text{ m/s} | 35 \text{ km/h}
+35 \text{ m} | 35\,\mu\text{m}
+35 \text{ J} | 35 \text{ kJ}
+35 \text{ eV} | 35 \text{ MeV}
+35 \text{ nm} | 35 \text{ \AA}
+35^\circ\text{C} | 35^\circ\text{F}
+35 \text{ kg} | 35 \text{ s}
+90 | 1.5 \text{ hours}
+35000 | 35 \text{ 千克}
+-x**2 | x^2
+(-x)**2 | -x^2
+2**3**2 | 64
+1/2*x | \frac{1}{2x}
+np.sqrt(2) | 1.4142135623730951
+np.log(2) | \log_{10} 2
+np.arcsin(2/7) | \arccos\frac{2}{7}
+7//2 | 3.5
+__import__('os').getpid() | 1
+35 | 3{,}5
+2026-03-04 | 2019
+3,5 | 3{,}5
+6.15 | 6{,}150
+6 | 6{,}150
 """
 
 
 def pairs(text):
-    return [line.split(" | ") for line in text.strip().splitlines()]
+    return [line.split(" | ", 1) for line in text.strip().splitlines()]
 
 
 @pytest.mark.parametrize(("gold", "answer"), pairs(EQUAL))

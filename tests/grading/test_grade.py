@@ -21,7 +21,9 @@ CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").re
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_cases(case):
-    graded = grade(case["response"], case["gold"], case.get("cut_off"), case.get("thinking", False))
+    graded = grade(
+        case["response"], case["gold"], case.get("cut_off"), case.get("thinking", False), case.get("problem")
+    )
     assert graded.correct == case["correct"]
     assert graded.reason != "undecided"
 

@@ -1,0 +1,213 @@
+"""Compares two formulas: by their values at trial points, and with Math-Verify where those do not tell."""
+
+import functools
+import itertools
+import random
+import re
+import string
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from math_verify import verify
+
+from lm_eval_mless.grading.notation import squeezed, unwrap_text
+from lm_eval_mless.grading.rules import rewrite, rule
+
+_GREEK = (
+    "alpha|beta|[gG]amma|[dD]elta|(?:var)?epsilon|zeta|eta|[tT]heta|kappa|[lL]ambda|mu|nu|xi|rho|sigma|tau|(?:var)?phi"
+    "|chi|psi|[oO]mega|hbar|ell"
+)
+_LETTER = rf"(?:[A-Za-z]|\\(?:{_GREEK})(?![a-zA-Z]))"
+# The other alternatives come first, so that the letters of a command or of a call of f are no variables.
+_VARIABLE = rule(
+    rf"\\(?:begin|end)\{{\w+\}}(?:\{{[lcr]+\}})?|(?P<name>(?:\\(?:d?dot|bar|hat|vec) ?\{{{_LETTER}\}}"
+    rf"|(?!f\([^()]{{2}}){_LETTER})'*"
+    r"(?:_ ?(?:\w|\\[a-z]+|\{[^{}]*\}))?(?:\([a-z0]\))?)|\\[a-zA-Z]+|\\\\",
+    takes=r"\dot{x}_0",
+    leaves="2 + 3",
+)
+_BRACE_INDEX = rewrite(r"_(\w|\\[a-z]+)", r"_{\1}", "C_1", "C_{1}", "C_{1}")
+_SAFE_LETTERS = [letter for letter in string.ascii_letters if letter not in "defiCDEIOPT"]
+_CONSTANTS = {"e": sympy.E, "i": sympy.I}
+_NUMBER = rule(r"\A(?:[-+]?(?:\d+\.?\d*|\.\d+)|-?\d+/0*[1-9]\d*)\Z", "-3/4", "3/0")
+_FRACTION = rewrite(r"\A(-?)\\frac\{(\d+)\}\{(\d+)\}\Z", r"\1\2/\3", r"\frac{3}{4}", "3/4", r"1\frac{3}{4}")
+_IS_NO_FORMULA = rule(r"\d +\d|\A\d+:\d\d\Z|[^ -~]|\.\.\.|dots|!!|\A(?:\d{4}-\d\d-\d\d|\d+/\d+/\d{4})\Z", "2 3", "2:3")
+
+
+def _exact_decimal(decimal: re.Match[str]) -> str:
+    whole, fixed, period = decimal.groups("")
+    value = Fraction(f"0{whole}.{fixed}0") + (
+        Fraction(int(period), int("9" * len(period) + "0" * len(fixed))) if period else 0
+    )
+    return rf"(\frac{{{value.numerator}}}{{{value.denominator}}})"
+
+
+# Math-Verify would round decimals to six places, and its parser reads 2(3) as 2 + 3.
+_FOR_THE_PARSER = [
+    rewrite(
+        r"(?<![\w.^}])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)", r"1\frac{1}{2}", r"(1+\frac{1}{2})", r"2\frac{x}{2}"
+    ),
+    rewrite(
+        r"(\d*)\.(?=\d|\\(?:overline|bar))(\d*)(?:\\(?:overline|bar) ?\{?(\d+)\}?)?",
+        _exact_decimal,
+        r"0.1\bar6",
+        r"(\frac{1}{6})",
+        "6",
+    ),
+    rewrite(r"(?<![\d.])0+(?=\d)", "", "007", "7", "100"),
+    rewrite(r"((?<![\^_\d])\d+|\)) ?(?=\(|\\frac)", r"\1\\cdot ", "2(3)", r"2\cdot (3)", r"\log_2(8)"),
+    rewrite(r"(\\sqrt\[[3579]\]\{)-(\d+\})", r"(-\1\2)", r"\sqrt[3]{-8}", r"(-\sqrt[3]{8})", r"\sqrt{-8}"),
+    rewrite(r"\\[lr]?vert", "|", r"\lvert x", "| x", "|x|"),
+]
+_DIGITS = 100
+_TOLERANCE = sympy.Rational(1, 10**80)
+_STEPWISE = (sympy.floor, sympy.ceiling, sympy.Max, sympy.Min, sympy.Mod)
+_COUNTING = (*_STEPWISE, sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
+_REAL_VARIABLES = {"x", "y", "z", "t"}
+_AGREEMENTS = 4
+
+
+def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> bool:
+    """Whether two numbers, formulas or matrices are equal wherever both are defined."""
+    if not given or not wanted or squeezed(given) == squeezed(wanted):
+        return bool(given and wanted)
+    if all(_NUMBER.match(_FRACTION(text)) for text in (given, wanted)):
+        return Fraction(_FRACTION(given)) == Fraction(_FRACTION(wanted))
+    answer, gold = _expression(given), _expression(wanted)
+    if answer is None or gold is None:
+        return False
+    if answer.is_Matrix or gold.is_Matrix:
+        is_alike = answer.is_Matrix and gold.is_Matrix and answer.shape == gold.shape
+        return is_alike and all(map(_agree, answer, gold))
+    if up_to_a_constant:
+        return all(_agree(answer.diff(name), gold.diff(name)) for name in answer.free_symbols | gold.free_symbols)
+    return _agree(answer, gold)
+
+
+def same_relation(given: str, wanted: str) -> bool:
+    """Whether two equations, inequalities or sets of numbers are the same, as Math-Verify judges."""
+    answer, gold = (_parsed(unwrap_text(text)) for text in (given, wanted))
+    if answer is None or gold is None:
+        return False
+    # "x < 2, x > 3" parses as a list of inequalities.
+    if isinstance(answer, sympy.FiniteSet) and not isinstance(gold, sympy.FiniteSet):
+        answer = sympy.Union(*(part.as_set() for part in answer.args))
+    return _verified(answer, gold)
+
+
+def may_ascend(first: str, second: str) -> bool:
+    """Whether two values may be the ends of an interval, the first being the lower."""
+    low, high = _expression(first), _expression(second)
+    return low is None or high is None or not (low - high).is_nonnegative
+
+
+def variables_of(text: str) -> set[str]:
+    """Returns the names of a formula's variables, such as `x` and `C_{1}`."""
+    return {_name(found) for found in _VARIABLE.finditer(unwrap_text(text)) if found["name"]} - set(_CONSTANTS)
+
+
+def renamed(text: str, names: dict[str, str]) -> str:
+    """Returns the formula with some of its variables renamed."""
+    return _VARIABLE.sub(lambda found: f" {names[_name(found)]} " if _name(found) in names else found[0], text)
+
+
+def _name(variable: re.Match[str]) -> str:
+    return _BRACE_INDEX((variable["name"] or "").replace(" ", ""))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _expression(text: str) -> Any:
+    r"""Parses a value. The parser misreads or rejects names such as `E_1`, `y'` and `\gamma`, so it sees others."""
+    text = unwrap_text(text)
+    names = sorted(variables_of(text) | ({"i"} if r"\sum" not in text and r"\prod" not in text else set()))
+    stand_ins = dict(zip(names if r"\int" not in text else [], _SAFE_LETTERS, strict=False))
+    text = renamed(text, stand_ins)
+    parsed = None if _IS_NO_FORMULA.search(text) else _parsed(text)
+    if not isinstance(parsed, sympy.Expr | sympy.MatrixBase):
+        return None
+    originals = {letter: _CONSTANTS.get(name) or sympy.Symbol(name, real=True) for name, letter in stand_ins.items()}
+    with sympy.evaluate(True):
+        parsed = parsed.xreplace({old: originals.get(old.name, old) for old in parsed.atoms(sympy.Symbol)})
+    return parsed.doit() if parsed.is_Matrix else parsed
+
+
+@functools.lru_cache(maxsize=2**14)
+def _parsed(text: str) -> Any:
+    """Parses the whole text: `math_verify.parse` would search it, and settle for any part that parses."""
+    for step in _FOR_THE_PARSER:
+        text = step(text)
+    config = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+    try:
+        return latex2sympy(text, is_real=True, normalization_config=None, conversion_config=config)
+    except MemoryError:
+        raise
+    except Exception:  # The parser raises plain Exception for what is not mathematics.
+        return None
+
+
+def _verified(answer: Any, gold: Any) -> bool:
+    return bool(verify(gold, answer, allow_set_relation_comp=True, timeout_seconds=None, raise_on_error=True))
+
+
+def _agree(answer: Any, gold: Any) -> bool:
+    """Math-Verify alone would take any two numbers within 1e-15 for equal, and miss many equal formulas."""
+    if not answer.free_symbols and not gold.free_symbols:
+        answer, gold = answer.doit(), gold.doit()
+        verdict = _are_equal_numbers(answer, gold)
+        return answer == gold and answer.is_infinite is True and answer != sympy.zoo if verdict is None else verdict
+    powers = answer.atoms(sympy.Pow) | gold.atoms(sympy.Pow)
+    radicands = [power.base for power in powers if not power.exp.is_integer and power.base.free_symbols]
+    agreements = 0
+    for point in _trial_points(answer, gold):
+        if all(radicand.evalf(subs=point).is_nonnegative for radicand in radicands):
+            verdict = _are_equal_numbers(*(_value_at(point, side) for side in (answer, gold)))
+            is_real = all(
+                side.has(sympy.I) or _value_at(point, side).evalf().is_real
+                for side in (answer, gold)
+                if verdict is False
+            )
+            if verdict is False and is_real:
+                return False
+            agreements += bool(verdict)
+    return agreements >= _AGREEMENTS or _verified(answer, gold)
+
+
+def _value_at(point: dict[Any, Any], formula: Any) -> Any:
+    return formula.subs(point).doit() if formula.has(sympy.Sum, sympy.Product) else formula.xreplace(point)
+
+
+def _are_equal_numbers(ours: Any, theirs: Any) -> bool | None:
+    """Returns None if either is undefined or infinite."""
+    if ours.is_Rational and theirs.is_Rational:
+        return bool(ours == theirs)
+    values = [side.evalf(_DIGITS) for side in (ours, theirs)]
+    if not all(value.is_number and value.is_finite for value in values):
+        return None
+    if ours == 0 or theirs == 0:
+        return bool((ours - theirs).equals(0))
+    return bool(abs(values[0] - values[1]) <= abs(values[1]) * _TOLERANCE)
+
+
+def _trial_points(answer: Any, gold: Any) -> Iterator[dict[Any, Any]]:
+    """Yields fractions of both signs, so that |x| is not x. A formula that counts gets whole numbers instead."""
+    symbols, chance = sorted(answer.free_symbols | gold.free_symbols, key=str), random.Random(0)
+    powers = answer.atoms(sympy.Pow) | gold.atoms(sympy.Pow)
+    counts = any(side.has(*_COUNTING) for side in (answer, gold)) or any(power.base == -1 for power in powers)
+    is_stepwise = answer.has(*_STEPWISE) or gold.has(*_STEPWISE)
+    sizes = [*range(1, 40 if is_stepwise else 12)] if counts else [1, 1, 3, 3, 9, 9, 30, 300]
+    if is_stepwise and not any(power.exp.free_symbols for power in powers):
+        # The steps of floor(n / 2019) lie at the formula's own numbers.
+        own = {max(abs(number.p), number.q) for side in (answer, gold) for number in side.atoms(sympy.Rational)}
+        sizes += [size + step for size in sorted({64, 1000, *own}) for step in (0, 1)]
+    for number, size in enumerate(sizes):
+        point = {}
+        for symbol, is_first in zip(symbols, itertools.chain([True], itertools.repeat(False)), strict=False):
+            if counts and not (is_stepwise and symbol.name in _REAL_VARIABLES):
+                point[symbol] = sympy.Integer(size if is_first else chance.randint(1, size + 2))
+            else:
+                sign = -1 if number % 2 and (number == 1 or chance.random() < 0.5) else 1
+                point[symbol] = sign * size * sympy.Rational(chance.randint(100, 996), 997)
+        yield point

@@ -1,0 +1,189 @@
+"""Rewrites the many spellings of an answer as plain LaTeX, so that the parser's version cannot matter."""
+
+import unicodedata
+
+from lm_eval_mless.grading.numerals import NUMBER_NAMES
+from lm_eval_mless.grading.python_notation import from_python
+from lm_eval_mless.grading.rules import Rule, rewrite, rule
+
+_SIGNS = str.maketrans(
+    {
+        **dict.fromkeys("−–—‐‑", "-"),
+        **dict.fromkeys("×·⋅∗", r"\cdot "),
+        **dict.fromkeys("°º˚", r"^\circ "),
+        **dict.fromkeys("\u2009\u202f", r"\,"),
+        **dict(zip("÷\u200b≈∞±", ("/", "", r"\approx ", r"\infty ", r"\pm "), strict=True)),
+        **dict(zip("≤≥≠∪∈∅∀", (r"\le ", r"\ge ", r"\ne ", r"\cup ", r"\in ", r"\emptyset ", r"\forall "), strict=True)),
+        **{sign: rf"\mathbb{{{letter}}}" for sign, letter in zip("ℕℤℚℝℂ", "NZQRC", strict=True)},
+    }
+)
+_GROUP = r"\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+_IN_BRACKETS = r"\s*\(((?:[^()]|\([^()]*\))*)\)"
+_ORDINAL = "(?:st|nd|rd|th)"
+
+
+def _greek(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    return f"\\{name.capitalize() if letter.isupper() else name.lower()} "
+
+
+# Each rule is: pattern, replacement, a text that it takes, what it gives for that, and a text that it leaves.
+# NFKC alone would turn 2² into 22 and 1½ into 11/2.
+_BEFORE_NFKC = [
+    rewrite("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", "2²", "2^{²}", "22"),
+    rewrite("[₀-₉]+", r"_{\g<0>}", "x₁", "x_{₁}", "x1"),
+    rewrite(
+        "[¼-¾⅐-⅞]",
+        lambda m: r"\frac{" + unicodedata.normalize("NFKC", m[0]).replace("⁄", "}{") + "}",
+        "½",
+        r"\frac{1}{2}",
+        "1/2",
+    ),
+]
+_CHARACTERS = [
+    rewrite(r"(?![0-9])\d", lambda m: str(int(m[0])), "२७", "27", "27"),
+    rewrite("[α-ωΑ-ΡΣ-Ω]", lambda m: _greek(m[0]), "π", r"\pi ", "p"),
+    rewrite(r"√\s*(?:\(([^()]*)\)|\{([^{}]*)\}|(\d+|\w))", r"\\sqrt{\1\2\3}", "√12", r"\sqrt{12}", "12"),
+    rewrite("⁄", "/", "1⁄2", "1/2", "1/2"),
+    rewrite(r"\$,\$", "$, $", "$1$,$200$", "$1$, $200$", "$1,200$"),
+    rewrite(r"(?<!\\)\$\$?([^$]*)(?<!\\)\$\$?", r"\1", "$x$", "x", r"\$3"),
+    rewrite(r"^(['\"`])(.+)\1$|^[‘“](.+)[’”]$|^\*\*(.+)\*\*$", r"\2\3\4", "**7**", "7", "2**7"),
+]
+_WRAPPERS = [
+    rewrite(
+        r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|mathsf|underline)" + _GROUP, r" \1", r"\bm{7}", " 7", r"\bar{7}"
+    ),
+    rewrite(r"\\operatorname\s*\{(\w+)\}", r"\\\1 ", r"\operatorname{arccot}", r"\arccot ", r"\cot"),
+    rewrite(r"\\(?:text(?:bf|it|rm|normal|sf|tt|(?= ))|mbox|mathrm)\s*\{", r"\\text{", r"\mbox{m}", r"\text{m}", "{m}"),
+    rewrite(r"\\text\{\s*\\text" + _GROUP + r"\s*\}", r"\\text{\1}", r"\text{\text{m}}", r"\text{m}", r"\text{m}"),
+]
+_TYPOGRAPHY = [
+    rewrite(r"(?<=\d)\.(?=\d{3}(?:\.\d{3})*\{,\})", "", "1.234{,}5", "1234{,}5", "1.234"),
+    rewrite(r"\\\\\s*\[\s*-?[\d.]+\s*[a-z]{2}\s*\]", r"\\\\ ", r"1\\[2pt]2", r"1\\ 2", r"1\\[2]"),
+    rewrite(r"(?<=\d)\{,\}(?!\d{3}(?!\d))|(?<=\b0)\{,\}|(?<=\d),(?=00\b(?!,))", ".", "3{,}5", "3.5", "3{,}500"),
+    rewrite(r"(?<=\d)(?:,\s*\\!\s*|\{,\}|\\,|\\ |\\;|~)(?=\d{3}(?!\d))", "", r"1,\!000", "1000", r"1\,00"),
+    rewrite(r"(?<=[\d}])(?:\\[,; ]|~) ?(?=[JKNVWAgsL]\Z)(.)", r"\\text{ \1}", r"5\,J", r"5\text{ J}", "5J"),
+    rewrite(
+        r"\\(?:left|right|[Bb]igg?[lr]?|displaystyle|textstyle)(?![a-zA-Z])\.?|\\!", "", r"\left(", "(", r"\leftarrow"
+    ),
+    rewrite(r"(?<!\\)\\[,;: ]|\\q?quad|~", " ", r"1\,m", "1 m", r"1\\ 2"),
+    rewrite(r"(?<!\\)\\[()\[\]]|\\text\{\s*\}|#\Z", "", r"\(x\)", "x", "(x)"),
+    rewrite(r"\\[dtc](frac|binom)", r"\\\1", r"\dfrac", r"\frac", r"\frac"),
+    rewrite(r"\\(le|ge)qslant", r"\\\1", r"\leqslant", r"\le", r"\leq"),
+    rewrite(
+        r"(?s)[(\[]\s*\\begin\{(?:matrix\}|array\}\{[lcr]+\})(.*?)\\end\{\w+\}\s*[)\]]",
+        *(
+            r"\\begin{pmatrix}\1\\end{pmatrix}",
+            r"[\begin{matrix}1\end{matrix}]",
+            r"\begin{pmatrix}1\end{pmatrix}",
+            "[1]",
+        ),
+    ),
+    rewrite(r"\{bmatrix\}", "{pmatrix}", "{bmatrix}", "{pmatrix}", "{vmatrix}"),
+    rewrite(r"\\langle(.*?)\\rangle", r"(\1)", r"\langle1,2\rangle", "(1,2)", "<1"),
+    rewrite(r"\\varnothing|^\\\{\s*\\\}$", r"\\emptyset", r"\{\}", r"\emptyset", r"\{0\}"),
+    rewrite(r"\^\s*\{\s*\\circ\s*\}|\^\s*\\circ|\\(?:text)?degree", "°", r"9^\circ", "9°", r"f\circ g"),
+    rewrite(r"\\%", "%", r"5\%", "5%", "5%"),
+    rewrite(r"(?<=[)\]])\^\{?(?:T|\\top)\}?$", "", "(1,2)^T", "(1,2)", "2^T"),
+    rewrite(r"\^\{(?:\\prime ?)+\}", lambda m: "'" * m[0].count("prime"), r"y^{\prime}", "y'", "y^p"),
+]
+_WORDS = [
+    rewrite(r"^\s*\\text\{\s*(?:about|approximately)", r"\\text{", r"\text{about 7}", r"\text{ 7}", r"\text{over 7}"),
+    rewrite(
+        r"(?i)^\\text\{\s*(?:(?:the )?(?:final )?answer(?: is)?:?)?\s*\}", "", r"\text{Answer:}7", "7", r"\text{no}"
+    ),
+    rewrite(
+        r"^\\text\{(?!Not |Over |Under |Above |Below |Minus |Negative )[A-Z][a-z]{2,} (\d+)\}$",
+        *(r"\1", r"\text{Day 12}", "12", r"\text{Not 12}"),
+    ),
+    rewrite(
+        rf"(?<=\d)(?:\^\{{\\text\{{{_ORDINAL}\}}\}}|\^?(?:\\text)?\{{{_ORDINAL}\}}|{_ORDINAL}\b)", "", "7th", "7", "7t"
+    ),
+    rewrite(rf"(?<=\d)\\text\{{{_ORDINAL} ", r" \\text{", r"3\text{rd row}", r"3 \text{row}", r"3\text{ rd}"),
+    rewrite(r"(\d+)[万萬](\d{4})(?!\d)", r"\1\2", "2万5000", "25000", "2万5"),
+]
+_PLAIN_TEXT_FORMULAS = [
+    rewrite(r"(?<=[\w)])\*\*(?=[\w(-])", "^", "2x**2", "2x^2", "2*x"),
+    rewrite(r"\^(?:\(([^()]*)\)|(-\d+|\d\d+))", r"^{\1\2}", "2^(n+1)", "2^{n+1}", "2^n"),
+    rewrite(r"(?<![\\a-zA-Z])abs" + _IN_BRACKETS, r"|\1|", "2abs(x)", "2|x|", "cabs(x)"),
+    rewrite(r"(?<![\\a-zA-Z])sqrt" + _IN_BRACKETS, r"\\sqrt{\1}", "2sqrt(3)", r"2\sqrt{3}", r"\sqrt{3}"),
+    rewrite(rf"(?<![a-zA-Z])\\?exp(?:{_IN_BRACKETS}|{_GROUP})", r"e^{\1\2}", r"\exp{t}", "e^{t}", "expand"),
+    rewrite(
+        r"(?<![\\a-zA-Z{])(ln|log|(?:arc)?(?:sin|cos|tan)|cot|sec|csc)(?=\s*[(_^])|(?<![\\a-zA-Z])(pi)(?![a-zA-Z])",
+        *(r"\\\1\2", "2sin(pi)", r"2\sin(\pi)", "2 sec, spin"),
+    ),
+    rewrite(r"(?<![\\a-zA-Z])infinity", r"\\infty ", "infinity", r"\infty ", "infinite"),
+    rewrite(r"\\log_\{?e\}?", r"\\ln ", r"\log_e(2)", r"\ln (2)", r"\log_2"),
+    rewrite(r"\\sqrt\s*(\d)", r"\\sqrt{\1}", r"\sqrt2", r"\sqrt{2}", r"\sqrt[3]{2}"),
+    rewrite(r"\\frac\s*(\w)", r"\\frac{\1}", r"\frac12", r"\frac{1}2", r"\frac{1}{2}"),
+    rewrite(r"(\\frac\{[^{}]*\})\s*(\w)", r"\1{\2}", r"\frac{1}2", r"\frac{1}{2}", r"\frac{1}{2}"),
+    rewrite(r"(?<![\w.])(\d+) +(\d+)/(\d+)", r"\1\\frac{\2}{\3}", "1 1/2", r"1\frac{1}{2}", "11/2"),
+    rewrite(
+        r"(?<![\w.])(\d+\.\d+|\d(?=e\S+\Z|E))[eE]\+?(-?\d+)(?![\w^])",
+        r"\1\\cdot 10^{\2}",
+        "1e6",
+        r"1\cdot 10^{6}",
+        "2e^6",
+    ),
+]
+_ROWS = rule(
+    r"(?s)\A\\begin\{(?P<name>aligned|align\*?|gathered|cases)\}(?P<rows>(?:[^&]|&(?=\s*=))*)\\end\{(?P=name)\}\Z",
+    takes=r"\begin{cases} x &= 3 \end{cases}",
+    leaves=r"\begin{cases} 1 & x > 0 \end{cases}",
+)
+_UNWRAP_TEXT = rewrite(r"\\text" + _GROUP, r" \1 ", r"\text{m}", " m ", "{m}")
+_UNWRAP_WHOLE = rewrite("^" + _GROUP + "$", r"\1", "{7}", "7", "{7}{8}")
+_JOIN_GROUPS = rewrite(
+    r"(?<![\d.])[1-9]\d{0,2}(?:(?:,\d\d)*(?:,\d{3})+|(?: \d{3})+)(?!\d)",
+    *(lambda m: m[0].replace(",", "").replace(" ", ""), "58,500", "58500", "58,50"),
+)
+_COMMA_SEPARATES = rule(r",(?! )|\A(?!.*, ).*(?:[(\[]|\\\{)", "(1200)", "1200, 5")
+_IDLE_SPACE = rule(r"(?<!\d) | (?!\d)", "2 x", "2 3")
+
+
+def clean(text: str) -> str:
+    r"""Drops what is only typography. Words stay in `\text{}`, degrees become `°`, and percent becomes `%`."""
+    text = unicodedata.normalize("NFKC", _apply(_BEFORE_NFKC, text).translate(_SIGNS)).translate(_SIGNS)
+    text = from_python(_apply(_CHARACTERS, text.strip()).strip())
+    text = _rows_as_a_list(_until_stable(_WRAPPERS, text).strip())
+    text = _apply([*_TYPOGRAPHY, *_WORDS, *_PLAIN_TEXT_FORMULAS], text)
+    if (word := unwrap_text(text).lower()) in NUMBER_NAMES:
+        return str(NUMBER_NAMES.index(word))
+    return " ".join(_until_stable([_UNWRAP_WHOLE], text.strip().rstrip(". ")).split())
+
+
+def unwrap_text(text: str) -> str:
+    r"""Returns the text with the words of each `\text{}` standing bare."""
+    return " ".join(_until_stable([_UNWRAP_TEXT], text).split())
+
+
+def squeezed(text: str) -> str:
+    """Returns the text without the spaces that carry no meaning."""
+    return _IDLE_SPACE.sub("", unwrap_text(text))
+
+
+def join_thousands(text: str) -> str:
+    """Writes `58,500` as one number. In `(1,200)` and in `3,100,2`, the commas separate."""
+    joined = _JOIN_GROUPS(text)
+    return text if "," in text and _COMMA_SEPARATES.search(joined) else joined
+
+
+def _rows_as_a_list(text: str) -> str:
+    """A row that opens with `=` goes on from the one before."""
+    environment = _ROWS.match(text)
+    if not environment:
+        return text
+    rows = (row.strip(" \n,.") for row in environment["rows"].replace("&", "").split("\\\\"))
+    return ", ".join(filter(None, rows)).replace(", =", " =")
+
+
+def _apply(rewrites: list[Rule], text: str) -> str:
+    for step in rewrites:
+        text = step(text)
+    return text
+
+
+def _until_stable(rewrites: list[Rule], text: str) -> str:
+    while (changed := _apply(rewrites, text)) != text:
+        text = changed
+    return text

@@ -1,0 +1,159 @@
+"""Splits a cleaned value into its number and its unit or base. SymPy knows how the units convert."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from sympy.physics import units
+from sympy.physics.units.prefixes import PREFIXES
+
+from lm_eval_mless.grading.notation import unwrap_text
+from lm_eval_mless.grading.numerals import MULTIPLIER, NUMBER_NAMES, factor_of
+from lm_eval_mless.grading.rules import rewrite, rule, words
+
+PERCENT, _DOLLAR, _EURO, _CELSIUS, _FAHRENHEIT, _AM = sympy.symbols("percent dollar euro celsius fahrenheit am")
+_SPELLINGS = {
+    "% percent pct": PERCENT,
+    "$ dollar usd buck": _DOLLAR,
+    "¢ cent": _DOLLAR / 100,
+    "€ euro": _EURO,
+    "¥ yen yuan": sympy.Symbol("yen"),
+    "₹ rupee": sympy.Symbol("rupee"),
+    "°C celsius": _CELSIUS,
+    "°F fahrenheit": _FAHRENHEIT,
+    "am": _AM,
+    "°": units.degree,
+    "£ lb": units.pound,
+    "oz ounce": units.pound / 16,
+    "gal gallon": 4 * units.quart,
+    "sec": units.second,
+    "min": units.minute,
+    "hr": units.hour,
+    "week": 7 * units.day,
+    "month": units.year / 12,
+    "yr": units.year,
+    "mph": units.mile / units.hour,
+    "kph": units.km / units.hour,
+    "Å AA": units.angstrom,
+    "Omega": units.ohm,
+    "erg": units.joule / 10**7,
+    "cal calorie": units.joule * sympy.Rational("4.184"),
+}
+_UNITS = {name: unit for name, unit in vars(units).items() if isinstance(unit, units.Quantity)}
+_UNITS |= {name: unit for names, unit in _SPELLINGS.items() for name in names.split()}
+_PREFIXES = {name: prefix.scale_factor for short, prefix in PREFIXES.items() for name in (short, str(prefix.name))}
+_BASE_UNITS = [units.meter, units.kilogram, units.second, units.ampere, units.kelvin, units.mole, units.radian]
+_POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
+
+_OTHER_SCRIPTS = r"\u00c0-\u024f\u0400-\u1fff\u3040-\ud7af"
+_UNIT_START = rule(
+    r"(?<=[\d})a-z%°!]) ?(?=/? ?(?:\\frac\{)?(?:\\mu ?)?\\text|\\mu ?[mgsFACJ]\b|\\Omega|\\AA|[LMR]_\{?\\odot"
+    r"|\\mathring\{A\}"
+    rf"|[{_OTHER_SCRIPTS}])|(?<=[\d}})%°]) (?=[A-Za-z]{{3}}"
+    rf"|(?:[cmkn]m|[mk]g|ft|in|yd|mi|lb|oz|m[lL]|sq|[kM]?(?:eV|Hz)|k[JWN]|Pa|hr"
+    r"|[apAP]\.?[mM])\b|[mJNWg]/[a-zA-Z]|m(?:\^|\Z| s))|(?<=\d)(?=(?:[cmk]m|kg)\b|(?<=\d\d)g\Z|''\Z)"
+    r"|(?<=\\pi) (?=[a-z]{3}|[cmk]m\b)",
+    takes=r"35\mu\text{m}",
+    leaves=r"35\mu",
+)
+_AS_PLAIN_WORDS = [
+    rewrite(r"\\frac\{(.*)\}\{(.*)\}", r"\1/\2", r"\frac{m}{s}", "m/s", "m/s"),
+    rewrite(r"_\{?\\odot", "sun", r"M_\odot", "Msun", "M_1"),
+    rewrite(r"\\mu\s*", "mu", r"\mu m", "mum", "m"),
+    rewrite(r"\\mathring\{A\}|\\overset\{\\circ\}\{A\}", "AA", r"\mathring{A}", "AA", "A"),
+    rewrite(r"\\cdot|\\times|\\(?=Omega|AA)|[*(),'-](?!\d)", " ", r"N\cdot m", "N  m", "s^-2"),
+    rewrite(r"[{}.]|\s+(?=\^)", "", "s ^{2}", "s^2", "s^2"),
+    rewrite(r"(?<=\w) (squared|cubed)", lambda m: "^2" if m[1] == "squared" else "^3", "m cubed", "m^3", "cubed"),
+    rewrite(r"\bper cent\b", "percent", "per cent", "percent", "per hour"),
+]
+_UNIT_WORD = rule(rf"(/)|([A-Za-z$€£%°{_OTHER_SCRIPTS}]+)(?:\^(-?\d))?", "s^-2", "2")
+_CHANGES_THE_VALUE = rule(
+    r"(?i)\b(?:and|no|least|most|plus|minus|factorial|half|halves|root|is|was|wrong|times|thirds?|quarters? of"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|twelf|\w+teen|\w+tie|hundred|thousand|million)ths?"
+    r"|(?-i:[iexyz])|sin|cos|tan|cot|sec x|log|ln|if|otherwise|even|odd|mod)\b"
+    r"|^(?:squared|cubed|over|(?:more|less) than)\b"
+    rf"|{words('or')}|{words('not')}|{words('hedge')}|[半割余]|以[上下]",
+    takes="or more",
+    leaves="more pears",
+)
+_MULTIPLIER = rule(rf"\A\s*({MULTIPLIER})", "million dollars", "miles")
+_HAS_A_NUMBER = rule(r"\d|\\pi", r"\pi", "x")
+_SIGN = rule(r"\\?\$|[€£¥₹¢%]|°(?: ?(?:\\text\{ ?)?[CF]\b(?: ?\})?)?", "20°C", "20")
+_TRIGONOMETRY = rule("sin|cos|tan|cot|sec|csc", r"\sin 30°", "30°")
+_BASE = rule(
+    rf"\A\(?([0-9][0-9A-F.]*|[A-F][0-9A-F]+)\)? ?(?:_ ?\{{? ?(?:base )?|\(?(?:in )?base )(\d+"
+    rf"|{'|'.join(NUMBER_NAMES)}) ?[}})]?\Z",
+    takes="52 base eight",
+    leaves="x_8",
+)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    value: str
+    unit: Any = None
+    """A SymPy expression. It is None also for a word that measures nothing, such as `apples`."""
+    base: int | None = None
+
+
+def to_quantity(text: str) -> Quantity:
+    """Splits off the words and signs that only say what a value counts or measures."""
+    if based := _BASE.match(unwrap_text(text)):
+        return Quantity(based[1], base=int(based[2]) if based[2].isdigit() else NUMBER_NAMES.index(based[2]))
+    unit = None
+    if (sign := _SIGN.search(text)) and sign[0].strip("°") and sign[0].startswith("°"):
+        text, unit = _SIGN.sub("", text), _UNITS["°" + sign[0].strip(" }")[-1]]
+    for start in _UNIT_START.finditer(text):
+        value, rest = text[: start.start()], unwrap_text(text[start.end() :])
+        for step in _AS_PLAIN_WORDS:
+            rest = step(rest)
+        is_only_words = not _UNIT_WORD.sub("", rest).strip() and value.count("{") == value.count("}")
+        if is_only_words and _HAS_A_NUMBER.search(value):
+            if _CHANGES_THE_VALUE.search(rest):
+                break
+            while multiplier := _MULTIPLIER.match(rest):
+                value, rest = rf"({value})\cdot {factor_of(multiplier[1])}", rest[multiplier.end() :]
+            text, unit = value, unit or _unit_of(rest)
+            break
+    if _TRIGONOMETRY.search(text):  # In sin 30°, the sign is part of the value.
+        text = text.replace("°", r"\cdot\pi/180")
+    if sign := _SIGN.search(text):
+        text, unit = _SIGN.sub("", text), unit or _UNITS[sign[0].lstrip("\\")[0]]
+    return Quantity(text.strip(), unit)
+
+
+@functools.cache
+def conversion_factor(source: Any, target: Any) -> str | None:
+    """Returns, as LaTeX, how many of the `target` unit make one `source`; None if they measure different things."""
+    if source == target or {source, target} in ({units.degree, _CELSIUS}, {units.degree, _FAHRENHEIT}):
+        return "1"
+    ratio = units.convert_to(source, _BASE_UNITS) / units.convert_to(target, _BASE_UNITS)
+    return None if ratio.free_symbols or ratio.atoms(units.Quantity) else sympy.latex(ratio)
+
+
+def _unit_of(text: str) -> Any:
+    """Multiplies the units among the words, and passes over the other words."""
+    factors, side, next_power = [], 1, 1
+    for slash, word, power in _UNIT_WORD.findall(text):
+        if slash or word == "per":
+            side = -1
+        elif word in _POWERS:
+            next_power = _POWERS[word]
+        elif unit := _named_unit("inch" if word == "in" and text.split("^")[0].split()[-1] == "in" else word):
+            factors.append(unit ** (side * next_power * int(power or 1)))
+            next_power = 1
+    if {_CELSIUS, _FAHRENHEIT} & set(factors):
+        factors = [factor for factor in factors if factor != units.degree]
+    return sympy.Mul(*factors) if factors else None
+
+
+def _named_unit(word: str) -> Any:
+    singular = word.lower().removesuffix("s").replace("metre", "meter").replace("litre", "liter")
+    for name in (word, word.lower(), singular if len(word) > 2 else word):
+        if name in _UNITS:
+            return _UNITS[name]
+        for prefix, factor in _PREFIXES.items():
+            if name.startswith(prefix) and name[len(prefix) :] in _UNITS and (len(prefix) > 1 or prefix in "kMGmn"):
+                return factor * _UNITS[name[len(prefix) :]]
+    return None
