@@ -1,4 +1,4 @@
-"""A whole MATH-500 study on one GPU: the paged path beside the row cache, stock `hf` and vLLM.
+"""A whole MATH-500 experiment on one GPU: the paged path beside the row cache, stock `hf` and vLLM.
 
     python benchmarks/gpu.py DATA --shape 1.5b
 
@@ -22,9 +22,10 @@ import numpy as np
 import torch
 import transformers
 
-from lm_eval_mless.decoding import paths
 from lm_eval_mless.decoding.caches.paged import PagedPath
+from lm_eval_mless.decoding.checks import Checker
 from lm_eval_mless.decoding.engine import Engine
+from lm_eval_mless.decoding.paths import possible_paths
 from lm_eval_mless.decoding.runner import Forward
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Scheduler
@@ -57,15 +58,15 @@ class Workload:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.device, self.tokenizer = arguments.device, transformers.AutoTokenizer.from_pretrained(arguments.tokenizer)
         self.config = transformers.Qwen2Config(**SHAPES[arguments.shape], max_position_embeddings=4096, pad_token_id=2)
-        self.study = []
+        self.recorded = []
         for condition in parse_settings({}).conditions:
             for problem in load_problems("math500", arguments.data / "math500.jsonl")[: arguments.limit]:
                 prompt = build_prompt(problem.problem, problem.problem_id, condition)
                 placed = PlacedPrompt.find(prompt.text, prompt.text, prompt.spans)
-                self.study.append(
+                self.recorded.append(
                     TrialPrompt(condition.name, problem.problem_id, text_hash(prompt.text), placed, "none")
                 )
-        self.prompts = self.tokenizer([prompt.placed.text for prompt in self.study]).input_ids
+        self.prompts = self.tokenizer([prompt.placed.text for prompt in self.recorded]).input_ids
         lines = (arguments.data / "qwen_responses.jsonl").read_bytes().splitlines()
         responses = self.tokenizer([json.loads(line)["response"] for line in lines]).input_ids
         self.scripts = [responses[7 * number % len(responses)][:BUDGET] for number in range(len(self.prompts))]
@@ -81,39 +82,35 @@ class Workload:
         return time.perf_counter()
 
 
-def ours(work: Workload, choice: str, compiles: bool = False, arm: bool = False) -> dict[str, float]:
+def ours(work: Workload, name: str, arm: bool = False) -> dict[str, float]:
     decoder, finish = Decoder(work.model()), Scheduler.finish
     script = np.zeros((len(work.scripts), BUDGET), np.int64)
     for row, tokens in zip(script, work.scripts, strict=True):
         row[: len(tokens)] = tokens
 
-    def finish_as_scripted(scheduler, step, chosen):
+    def finish_as_scripted(scheduler, step, choices):
         feeds = step.feeds[step.outputs]
-        return finish(
-            scheduler, step, script[step.seeds[feeds], step.positions[step.outputs] + 1 - step.prompt_lengths[feeds]]
-        )
+        tokens = script[step.seeds[feeds], step.positions[step.outputs] + 1 - step.prompt_lengths[feeds]]
+        return finish(scheduler, step, choices._replace(tokens=tokens))
 
-    Scheduler.finish = finish_as_scripted
     started = work.clock()
-    path = paths.choose_path(decoder, choice)
-    path = paths.compiled_if_fit(decoder, path) if compiles and isinstance(path, PagedPath) else path
-    if (isinstance(path, PagedPath), path.compiles) != (choice == "paged", compiles):
-        raise RuntimeError(f"Asked for {choice}, but {path.description} would run.")
-    ready = work.clock()
     with tempfile.TemporaryDirectory() as folder:
         record = Record(Path(folder), Manifest(FORMAT_VERSION, "run", 0, "benchmark", [1], "", "", {}, 0))
-        Recorder(decoder, Encoder(work.tokenizer), record, CONTROL_PROBLEMS).record_all(work.study, False, False)
+        Recorder(decoder, Encoder(work.tokenizer), record, CONTROL_PROBLEMS).record_all(work.recorded, False, False)
     recorded = work.clock()
 
+    path = {path.name: path for path in possible_paths(decoder, "paged")}[name]
     pairs = enumerate(zip(work.prompts, work.scripts, strict=True))
     sequences = [Sequence(prompt, len(tokens), seed=n, shareable=0 if arm else None) for n, (prompt, tokens) in pairs]
-    running = min(
-        path.most_sequences(decoder), path.sequences_that_fit(decoder, max(map(len, work.prompts)) + BUDGET, 1)
-    )
     with PRESETS[DEFAULT_PRESET].applied(decoder) if arm else nullcontext() as hook:
-        stop = StopRule(work.tokenizer, [2], STOPS)
-        Engine(Forward(decoder, Sampling(), hook), path, stop, path.limits_for(running, 3)).generate(sequences)
-    return {"set-up": ready - started, "recording": recorded - ready, "seconds": work.clock() - ready}
+        forward = Forward(decoder, Sampling(), hook)
+        # A scripted answer would fail the checks during a run, so only the one before it is timed, as set-up.
+        if isinstance(path, PagedPath):
+            Checker(path, lambda marked, length: 0 if arm else length).check_at_start(forward)
+        Scheduler.finish, ready = finish_as_scripted, work.clock()
+        limits = path.limits(forward, max(map(len, work.prompts)) + BUDGET, None, 1)
+        list(Engine(forward, path, StopRule(work.tokenizer, [2], STOPS), limits).generate(sequences))
+    return {"set-up": ready - recorded, "recording": recorded - started, "seconds": work.clock() - ready}
 
 
 def stock(work: Workload) -> dict[str, float]:
@@ -146,10 +143,10 @@ def vllm(work: Workload) -> dict[str, float]:
 CONTENDERS = {
     "hf": stock,
     "vllm": vllm,
-    "rows": partial(ours, choice="rows"),
-    "paged": partial(ours, choice="paged"),
-    "paged-compiled": partial(ours, choice="paged", compiles=True),
-    "paged-compiled-arm": partial(ours, choice="paged", compiles=True, arm=True),
+    "rows": partial(ours, name="rows"),
+    "paged": partial(ours, name="paged"),
+    "paged-compiled": partial(ours, name="compiled"),
+    "paged-compiled-arm": partial(ours, name="compiled", arm=True),
 }
 
 

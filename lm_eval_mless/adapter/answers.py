@@ -1,81 +1,126 @@
 """Gets every job its answer: from an earlier run's record, or by generating it and saving it at once."""
 
 import contextlib
+from dataclasses import asdict, replace
+from typing import Any
 
-from lm_eval_mless.adapter.generation import Generator, why_stock
+from lm_eval_mless.adapter.fallback import STOCK, Fallback
+from lm_eval_mless.adapter.generation import Generator
 from lm_eval_mless.adapter.jobs import Job
 from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.adapter.progress import Progress
 from lm_eval_mless.adapter.text import ResponseWriter
-from lm_eval_mless.decoding import paths
+from lm_eval_mless.decoding.caches.paged import PagedPath
+from lm_eval_mless.decoding.checks import Findings, PathFailure
 from lm_eval_mless.decoding.runner import DecodingPath
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.log import logger
 from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import Response
 
-_COMPILED = "-compiled"
 _BUDGET_THAT_REPAYS_COMPILING = 2_000_000
 """The sum of all token budgets. An experiment typically uses a fifth of it."""
 
 
 class Answers:
-    """Holds the answers of one run, over all of its rounds."""
+    """Holds the answers of one run, over all of its rounds.
 
-    def __init__(self, lm: LoadedLM, path: DecodingPath, record: Record | None) -> None:
-        self.lm, self.record, self.writer = lm, record, ResponseWriter(lm)
-        self.generator = Generator(lm, path)
+    A response's key in the record is its job's key and the name of the path that generated it, as in `3fa9...-paged`.
+    """
+
+    def __init__(self, lm: LoadedLM, paths: list[DecodingPath], record: Record | None) -> None:
+        self.lm, self.paths, self.record = lm, paths, record
+        self.generator, self.writer = Generator(lm), ResponseWriter(lm)
+        self.fallback: Fallback | None = None
         earlier = record.responses_of_all_runs() if record and lm.arguments.resume else ()
         self.earlier = {response.key: response for response in earlier}
         self.responses: dict[str, Response] = {}
         """This run's, by the key of their job."""
-        self.ways: set[str] = set()
-
-    @property
-    def description(self) -> str:
-        """Say in which ways the answers were generated."""
-        return " and ".join(sorted(self.ways))
 
     def complete(self, jobs: list[Job], expected_requests: int | None, is_quiet: bool) -> list[Response]:
-        """Return the response to each job."""
-        lm, generator = self.lm, self.generator
-        if not self.ways and self._should_compile(jobs, expected_requests):
-            generator.path = paths.compiled_if_fit(lm.decoder, generator.path)
-        self.ways |= {"stock" if why_stock(lm, o) else generator.path.description for o in {j.options for j in jobs}}
-        suffix = _COMPILED if generator.path.compiles else ""
-
-        wanted = {job.key: job for job in jobs if job.key not in self.responses}
-        resumed = {key: self.earlier[key + suffix] for key in wanted if key + suffix in self.earlier}
-        if self.record and resumed and not is_quiet:
-            logger.info(f"Resuming: {len(resumed)} of {len(wanted)} answers are in {self.record.folder}.")
-        for key, response in resumed.items():
-            self._keep(key, response)
-
-        missing = {job.sequence: job for key, job in wanted.items() if key not in resumed}
-        progress = Progress(list(missing), len(resumed), disable=is_quiet or lm.rank != 0)
-
-        def on_finish(sequence: Sequence) -> None:
-            job = missing[sequence]
-            self._keep(job.key, self.writer.response(job, job.key + suffix))
-            progress.count_answer()
-
-        with contextlib.closing(progress):
-            for options in dict.fromkeys(job.options for job in missing.values()):
-                sequences = [sequence for sequence, job in missing.items() if job.options is options]
-                generator.generate(sequences, options, progress.count_tokens, on_finish, is_quiet)
+        """Return the response to each job, going on along the next path whenever one fails."""
+        fallback = self.fallback = self.fallback or self._choose_paths(jobs, expected_requests)
+        handed_out = set(self.responses)
+        while missing := self._resume(jobs, fallback.trusted, is_quiet):
+            try:
+                self._generate(missing, len(jobs) - len(missing), fallback.path, is_quiet)
+                continue
+            except PathFailure as error:
+                failure = type(error)(str(error))  # Without the traceback, which holds the path's tensors.
+            fallback.give_up(failure)
+            self._discard_untrusted(fallback.trusted, handed_out)
         return [self.responses[job.key] for job in jobs]
+
+    def describe(self) -> dict[str, Any]:
+        """Return which paths gave the answers, and what the checks of each paged one found."""
+        descriptions = {path.name: path.description for path in self.paths} | {STOCK: STOCK}
+        used = sorted({descriptions[_path_name(response)] for response in self.responses.values()})
+        findings = {checker.findings.path: checker.findings for checker in self.generator.checkers.values()}
+        for path, (outcome, reason) in self.fallback.failures.items() if self.fallback else ():
+            findings[path] = replace(findings.get(path) or Findings(path), outcome=outcome, reason=reason)
+        return {"decoding": " and ".join(used), "decoding_checks": [asdict(found) for found in findings.values()]}
+
+    def _choose_paths(self, jobs: list[Job], expected_requests: int | None) -> Fallback:
+        compiles = self._should_compile(jobs, expected_requests)
+        paths = [path for path in self.paths if compiles or path.name != "compiled"]
+        for path in paths:
+            if isinstance(path, PagedPath):
+                path.expected_sequences = min(
+                    expected_requests or 0, self.lm.fixed_batch_size or expected_requests or 0
+                )
+        return Fallback(paths, self.record.folder if self.record else None, self.lm.decoder.device)
 
     def _should_compile(self, jobs: list[Job], expected_requests: int | None) -> bool:
         """Decide whether to compile. Compiled code rounds differently, so an experiment goes on as it began."""
         if self.lm.arguments.compile_blocks is not None:
             return self.lm.arguments.compile_blocks
-        for suffix in (_COMPILED, ""):
-            if any(job.key + suffix in self.earlier for job in jobs):
-                return suffix == _COMPILED
+        for name in ("compiled", "paged"):
+            if any(f"{job.key}-{name}" in self.earlier for job in jobs):
+                return name == "compiled"
         mean_budget = sum(job.sequence.budget for job in jobs) / max(len(jobs), 1)
         return mean_budget * (expected_requests or len(jobs) * self.lm.world_size) >= _BUDGET_THAT_REPAYS_COMPILING
+
+    def _resume(self, jobs: list[Job], trusted: set[str], is_quiet: bool) -> list[Job]:
+        """Take over the answers that earlier runs have, and return the distinct jobs that are still without one."""
+        wanted = {job.key: job for job in jobs if job.key not in self.responses}
+        keys = ((key, f"{key}-{name}") for key in wanted for name in sorted(trusted))
+        resumed = {key: self.earlier[recorded] for key, recorded in keys if recorded in self.earlier}
+        if self.record and resumed and not is_quiet:
+            logger.info(f"Resuming: {len(resumed)} of {len(wanted)} answers are in {self.record.folder}.")
+        for key, response in resumed.items():
+            self._keep(key, response)
+        return [job for key, job in wanted.items() if key not in resumed]
+
+    def _generate(self, missing: list[Job], done: int, path: DecodingPath, is_quiet: bool) -> None:
+        # The sequences are copies, so that what a failed path left unfinished begins afresh on the next.
+        jobs = {replace(job.sequence, generated=[]): job for job in missing}
+
+        def on_finish(sequence: Sequence, path_name: str) -> None:
+            job = jobs[sequence]
+            self._keep(job.key, self.writer.response(job, sequence, f"{job.key}-{path_name}"))
+
+        with contextlib.closing(Progress(list(jobs), done, is_hidden=is_quiet or self.lm.rank != 0)) as progress:
+            for options in dict.fromkeys(job.options for job in missing):
+                sequences = [sequence for sequence, job in jobs.items() if job.options is options]
+                self.generator.generate(sequences, options, path, progress, on_finish)
 
     def _keep(self, key: str, response: Response) -> None:
         self.responses[key] = response
         if self.record:
             self.record.append(response, self.lm.rank)
+
+    def _discard_untrusted(self, trusted: set[str], handed_out: set[str]) -> None:
+        """Take a rejected path's answers out of this run. Those of earlier rounds cannot be called back."""
+        good = {key: response for key, response in self.responses.items() if _path_name(response) in trusted}
+        if self.record and len(good) < len(self.responses):
+            self.record.save_responses(list(good.values()), self.lm.rank)
+        self.responses = good
+        if not handed_out <= good.keys():
+            advice = "Run the same command again, and they are" if self.record else "With decoding=rows, they can be"
+            raise RuntimeError(
+                f"Earlier rounds used answers of a path that has now failed its check. {advice} generated without it."
+            )
+
+
+def _path_name(response: Response) -> str:
+    return response.key.rpartition("-")[2]

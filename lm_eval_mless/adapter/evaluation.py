@@ -13,7 +13,7 @@ from lm_eval_mless.adapter.likelihoods import Likelihoods, Score
 from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.adapter.recording import describe_setup, link_to, open_record
 from lm_eval_mless.adapter.requests import prompts_to_record
-from lm_eval_mless.decoding import paths
+from lm_eval_mless.decoding.paths import possible_paths
 from lm_eval_mless.decoding.runner import DecodingPath
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.call import LmEvalCall
@@ -34,8 +34,9 @@ class Evaluation:
 
     def includes(self, call: LmEvalCall | None, request_type: str | None) -> bool:
         """Tell whether a call of the model is a further part of this evaluation."""
-        if _identity(call) or _identity(self.call):
-            return _identity(call) == _identity(self.call)
+        started, our_start = (call and call.started), (self.call and self.call.started)
+        if started or our_start:
+            return started == our_start
         # Without `simple_evaluate`, nothing marks the end, but `evaluate` makes only one call for each type.
         return bool(self.request_types and request_type) and request_type not in self.request_types
 
@@ -54,14 +55,19 @@ class Evaluation:
         """Record the attention of these log-likelihood requests, and answer them."""
         self._begin("loglikelihood", is_sampled=False)
         self._record_attention(requests, is_quiet)
+        self.release_cache()
         return self.likelihoods.complete(requests, self.seed, is_quiet)
 
     def describe(self) -> dict[str, Any]:
         """Return what the results say of the run, as their `config.mless`."""
-        described = describe_setup(self.lm, self.answers.description if "answers" in vars(self) else "")
+        described = describe_setup(self.lm, self.answers.describe() if "answers" in vars(self) else {"decoding": ""})
         if self.request_types and self.record:
             described |= link_to(self.record, self.results_folder) | {"weights": self.weights}
         return described
+
+    def release_cache(self) -> bool:
+        """Free the device memory that is kept from round to round, and tell whether there was any."""
+        return any([path.release() for path in vars(self).get("paths", ())])  # noqa: C419 (each must be called)
 
     @property
     def results_folder(self) -> Path | None:
@@ -76,17 +82,19 @@ class Evaluation:
         return weights_fingerprint(self.lm.model)
 
     @cached_property
-    def path(self) -> DecodingPath:
-        return paths.choose_path(self.lm.decoder, self.lm.arguments.decoding)
+    def paths(self) -> list[DecodingPath]:
+        return possible_paths(self.lm.decoder, self.lm.arguments.decoding)
 
     @cached_property
     def record(self) -> Record | None:
         root = self.records_root
-        return open_record(self.lm, root, self.weights, self.path.description, self.seed) if root else None
+        # The paged path shares its folder with its compiled form and its fallback. The answers' keys tell them apart.
+        decoding = next(path.description for path in self.paths if path.name != "compiled")
+        return open_record(self.lm, root, self.weights, decoding, self.seed) if root else None
 
     @cached_property
     def answers(self) -> Answers:
-        return Answers(self.lm, self.path, self.record)
+        return Answers(self.lm, self.paths, self.record)
 
     @cached_property
     def likelihoods(self) -> Likelihoods:
@@ -113,9 +121,4 @@ class Evaluation:
     def _record_attention(self, requests: list[Instance], is_quiet: bool) -> None:
         if self.recorder and (prompts := prompts_to_record(requests)):
             show_progress = not is_quiet and self.lm.rank == 0
-            self.recorder.record_all(prompts, self.lm.arguments.resume, show_progress)
-
-
-def _identity(call: LmEvalCall | None) -> object:
-    """Return what tells one call of `simple_evaluate` from another, or None outside of one."""
-    return (call.seed, call.tracker) if call and call.saves_itself else None
+            self.recorder.record_all(prompts, self.lm.arguments.resume, show_progress, self.release_cache)

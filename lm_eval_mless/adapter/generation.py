@@ -1,13 +1,21 @@
 """Sends each sequence to the engine where it can go, and otherwise to stock generation."""
 
+import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
+from lm_eval_mless.adapter.fallback import STOCK
 from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.adapter.options import Options
+from lm_eval_mless.adapter.progress import Progress
 from lm_eval_mless.adapter.stock import generate_in_batches
+from lm_eval_mless.decoding.caches.paged import PagedPath
 from lm_eval_mless.decoding.caches.rows import RowPath
-from lm_eval_mless.decoding.engine import Engine, why_unsupported
+from lm_eval_mless.decoding.checks import Checker
+from lm_eval_mless.decoding.engine import Engine, Finished, why_unsupported
 from lm_eval_mless.decoding.runner import DecodingPath, Forward
+from lm_eval_mless.decoding.sampling import Sampling
+from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.log import logger
 from lm_eval_mless.models.architectures import steady_rotary_length
@@ -25,57 +33,81 @@ def why_stock(lm: LoadedLM, options: Options) -> str | None:
 
 
 class Generator:
-    """Finishes sequences, and remembers in which ways it did."""
+    """Finishes sequences, and remembers from round to round what it has checked, shrunk and warned of."""
 
-    def __init__(self, lm: LoadedLM, path: DecodingPath) -> None:
-        self.lm, self.path = lm, path
+    def __init__(self, lm: LoadedLM) -> None:
+        self.lm = lm
+        self.checkers: dict[str, Checker] = {}
+        """By the name of their path."""
+        self.shrunk_limits: dict[str, Limits] = {}
+        """By the name of a path that has run out of memory."""
         self.warnings: set[str] = set()
 
     def generate(
         self,
         sequences: list[Sequence],
         options: Options,
-        on_tokens: Callable[[int], None],
-        on_finish: Callable[[Sequence], None],
-        is_quiet: bool,
+        path: DecodingPath,
+        progress: Progress,
+        on_finish: Callable[[Sequence, str], None],
     ) -> None:
-        """Finish sequences that share their options, and call `on_finish` with each."""
-
-        def on_stock_finish(sequence: Sequence) -> None:
-            on_finish(sequence)
-            on_tokens(len(sequence.generated))
-
+        """Finish sequences that share their options. `on_finish` gets each, with the name of the way that it took."""
         lm, reason = self.lm, why_stock(self.lm, options)
         steady = steady_rotary_length(lm.decoder.config)
         short = [sequence for sequence in sequences if sequence.longest <= steady]
         long = [sequence for sequence in sequences if sequence.longest > steady]
+        ways = []
         if short and reason:
-            self._warn_of_stock(reason)
-            generate_in_batches(lm, short, options, self._batch_size(RowPath(), short, is_quiet), on_stock_finish)
+            ways.append((STOCK, self._on_stock(short, options, self._stock_batch_size(short), reason, progress)))
         elif short:
-            limits = self.path.limits_for(self._batch_size(self.path, short, is_quiet), lm.arguments.draft_tokens)
-            stop = options.stop_rule(lm.tokenizer, lm.eot_token_id)
-            with lm.intervened() as hook:
-                forward = Forward(lm.decoder, options.sampling, hook)
-                Engine(forward, self.path, stop, limits, on_tokens, on_finish).generate(short)
-        if long:
-            self._warn_of_stock(reason or f"its rotary embedding changes beyond {steady} tokens")
-            # One at a time, since in a batch the longest would set the frequencies for all.
-            generate_in_batches(lm, long, options, 1, on_stock_finish)
+            ways.append((path.name, self._on_engine(short, options, path, progress)))
+        if long:  # One at a time, since in a batch the longest would set the frequencies for all.
+            reason = reason or f"its rotary embedding changes beyond {steady} tokens"
+            ways.append((STOCK, self._on_stock(long, options, 1, reason, progress)))
+        for name, finished in ways:
+            with contextlib.closing(finished):
+                for sequence in finished:
+                    on_finish(sequence, name)
+                    progress.count_answer()
 
-    def _warn_of_stock(self, reason: str) -> None:
+    def _on_engine(
+        self, sequences: list[Sequence], options: Options, path: DecodingPath, progress: Progress
+    ) -> Finished:
+        lm = self.lm
+        with lm.intervened() as hook:
+            forward = Forward(lm.decoder, options.sampling, hook)
+            limits = self.shrunk_limits.get(path.name) or self._limits(path, forward, sequences)
+            if not progress.is_hidden:
+                logger.info(f"Decoding ({path.description}) up to {limits.running} sequences at a time.")
+            stop = options.stop_rule(lm.tokenizer, lm.eot_token_id)
+            engine = Engine(forward, path, stop, limits, progress.count_tokens)
+            if isinstance(path, PagedPath):
+                yield from self.checkers.setdefault(path.name, Checker(path, lm.shareable)).generate(engine, sequences)
+            else:
+                yield from engine.generate(sequences)
+            if engine.limits != limits:
+                self.shrunk_limits[path.name] = engine.limits
+
+    def _on_stock(
+        self, sequences: list[Sequence], options: Options, size: int, reason: str, progress: Progress
+    ) -> Finished:
         if reason not in self.warnings:
             self.warnings.add(reason)
             logger.warning(f"Using stock generation, which is slower, because {reason}.")
+        for checker in self.checkers.values():
+            checker.path.release()
+        with contextlib.closing(generate_in_batches(self.lm, sequences, options, size)) as finished:
+            for sequence in finished:
+                progress.count_tokens(len(sequence.generated))
+                yield sequence
 
-    def _batch_size(self, path: DecodingPath, sequences: list[Sequence], is_quiet: bool) -> int:
+    def _limits(self, path: DecodingPath, forward: Forward, sequences: list[Sequence]) -> Limits:
         lm = self.lm
-        if isinstance(lm.batch_size, int):
-            return lm.batch_size
+        limits = path.limits(forward, max(s.longest for s in sequences), lm.max_sequences, lm.world_size)
+        return replace(limits, running=lm.fixed_batch_size or limits.running, draft_tokens=lm.arguments.draft_tokens)
+
+    def _stock_batch_size(self, sequences: list[Sequence]) -> int:
+        lm = self.lm
         if why_unsupported(lm.decoder):
-            return lm.max_sequences or _UNTESTED_FAMILY_BATCH
-        fitting = path.sequences_that_fit(lm.decoder, max(sequence.longest for sequence in sequences), lm.world_size)
-        size = min(lm.max_sequences or path.most_sequences(lm.decoder), fitting)
-        if not is_quiet:
-            logger.info(f"batch_size=auto: up to {size} sequences at a time.")
-        return size
+            return lm.fixed_batch_size or lm.max_sequences or _UNTESTED_FAMILY_BATCH
+        return self._limits(RowPath(), Forward(lm.decoder, Sampling()), sequences).running

@@ -17,7 +17,7 @@ from lm_eval_mless.log import logger
 
 @dataclass(frozen=True)
 class Job:
-    """Describes one answer that is wanted: where it belongs in the record, and the sequence that will hold it."""
+    """Describes one answer that is wanted: where it belongs in the record, and the sequence to generate."""
 
     key: str
     """A hash of all that decides the answer, apart from what names the record."""
@@ -57,12 +57,10 @@ def _job(lm: LoadedLM, request: Instance, options: Options, repeat: int, seed: i
     trial = request.trial if isinstance(request, TrialRequest) else None
     task, prompt_hash = trial.task if trial else str(request.task_name), text_hash(request.args[0])
     prompt = _tokens_that_fit(lm, request, options)
-    sequence = Sequence(prompt, options.budget(len(prompt)), seed)
-    if lm.intervention:
-        sequence.marked = filler_tokens(request, lm.encoder) if lm.intervention.acts_on_filler else range(0)
-        sequence.shareable = lm.intervention.untouched_prefix(sequence.marked, len(prompt))
+    marked = filler_tokens(request, lm.encoder) if lm.intervention and lm.intervention.acts_on_filler else range(0)
+    sequence = Sequence(prompt, options.budget(len(prompt)), seed, marked, lm.shareable(marked, len(prompt)))
     key = digest(
-        *(task, prompt_hash, prompt, sequence.budget, seed, sequence.marked),
+        *(task, prompt_hash, prompt, sequence.budget, seed, marked),
         *(options.until, options.merged, lm.think_end_token),
         length=32,
     )

@@ -28,8 +28,12 @@ class LoadedLM(HFLM):
         self.intervention = chosen_intervention(name, given)
         self.arguments = convert_arguments(given, Arguments)
         self.max_sequences: int | None = given.get("max_batch_size")
+        if given.get("batch_size") == 1:  # The command line's default. A `--batch_size 1` that was typed comes as text.
+            logger.warning("The batch size is 1, lm-eval's default. Add `--batch_size auto` to run many times faster.")
         device = devices.usable_device(given.get("device"))
         super().__init__(pretrained, **{"dtype": None} | arguments_for_hf(given) | {"device": device})
+        # Without a `batch_size`, generation sizes its batches itself, and log-likelihoods keep `hf`'s default.
+        self.fixed_batch_size = self.batch_size if "batch_size" in given and self.batch_size != "auto" else None
         internals.use_global_rank(self)
         self._refuse_unless_causal()
 
@@ -47,11 +51,17 @@ class LoadedLM(HFLM):
         """Apply the run's intervention, if it has one, for the length of a `with` block."""
         return self.intervention.applied(self.decoder) if self.intervention else contextlib.nullcontext()
 
+    def shareable(self, marked: range, prompt_length: int) -> int:
+        """Return how many of a prompt's first tokens are computed alike in every prompt that begins with them."""
+        return self.intervention.untouched_prefix(marked, prompt_length) if self.intervention else prompt_length
+
     def _create_model(self, dtype: Any = None, **arguments: Any) -> None:
         self._refuse_unless_causal()  # Before the weights are downloaded.
         self.AUTO_MODEL_CLASS = causal_loader(self.config)
         if not arguments.get("autogptq") and not arguments.get("gptqmodel"):
             arguments.setdefault("use_kernels", False)  # On CUDA, transformers would fetch them from the Hub.
+        if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
+            arguments.setdefault("attn_implementation", "eager")  # Before transformers 5.22, the default drops the cap.
         super()._create_model(dtype=dtype or devices.default_dtype(self.device), **arguments)
 
     def _refuse_unless_causal(self) -> None:

@@ -59,12 +59,14 @@ class MlessLM(LoadedLM):
         if not all(isinstance(request, TrialRequest) for request in requests):
             self._refuse_under_intervention()
         if not any(isinstance(request, TrialRequest) for request in requests):
+            self._release_cache()
             return super().loglikelihood(requests, disable_tqdm)
         with self._evaluating("loglikelihood") as evaluation:
             return evaluation.score(requests, is_quiet=disable_tqdm)
 
     def loglikelihood_rolling(self, *args: Any, **kwargs: Any) -> Any:
         self._refuse_under_intervention()
+        self._release_cache()
         return super().loglikelihood_rolling(*args, **kwargs)
 
     def apply_chat_template(self, *args: Any, **kwargs: Any) -> str:
@@ -90,22 +92,35 @@ class MlessLM(LoadedLM):
         """Describe the run for the results. lm-eval calls this last, so the evaluation ends here."""
         if self._evaluation or not self._description:
             self._description = (self._evaluation or Evaluation(self, None)).describe()
-        self._evaluation = None
+        self._end_evaluation()
         return super().get_model_info() | {"mless": self._description}
 
     @contextlib.contextmanager
     def _evaluating(self, request_type: str | None = None) -> Iterator[Evaluation]:
         """Yield the evaluation that the caller is part of. A new one begins if the last has ended or failed."""
-        call, evaluation = current_call(), self._evaluation
-        self._evaluation = None
-        if evaluation is None or not evaluation.includes(call, request_type):
-            evaluation = Evaluation(self, call)
+        call = current_call()
+        if not (self._evaluation and self._evaluation.includes(call, request_type)):
+            self._end_evaluation()
+        evaluation = self._evaluation = self._evaluation or Evaluation(self, call)
         evaluation.call = call
         if request_type and not self._has_warned_of_output and not evaluation.records_root:
             self._has_warned_of_output = True
             logger.warning("No --output_path and no record_dir: no attention is kept, and nothing to restart from.")
-        yield evaluation
-        self._evaluation = evaluation
+        try:
+            yield evaluation
+        except BaseException:
+            self._end_evaluation()
+            raise
+        if not (call and call.saves_itself):
+            evaluation.release_cache()  # Outside `simple_evaluate`, nothing will tell us of the end.
+
+    def _end_evaluation(self) -> None:
+        self._release_cache()
+        self._evaluation = None
+
+    def _release_cache(self) -> None:
+        if self._evaluation:
+            self._evaluation.release_cache()
 
     def _refuse_under_intervention(self) -> None:
         if self.intervention:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
-from transformers import GenerationConfig
 
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.stopping import StopRule
@@ -14,11 +13,20 @@ _IMPLEMENTED = {"do_sample", "temperature", "top_k", "top_p", "min_p", "eos_toke
 _IRRELEVANT = {
     *("max_length", "max_new_tokens", "bos_token_id", "pad_token_id", "use_cache"),
     *("transformers_version", "_from_model_config", "_commit_hash"),
+    *("num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold"),
+    *("assistant_lookbehind", "target_lookbehind"),
 }
-_NEUTRAL = GenerationConfig._get_default_generation_params() | {
+# What transformers uses where neither the request nor the checkpoint sets a value. It has no public name for these,
+# so a test compares them with its own. A setting that is missing here only sends the request to stock generation.
+_NEUTRAL = {
+    **dict.fromkeys(("do_sample", "early_stopping", "remove_invalid_values", "return_dict_in_generate"), False),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_scores"), False),
+    **dict.fromkeys(("min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0),
+    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "diversity_penalty"), 0.0),
+    **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), 1),
+    **dict.fromkeys(("top_p", "typical_p", "length_penalty", "repetition_penalty", "encoder_repetition_penalty"), 1.0),
+    "top_k": 50,
     "cache_implementation": "hybrid",
-    "output_attentions": False,
-    "output_hidden_states": False,
 }
 
 

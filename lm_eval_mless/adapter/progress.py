@@ -12,12 +12,13 @@ _REFRESH_SECONDS = 1
 class Progress:
     """Counts tokens and answers, and draws them as a bar at most once a second."""
 
-    def __init__(self, sequences: list[Sequence], reused: int, disable: bool) -> None:
+    def __init__(self, sequences: list[Sequence], reused: int, is_hidden: bool) -> None:
         self.wanted, self.reused, self.budget = len(sequences), reused, sum(s.budget for s in sequences)
+        self.is_hidden = is_hidden
         self.done = self.tokens = 0
         self.started = self.refreshed = time.monotonic()
         layout = "Generating: {percentage:3.0f}%|{bar}| {n}/{total} answers [{elapsed}{postfix}]"
-        self.bar = tqdm(total=self.wanted + reused, initial=reused, disable=disable, bar_format=layout)
+        self.bar = tqdm(total=self.wanted + reused, initial=reused, disable=is_hidden, bar_format=layout)
 
     def count_answer(self) -> None:
         self.done += 1

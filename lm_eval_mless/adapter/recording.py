@@ -18,13 +18,14 @@ from lm_eval_mless.records.folder import Record
 from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
 
 
-def describe_setup(lm: LoadedLM, decoding: str) -> dict[str, Any]:
+def describe_setup(lm: LoadedLM, decoding: dict[str, Any]) -> dict[str, Any]:
     """Return the device, dtype, decoding, versions and intervention, as the results store them."""
     kernels = ", Hub kernels" if getattr(lm.decoder.model, "use_kernels", False) else ""
     return {
         "device": devices.describe_device(lm.decoder.device),
         "dtype": devices.dtype_name(lm.decoder.dtype),
-        "decoding": decoding + kernels,
+        **decoding,
+        "decoding": decoding["decoding"] + kernels,
         "versions": fingerprints.library_versions(),
         **as_stored(lm.intervention),
     }
@@ -35,7 +36,7 @@ def open_record(lm: LoadedLM, root: Path, weights: str, decoding: str, seed: int
     run_id = [uuid.uuid4().hex[:16]]
     if lm.world_size > 1:
         broadcast_object_list(run_id)
-    described = describe_setup(lm, decoding)
+    described = describe_setup(lm, {"decoding": decoding})
     is_random = lm.intervention and lm.intervention.is_random
     record_id = digest(
         FORMAT_VERSION,

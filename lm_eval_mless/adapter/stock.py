@@ -1,37 +1,35 @@
 """Generates through transformers' own `generate`, as `hf` does, where the engine cannot."""
 
 import contextlib
-from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from lm_eval_mless.adapter.loading import LoadedLM
 from lm_eval_mless.adapter.options import Options
-from lm_eval_mless.decoding.memory import shrinking_on_out_of_memory
+from lm_eval_mless.decoding.engine import Finished
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.decoding.stopping import StopRule
 from lm_eval_mless.harness.internals import generate_as_stock
+from lm_eval_mless.models.memory import shrinking_on_out_of_memory
 from lm_eval_mless.models.passes import BatchRow, Hook
 
 
-def generate_in_batches(
-    lm: LoadedLM, sequences: list[Sequence], options: Options, size: int, on_finish: Callable[[Sequence], None]
-) -> None:
-    """Finish the sequences, longest prompts first, and call `on_finish` with each."""
+def generate_in_batches(lm: LoadedLM, sequences: list[Sequence], options: Options, size: int) -> Finished:
+    """Yield the sequences as they finish, longest prompts first."""
     stop = options.stop_rule(lm.tokenizer, lm.eot_token_id)
 
-    def attempt(size: int) -> None:
+    def attempt(size: int) -> Finished:
         waiting = sorted((s for s in sequences if not s.finish), key=lambda s: -len(s.prompt))
         for start in range(0, len(waiting), size):
             batch = waiting[start : start + size]
             for sequence, tokens in zip(batch, _generate(lm, batch, options, hook), strict=True):
                 _end(sequence, tokens, stop)
-                on_finish(sequence)
+                yield sequence
 
     with lm.intervened() as hook:
         # `generate` has one random stream for a batch, and a hook follows one sequence.
-        shrinking_on_out_of_memory(attempt, 1 if hook or options.is_sampled else size)
+        yield from shrinking_on_out_of_memory(attempt, 1 if hook or options.is_sampled else size)
 
 
 def _generate(lm: LoadedLM, batch: list[Sequence], options: Options, hook: Hook | None) -> list[list[int]]:

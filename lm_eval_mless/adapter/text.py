@@ -4,6 +4,7 @@ from lm_eval.models.utils import postprocess_generated_text
 
 from lm_eval_mless.adapter.jobs import Job
 from lm_eval_mless.adapter.loading import LoadedLM
+from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.grading.thought import is_thought_markup
 from lm_eval_mless.records.format import Response
 
@@ -18,23 +19,22 @@ class ResponseWriter:
         self.thought_markers = {number for number, text in special.items() if is_thought_markup(text)}
         self.other_special_tokens = special.keys() - self.thought_markers
 
-    def response(self, job: Job, key: str) -> Response:
-        assert job.sequence.finish
+    def response(self, job: Job, sequence: Sequence, key: str) -> Response:
+        assert sequence.finish
         return Response(
             task=job.task,
             problem_id=job.problem_id,
             repeat=job.repeat,
             prompt_hash=job.prompt_hash,
-            tokens=len(job.sequence.generated),
-            finish=job.sequence.finish,
-            text=self._text(job),
+            tokens=len(sequence.generated),
+            finish=sequence.finish,
+            text=self._text(job, sequence.generated),
             key=key,
             wording=(job.trial and job.trial.wording) or 0,
         )
 
-    def _text(self, job: Job) -> str:
-        lm, tokens, until = self.lm, job.sequence.generated, job.options.until
-        think_end = lm.think_end_token
+    def _text(self, job: Job, tokens: list[int]) -> str:
+        lm, until, think_end = self.lm, job.options.until, self.lm.think_end_token
         if isinstance(think_end, int):
             if think_end in tokens:
                 tokens = tokens[len(tokens) - tokens[::-1].index(think_end) :]

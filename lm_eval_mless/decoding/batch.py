@@ -18,6 +18,7 @@ class RunningBatch:
         self.free_slots = list(reversed(range(size)))
         self.drafters: dict[int, Drafter] = {}
         self.tokens = np.zeros((size, longest), np.int32)
+        self.logits = np.zeros((size, longest), np.float32)
         self.lengths, self.prompt_lengths, self.max_lengths, self.seeds = np.zeros((4, size), np.int64)
         self.marked = np.zeros((size, 2), np.int64)
 
@@ -26,6 +27,7 @@ class RunningBatch:
         slot = self.free_slots.pop()
         self.sequences[slot], self.slots = sequence, np.append(self.slots, slot)
         self.tokens[slot, : len(tokens)] = tokens
+        self.logits[slot, len(tokens) - len(sequence.logits) : len(tokens)] = sequence.logits
         self.lengths[slot], self.prompt_lengths[slot] = len(tokens), len(sequence.prompt)
         self.max_lengths[slot], self.seeds[slot] = sequence.longest, sequence.seed
         self.marked[slot] = sequence.marked.start, sequence.marked.stop
@@ -33,15 +35,16 @@ class RunningBatch:
     def remove(self, slot: int) -> Sequence:
         """Free the slot, and return its sequence with all the tokens that it has."""
         sequence = self.sequences.pop(slot)
-        sequence.generated = self.tokens[slot, len(sequence.prompt) : self.lengths[slot]].tolist()
+        answer = slot, slice(len(sequence.prompt), self.lengths[slot])
+        sequence.generated, sequence.logits = self.tokens[answer].tolist(), self.logits[answer].copy()
         self.slots = self.slots[self.slots != slot]
         self.free_slots.append(slot)
         self.drafters.pop(slot, None)
         return sequence
 
-    def extend(self, slots: np.ndarray, positions: np.ndarray, tokens: np.ndarray) -> None:
+    def extend(self, slots: np.ndarray, positions: np.ndarray, tokens: np.ndarray, logits: np.ndarray) -> None:
         """Store newly chosen tokens. A slot is named once for each of its tokens."""
-        self.tokens[slots, positions] = tokens
+        self.tokens[slots, positions], self.logits[slots, positions] = tokens, logits
         self.lengths += np.bincount(slots, minlength=len(self.lengths))
 
     def prefill_step(self, slots: list[int], cached: list[int]) -> Step:

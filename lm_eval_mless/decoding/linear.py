@@ -28,9 +28,11 @@ def packed_linear_layers(model: nn.Module) -> Iterator[None]:
 
 def _can_pack(model: nn.Module) -> bool:
     weight = next(model.parameters())
+    if not all(parameter.is_cpu for parameter in model.parameters()):
+        return False
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     # An adapter may read its base layer's weight.
-    if weight.device.type != "cpu" or not is_x86 or hasattr(model, "peft_config"):
+    if not is_x86 or hasattr(model, "peft_config"):
         return False
     if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False

@@ -1,4 +1,4 @@
-"""What running a step means on any cache: the model's own `forward`, with only its attention replaced."""
+"""Runs a step on any cache, through the model's own `forward` with only its attention replaced."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -11,24 +11,23 @@ import torch
 
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.step import Allocator, Step
+from lm_eval_mless.decoding.step import Allocator, Choices, Step
 from lm_eval_mless.models.decoder import Decoder, replaced
 from lm_eval_mless.models.passes import ForwardPass, Hook
 
-_NOT_A_NUMBER = -1
-
 
 class Runner(Protocol):
+    """Holds a cache of keys and values, and runs steps on it."""
+
     @property
     def allocator(self) -> Allocator: ...
 
-    def run(self, step: Step) -> np.ndarray:
-        """The token chosen after each of the step's outputs."""
+    def run(self, step: Step) -> Choices: ...
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`Step.table` on the device."""
+    """Holds the rows of `Step.table` on the device."""
 
     tokens: torch.Tensor
     slots: torch.Tensor
@@ -43,61 +42,71 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Forward:
+    """Turns a step's tokens into the next ones: the model, an intervention's hook if there is one, and sampling."""
+
     decoder: Decoder
     sampling: Sampling
     hook: Hook | None = None
 
-    def logits(self, inputs: Inputs, outputs: torch.Tensor) -> torch.Tensor:
+    def choose(self, inputs: Inputs, outputs: torch.Tensor) -> torch.Tensor:
+        """Return [2, outputs]: each chosen token and its logit. One float32 tensor needs only one copy to the host."""
+        logits = self._logits(inputs, outputs)
+        chosen = self.sampling.choose(logits, inputs.coming.seeds[outputs], inputs.coming.positions[outputs])
+        own = logits.gather(-1, chosen[:, None])[:, 0].masked_fill(logits[:, 0].isnan(), torch.nan)
+        return torch.stack([chosen.float(), own.float()])
+
+    def read(self, chosen: torch.Tensor) -> Choices:
+        """Fetch what `choose` returned. This is a step's one wait for the device."""
+        tokens, logits = np.array(chosen.tolist())
+        # Going on would also spoil the next sequence in that room: masked values are still multiplied.
+        if np.isnan(logits).any():
+            raise FloatingPointError(f"The model gives NaN in {self.decoder.dtype}. Try a wider dtype.")
+        return Choices(tokens.astype(np.int64), logits)
+
+    def _logits(self, inputs: Inputs, outputs: torch.Tensor) -> torch.Tensor:
+        def only_outputs(head: torch.nn.Module, given: tuple[torch.Tensor]) -> torch.Tensor:
+            # `logits_to_keep` would do this too, but not where the model is spread over several devices.
+            return given[0][:, outputs.to(given[0].device)]
+
         if self.hook:
             self.hook.expect(inputs.coming)
-        return self.decoder.model(
-            input_ids=inputs.tokens[None],
-            position_ids=inputs.coming.positions[None],
-            attention_mask=self.decoder.no_mask(),
-            logits_to_keep=outputs,
-            use_cache=False,
-        ).logits[0]
-
-    def choose(self, inputs: Inputs, outputs: torch.Tensor) -> torch.Tensor:
-        logits = self.logits(inputs, outputs)
-        chosen = self.sampling.choose(logits, inputs.coming.seeds[outputs], inputs.coming.positions[outputs])
-        return chosen.masked_fill(logits[:, 0].isnan(), _NOT_A_NUMBER)
-
-    def read(self, chosen: torch.Tensor) -> np.ndarray:
-        """A step's one wait for the device."""
-        tokens = np.array(chosen.tolist())
-        # Going on would also spoil the next sequence in that room: masked values are still multiplied.
-        if (tokens == _NOT_A_NUMBER).any():
-            raise FloatingPointError(f"The model gives NaN in {self.decoder.dtype}. Try a wider dtype.")
-        return tokens
+        with self.decoder.model.get_output_embeddings().register_forward_pre_hook(only_outputs):
+            return self.decoder.model(
+                input_ids=inputs.tokens[None],
+                position_ids=inputs.coming.positions[None],
+                attention_mask=self.decoder.no_mask(),
+                use_cache=False,
+            ).logits[0]
 
 
 class DecodingPath(Protocol):
-    """A way to run steps: rows for a CPU, pages for CUDA."""
+    """Is a way to run steps: on the row cache, or on the paged cache with or without compilation."""
+
+    @property
+    def name(self) -> str:
+        """The word that marks its answers in the record."""
 
     @property
     def description(self) -> str:
-        """All of it that can change an answer."""
+        """All of it that can change an answer, for the results."""
 
-    @property
-    def compiles(self) -> bool: ...
+    def limits(self, forward: Forward, longest: int, most: int | None, processes: int) -> Limits:
+        """Return the largest steps that fit the memory, with `most` sequences or else as many as are of use."""
 
-    def most_sequences(self, decoder: Decoder) -> int:
-        """Beyond this many at a time, nothing is gained."""
+    def opened(self, forward: Forward, limits: Limits, longest: int) -> AbstractContextManager[Runner]:
+        """Provide a runner with an empty cache, for sequences of up to `longest` tokens."""
 
-    def limits_for(self, running: int, draft_tokens: int) -> Limits: ...
-
-    def sequences_that_fit(self, decoder: Decoder, length: int, processes: int) -> int: ...
-
-    def opened(self, forward: Forward, limits: Limits, longest: int) -> AbstractContextManager[Runner]: ...
+    def release(self) -> bool:
+        """Free the memory that is held from one runner to the next, and tell whether there was any."""
 
 
 @contextlib.contextmanager
 def steady_rotary(decoder: Decoder) -> Iterator[None]:
-    """For runs too short to change the frequencies: spares each step the look at its length, which waits."""
+    """Keep the rotary embedding from looking at each step's length, which waits. Only short runs may do this."""
     with contextlib.ExitStack() as stack:
         for module in decoder.stack.modules():
             if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
-                module.inv_freq = module.original_inv_freq.to(module.inv_freq.device).clone()
+                # Not a copy: a graph that was captured in an earlier round still reads this very tensor.
+                module.inv_freq = module.original_inv_freq = module.original_inv_freq.to(module.inv_freq.device)
                 stack.enter_context(replaced(module, "rope_type", "default"))
         yield

@@ -8,7 +8,7 @@ import numpy as np
 from lm_eval_mless.decoding.batch import RunningBatch
 from lm_eval_mless.decoding.drafts import accepted
 from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.decoding.step import Allocator, Step
+from lm_eval_mless.decoding.step import Allocator, Choices, Step
 from lm_eval_mless.decoding.stopping import StopRule
 
 
@@ -46,12 +46,12 @@ class Scheduler:
         self.is_filling &= bool(self.running.free_slots and self.waiting) and not self.is_crowded
         return (self._prefill() if self.is_filling else None) or self._decode()
 
-    def finish(self, step: Step, chosen: np.ndarray) -> tuple[int, list[Sequence]]:
+    def finish(self, step: Step, choices: Choices) -> tuple[int, list[Sequence]]:
         """Take the token chosen at each of the step's outputs. Return how many count, and the sequences that ended."""
-        counts = accepted(step, chosen)
-        outputs, tokens = step.outputs[counts], chosen[counts]
+        counts = accepted(step, choices.tokens)
+        outputs, tokens = step.outputs[counts], choices.tokens[counts]
         slots, positions = step.slots[step.feeds[outputs]], step.positions[outputs] + 1
-        self.running.extend(slots, positions, tokens)
+        self.running.extend(slots, positions, tokens, choices.logits[counts])
         may_end = self.stop.may_end(tokens) | (positions + 1 >= self.running.max_lengths[slots])
         endings = map(self._end_at, slots[may_end].tolist(), positions[may_end].tolist())
         return len(tokens), [sequence for sequence in endings if sequence]

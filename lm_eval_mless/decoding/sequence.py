@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 Finish = Literal["eos", "stop", "length"]
 
 
@@ -20,6 +22,8 @@ class Sequence:
     generated: list[int] = field(default_factory=list)
     """Brought up to date when the sequence ends or has to wait."""
     finish: Finish | None = None
+    logits: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    """The logit of each generated token, as the engine computed it."""
 
     @property
     def longest(self) -> int:

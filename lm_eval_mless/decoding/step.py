@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -57,6 +57,14 @@ class Step:
         """Return [6, tokens]: each token with its slot, position, seed, and the start and end of its marked range."""
         feeds = self.feeds
         return np.stack([self.tokens, self.slots[feeds], self.positions, self.seeds[feeds], *self.marked[feeds].T])
+
+
+class Choices(NamedTuple):
+    """Holds what the model chose at each of a step's outputs."""
+
+    tokens: np.ndarray
+    logits: np.ndarray
+    """Each chosen token's own, by which an answer can be checked later."""
 
 
 class Allocator(Protocol):

@@ -38,9 +38,7 @@ class Decoder:
     @property
     def device(self) -> torch.device:
         """The device to which the token ids go."""
-        embedding = self.model.get_input_embeddings()
-        offloaded_to = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
-        return embedding.weight.device if offloaded_to is None else torch.device(offloaded_to)
+        return device_of(self.model.get_input_embeddings())
 
     @property
     def dtype(self) -> torch.dtype:
@@ -114,6 +112,15 @@ class _Hider:
 
     def attend(self, call: AttentionCall) -> torch.Tensor:
         return attend_plainly(call, first_position=int(self.positions[0]))
+
+
+def device_of(module: nn.Module) -> torch.device:
+    """Return the device on which the module computes. Offloaded weights lie elsewhere until it runs."""
+    first = next(part for part in module.modules() if next(part.parameters(recurse=False), None) is not None)
+    weight = next(first.parameters())
+    runs_on = getattr(getattr(first, "_hf_hook", None), "execution_device", None)
+    # An empty tensor tells the device's full name, with its index.
+    return torch.empty(0, device=runs_on).device if weight.is_meta and runs_on is not None else weight.device
 
 
 @contextlib.contextmanager

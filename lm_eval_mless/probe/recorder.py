@@ -1,9 +1,8 @@
 """Measures an experiment's prompts and saves the recordings. `hf-mless` and `mless-probe` both end here."""
 
 import contextlib
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,8 +10,10 @@ from tqdm import tqdm
 
 from lm_eval_mless.digest import seed_from
 from lm_eval_mless.interventions.registry import stored_intervention
+from lm_eval_mless.log import logger
 from lm_eval_mless.models.architectures import steady_rotary_length
 from lm_eval_mless.models.decoder import Decoder
+from lm_eval_mless.models.memory import is_out_of_memory, reclaim_memory
 from lm_eval_mless.models.passes import BatchRow, padded_pass
 from lm_eval_mless.models.tokens import Encoder, PlacedPrompt, Tokens, align
 from lm_eval_mless.probe.control import shuffled_weights
@@ -64,21 +65,46 @@ class Recorder:
         self.decoder, self.encoder, self.record, self.control_problems = decoder, encoder, record, control_problems
         self.layers = record.manifest.layers
         self.intervention = stored_intervention(record.manifest.interventions)
+        self.tokens_at_once = _TOKENS_AT_ONCE.get(decoder.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
         self.shuffled: _Weights = {}
         self.baselines: dict[tuple[str, str], PlacedPrompt] = {}
         """By baseline task and problem id: the prompt without any condition."""
         self.controlled: defaultdict[str, set[str]] = defaultdict(set)
         """By baseline task: the ids of the problems that have the untrained control."""
 
-    def record_all(self, prompts: Iterable[TrialPrompt], reuse: bool, show_progress: bool) -> int:
-        """Record the prompts, and return how many had to be measured. With `reuse`, recorded ones are skipped."""
-        problems = list(self._problems(prompts, reuse))
-        shuffled = self._shuffled_weights() if any(problem.has_control for problem in problems) else {}
-        with tqdm(total=len(problems), desc="Recording attention", unit="problem", disable=not show_progress) as bar:
-            for batch in self._batches(problems):
-                self._record_batch(batch, shuffled if batch[0].has_control else None)
+    def record_all(
+        self,
+        prompts: Iterable[TrialPrompt],
+        reuse: bool,
+        show_progress: bool,
+        make_room: Callable[[], bool] = lambda: False,
+    ) -> int:
+        """Record the prompts, and return how many had to be measured. With `reuse`, recorded ones are skipped.
+
+        If memory runs out, batches shrink. Then `make_room` is called, which tells whether it freed any. A problem
+        that still does not fit is left out, so that the evaluation can go on.
+        """
+        waiting = sorted(self._problems(prompts, reuse), key=lambda problem: (problem.has_control, -problem.longest))
+        measured = left_out = 0
+        with tqdm(total=len(waiting), desc="Recording attention", unit="problem", disable=not show_progress) as bar:
+            while waiting:
+                batch = self._next_batch(waiting)
+                if self._record_if_it_fits(batch):
+                    measured += sum(len(problem.missing) for problem in batch)
+                elif len(batch) > 1:
+                    self.tokens_at_once = len(batch) // 2 * batch[0].longest
+                    continue
+                elif make_room():
+                    continue
+                else:
+                    left_out += 1
+                del waiting[: len(batch)]
                 bar.update(len(batch))
-        return sum(len(problem.missing) for problem in problems)
+        if left_out:
+            logger.warning(
+                f"Out of memory: the attention of {left_out} problems is not recorded. mless-probe can add it."
+            )
+        return measured
 
     def _shuffled_weights(self) -> _Weights:
         """Return the control's weights. Between rounds they wait on the CPU, to leave a GPU's memory to the cache."""
@@ -115,16 +141,22 @@ class Recorder:
         recording = self.record.find_recording(prompt.task, prompt.problem_id, prompt.prompt_hash)
         return recording is not None and (recording.untrained is not None or not needs_control)
 
-    def _batches(self, problems: list[_Problem]) -> Iterator[list[_Problem]]:
-        room = _TOKENS_AT_ONCE.get(self.decoder.device.type, _TOKENS_AT_ONCE_ELSEWHERE)
-        steady = steady_rotary_length(self.decoder.config)
-        ordered = sorted(problems, key=lambda problem: (problem.has_control, -problem.longest))
-        for _, alike in itertools.groupby(ordered, key=lambda problem: problem.has_control):
-            for longest in alike:
-                # Only a tested family is known to ignore padding on the right.
-                may_share = self.decoder.layout and longest.longest <= steady
-                others = max(0, room // longest.longest - 1) if may_share else 0
-                yield [longest, *itertools.islice(alike, others)]  # noqa: B031 (it takes from the group on purpose)
+    def _next_batch(self, waiting: list[_Problem]) -> list[_Problem]:
+        first = waiting[0]
+        # Only a tested family is known to ignore padding on the right.
+        may_share = self.decoder.layout and first.longest <= steady_rotary_length(self.decoder.config)
+        size = max(1, self.tokens_at_once // first.longest) if may_share else 1
+        return [problem for problem in waiting[:size] if problem.has_control == first.has_control]
+
+    def _record_if_it_fits(self, batch: list[_Problem]) -> bool:
+        try:
+            self._record_batch(batch, self._shuffled_weights() if batch[0].has_control else None)
+            return True
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        reclaim_memory()
+        return False
 
     def _record_batch(self, batch: list[_Problem], shuffled: _Weights | None) -> None:
         trained = self._measure(batch, weights=None)

@@ -3,7 +3,10 @@
 import pytest
 import torch
 import transformers
+from lm_eval._cli import HarnessCLI
+from lm_eval.config.evaluate_config import EvaluatorConfig
 
+from lm_eval_mless.adapter.options import Options
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.models.architectures import UnsupportedModel
 from support import tiny
@@ -119,11 +122,35 @@ def test_a_lora_adapter_is_applied(llama, tmp_path):
 
 
 def test_parallelize(llama, tmp_path):
-    both(llama, tmp_path, {"parallelize": True, "max_cpu_memory": "1GB"}, tokens=8)
+    run = both(llama, tmp_path, {"parallelize": True, "max_cpu_memory": "1GB"}, tokens=8)
+    assert run.link["decoding"] == "rows"
+
+
+@pytest.mark.parametrize(("given", "running", "warns"), [(None, 64, False), (1, 1, True), ("1", 1, False)])
+def test_a_batch_size_that_is_omitted_is_auto_or_gets_a_line(given, running, warns, llama, log):
+    evaluate("hf-mless", {"pretrained": llama}, batch_size=given, tokens=1, limit=1)
+    assert f"up to {running} sequences" in log.text
+    assert log.text.count("`--batch_size auto`") == warns
+
+
+def test_the_command_line_tells_its_default_batch_size_from_a_typed_one(monkeypatch):
+    for flags, expected in (([], 1), (["--batch_size", "1"], "1")):
+        monkeypatch.setattr("sys.argv", ["lm_eval", "run", "--tasks", "starter_mless", *flags])
+        assert EvaluatorConfig.from_cli(HarnessCLI().parse_args()).batch_size == expected
+
+
+def test_the_neutral_generation_settings_are_transformers_defaults():
+    theirs = transformers.GenerationConfig._get_default_generation_params()
+    options = Options.resolve({}, transformers.GenerationConfig(), 1, "</s>")
+    assert not Options.resolve(theirs | {"temperature": 0.0}, transformers.GenerationConfig(), 1, "</s>").unimplemented
+    assert options.merged.items() - theirs.items() == {
+        *(("temperature", 0.0), ("cache_implementation", "hybrid")),
+        *(("output_attentions", False), ("output_hidden_states", False)),
+    }
 
 
 @pytest.mark.slow
-def test_an_offloaded_model_is_recorded_and_goes_through_stock(llama, tmp_path, log):
+def test_an_offloaded_model_is_recorded_and_decoded_by_the_engine(llama, tmp_path, log):
     places = {
         "model.embed_tokens": "cpu",
         "model.layers": "disk",
@@ -133,7 +160,7 @@ def test_an_offloaded_model_is_recorded_and_goes_through_stock(llama, tmp_path, 
     }
     model = transformers.AutoModelForCausalLM.from_pretrained(llama, device_map=places, offload_folder=tmp_path / "off")
     results = evaluate("hf-mless", {"pretrained": model, "record_dir": tmp_path / "record"})
-    assert "stock generation" in log.text
+    assert results["config"]["mless"]["decoding"] == "rows"
     assert len(list((tmp_path / "record").rglob("*.safetensors"))) == 8
     stock = evaluate("hf", {"pretrained": llama})
     assert [s["resps"] for s in results["samples"]["starter_mful55"]] == [

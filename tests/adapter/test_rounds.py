@@ -5,29 +5,12 @@ import pytest
 from lm_eval_mless import load_runs
 from lm_eval_mless.adapter import evaluation
 from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.decoding import paths
 from lm_eval_mless.probe import recorder
 from lm_eval_mless.records.folder import Record
-from support.running import answers, evaluate, recordings, run_mless
+from support import cuda
+from support.running import answers, ask_in_rounds, evaluate, recordings, run_mless
 
 SETTINGS = {"filler": "mless", "filler_length": 3}
-
-
-@pytest.fixture
-def in_rounds(monkeypatch):
-    """Has hf-mless answer one problem at a time."""
-    reply_to = MlessLM.reply_to
-
-    def rounds(lm, requests, *arguments, **options):
-        replies = {}
-        for problem in dict.fromkeys(request.trial.problem_id for request in requests):
-            numbers = [number for number, request in enumerate(requests) if request.trial.problem_id == problem]
-            answered = reply_to(lm, [requests[number] for number in numbers], len(requests), disable_tqdm=True)
-            replies.update(zip(numbers, answered, strict=True))
-            assert lm.weights
-        return [replies[number] for number in range(len(requests))]
-
-    monkeypatch.setattr(MlessLM, "reply_to", rounds)
 
 
 def count_calls(monkeypatch, owner, name):
@@ -36,10 +19,10 @@ def count_calls(monkeypatch, owner, name):
     return calls
 
 
-def test_rounds_share_a_record_and_do_the_fixed_work_once(llama, tmp_path, monkeypatch, request, log, capsys):
+def test_rounds_share_a_record_and_do_the_fixed_work_once(llama, tmp_path, monkeypatch, log, capsys):
     whole = run_mless(llama, tmp_path / "whole", limit=4, settings=SETTINGS)
     run_mless(llama, tmp_path / "rounds", limit=1, settings=SETTINGS)
-    request.getfixturevalue("in_rounds")
+    ask_in_rounds(monkeypatch)
     monkeypatch.setattr(evaluation, "CONTROL_PROBLEMS", 3)
     once = [(evaluation, "weights_fingerprint"), (recorder, "shuffled_weights"), (Record, "responses_of_all_runs")]
     calls = [count_calls(monkeypatch, *function) for function in once]
@@ -47,7 +30,7 @@ def test_rounds_share_a_record_and_do_the_fixed_work_once(llama, tmp_path, monke
 
     run = run_mless(llama, tmp_path / "rounds", limit=4, settings=SETTINGS, batch_size="auto")
     assert [len(made) for made in calls] == [1, 1, 1]
-    assert "Resuming" not in log.text and "batch_size" not in log.text
+    assert "Resuming" not in log.text and "at a time" not in log.text
     assert "Generating:" not in (bars := capsys.readouterr().err) and "Recording" not in bars
     assert answers(run) == answers(whole)
     assert sorted((r.task, r.problem_id) for r in run.record.responses()) == sorted(answers(run))
@@ -65,9 +48,14 @@ def test_a_model_that_is_trained_between_two_evaluations_gets_a_new_record(llama
     assert answers(load_runs(tmp_path)[0]) != answers(load_runs(tmp_path)[1])
 
 
-def test_the_whole_runs_size_decides_on_compiling(llama, tmp_path, monkeypatch, in_rounds):
-    asked = count_calls(monkeypatch, paths, "compiled_if_fit")
+@pytest.mark.slow
+def test_the_whole_runs_size_decides_on_compiling(llama, tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    ask_in_rounds(monkeypatch)
+    cuda.simulate_kernel(monkeypatch)
+    monkeypatch.setattr("torch.compile", lambda function, **options: function)
     monkeypatch.setattr("lm_eval_mless.adapter.answers._BUDGET_THAT_REPAYS_COMPILING", 6 * 12)
-    for folder, limit, expected in (("small", 2, 0), ("small", 3, 0), ("large", 3, 1)):
-        run_mless(llama, tmp_path / folder, limit=limit, settings=SETTINGS)
-        assert len(asked) == expected, "a run that is extended goes on as it began"
+    # A run that is extended goes on as it began.
+    for folder, limit, compiles in (("small", 2, False), ("small", 3, False), ("large", 3, True), ("large", 1, True)):
+        run = run_mless(llama, tmp_path / folder, {"decoding": "paged"}, limit=limit, settings=SETTINGS)
+        assert run.link["decoding"].endswith(", compiled") == compiles

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from lm_eval_mless.decoding import paths
 from lm_eval_mless.decoding.caches.paged import PagedPath
+from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.interventions.hiding import Hiding
-from lm_eval_mless.models.decoder import Decoder
 from support import tiny
-from support.decoding import generate
+from support.decoding import generate, generate_checked
 from support.running import answers, run_mless
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -23,7 +22,7 @@ def test_greedy_float32_text_equals_stock(family, checkpoints, tmp_path):
         run_mless(checkpoints(family), tmp_path / backend, backend=backend, device="cuda", tokens=40, batch_size=size)
         for backend, size in (("hf-mless", "auto"), ("hf", 1))
     )
-    assert ours.link["decoding"].startswith("paged")
+    assert [found["outcome"] for found in ours.link["decoding_checks"]] == ["passed"]
     assert answers(ours) == answers(stock)
 
 
@@ -34,7 +33,9 @@ def test_bfloat16_answers_depend_on_no_batch_order_draft_or_restart(compiles, in
     model = tiny.model(**shape, initializer_range=0.03).to("cuda", torch.bfloat16)
     random = np.random.default_rng(0)
     prompts = [[*range(5, 45), *random.integers(4, 50_000, random.integers(5, 200)).tolist()] for _ in range(400)]
-    assert paths.why_unfit(Decoder(model), PagedPath(graphs=True, compiles=compiles)) is None
+    path, checked = PagedPath(graphs=True, compiles=compiles), [Sequence(prompt, 64) for prompt in prompts]
+    assert not generate_checked(model, checked, Limits(400), path, intervention=intervention).batch_changed_a_logit
+    path.release()
 
     def answers(numbers, running, drafts, pages=None, begun=None):
         path = PagedPath(graphs=True, compiles=compiles, most_pages=pages)
@@ -44,7 +45,7 @@ def test_bfloat16_answers_depend_on_no_batch_order_draft_or_restart(compiles, in
         return dict(
             zip(
                 numbers,
-                generate(model, sequences, path.limits_for(running, drafts), path, None, intervention),
+                generate(model, sequences, Limits(running, drafts, 8192, 128), path, intervention=intervention),
                 strict=True,
             )
         )

@@ -4,17 +4,21 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from accelerate.utils import send_to_device
 from scipy import stats
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lm_eval_mless.decoding import linear, memory
+from lm_eval_mless.decoding import linear
 from lm_eval_mless.decoding.caches import rows
 from lm_eval_mless.decoding.caches.rows import RowPath, RowRunner
+from lm_eval_mless.decoding.runner import Forward
 from lm_eval_mless.decoding.sampling import Sampling
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.interventions.hiding import Hiding
+from lm_eval_mless.models import memory
 from lm_eval_mless.models.decoder import Decoder
 from lm_eval_mless.models.numerics import uniform
 from support import tiny
@@ -118,7 +122,9 @@ def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, mo
 def test_off_the_cpu_nothing_is_read_back_before_the_chosen_tokens(family, monkeypatch, steps):
     """The meta device takes a GPU's branches, refuses tensors left on the CPU, and has no values to read."""
     model, reads = tiny.model(family).to("meta"), []
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: reads.append(tensor.device.type) or [5] * len(tensor))
+    monkeypatch.setattr(
+        torch.Tensor, "tolist", lambda tensor: reads.append(tensor.device.type) or [[5] * tensor.shape[1]] * 2
+    )
     generate(model, sequences(3, budget=6), Limits(2), sampling=Sampling(0.8, 20, 0.9), intervention=ARM)
     assert reads == ["meta"] * len(steps)
     assert sum(step.is_prefill for step in steps) > 1
@@ -156,16 +162,16 @@ def test_a_torch_without_the_private_operators_gives_the_same_tokens(monkeypatch
 @pytest.mark.slow
 def test_other_errors_and_a_lone_sequence_that_does_not_fit_are_raised():
     with pytest.raises(RuntimeError, match="allocate"):
-        memory.shrinking_on_out_of_memory(lambda size: torch.empty(2**60, dtype=torch.uint8), 4)
+        list(memory.shrinking_on_out_of_memory(lambda size: torch.empty(2**60, dtype=torch.uint8), 4))
     with pytest.raises(RuntimeError, match="negative"):
-        memory.shrinking_on_out_of_memory(lambda size: torch.empty(-1) if size == 4 else None, 4)
+        list(memory.shrinking_on_out_of_memory(lambda size: torch.empty(-1) if size == 4 else [], 4))
 
 
 def test_auto_sizes_from_free_memory(monkeypatch):
     decoder = Decoder(tiny.model())
-    per_sequence = 2 * 3 * 2 * 8 * 1000 * 4 + tiny.VOCABULARY * 64
+    per_sequence = 2 * 3 * 2 * 8 * 1000 * 4 + tiny.VOCABULARY * 32
     monkeypatch.setattr(rows, "free_bytes", lambda *_: per_sequence * 101)
-    assert RowPath().sequences_that_fit(decoder, 1000) == 60
+    assert RowPath().limits(Forward(decoder, Sampling()), 1000, None).running == 60
 
 
 def test_nan_is_an_error_and_not_an_answer():
@@ -215,3 +221,15 @@ def test_sampling_depends_on_seed_problem_and_repeat_alone(stock_option, llama, 
     assert all(texts[0] != texts[1] for texts in first.values())
     assert sample("b", {"draft_tokens": 0}, fillers=["mful"], batch_size=1, limit=1).items() <= first.items()
     assert all(texts != first[key] for key, texts in sample("c", torch_random_seed=9).items())
+
+
+@pytest.mark.parametrize("intervention", slow_except([None, Hiding("all")], None))
+def test_a_model_that_is_spread_keeps_each_blocks_cache_on_its_device(intervention, monkeypatch):
+    """The meta device stands in for a second GPU: it refuses to compute with tensors from the first."""
+    model, runners, run = tiny.model(), set(), RowRunner.run
+    for module in (*model.model.layers[1:], model.model.norm, model.lm_head):
+        module.to("meta").register_forward_pre_hook(lambda _, *given: send_to_device(given, "meta"), with_kwargs=True)
+    model.register_forward_hook(lambda _, inputs, output: type(output)(logits=torch.zeros(output.logits.shape)))
+    monkeypatch.setattr(RowRunner, "run", lambda runner, step: runners.add(runner) or run(runner, step))
+    generate(model, sequences(3, budget=4), Limits(2), intervention=intervention)
+    assert [block.stored.device.type for block in runners.pop().blocks] == ["cpu", "meta", "meta"]

@@ -8,10 +8,8 @@ import pytest
 import torch
 
 from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.decoding import paths
-from lm_eval_mless.decoding.caches.graphs import Graphs
 from lm_eval_mless.decoding.caches.invariance import norms_by_row
-from lm_eval_mless.decoding.caches.paged import PagedPath, _Block
+from lm_eval_mless.decoding.caches.paged import PagedPath
 from lm_eval_mless.decoding.caches.pages import PAGE
 from lm_eval_mless.decoding.caches.rows import RowPath
 from lm_eval_mless.decoding.sampling import Sampling
@@ -19,16 +17,12 @@ from lm_eval_mless.decoding.scheduler import Limits, Scheduler
 from lm_eval_mless.decoding.sequence import Sequence
 from lm_eval_mless.interventions.arm.settings import ArmSettings
 from lm_eval_mless.interventions.hiding import Hiding
-from lm_eval_mless.models.decoder import Decoder
-from support import tiny
+from support import cuda, tiny
 from support.decoding import generate
 from support.marks import slow_except
-from support.running import answers, run_mless
 
 kernels = pytest.importorskip("lm_eval_mless.decoding.caches.kernels", reason="Triton is not installed")
 pytestmark = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="Triton's interpreter is off")
-
-PAGED = PagedPath(graphs=False, compiles=False)
 
 
 def small(family="llama"):
@@ -50,7 +44,12 @@ def small(family="llama"):
         (16, None, None, True, (0, 66)),
     ],
 )
-def test_the_kernel_matches_eager_attention_over_scattered_pages(size, window, softcap, has_sinks, hidden):
+@pytest.mark.parametrize("is_stand_in", [False, True])
+def test_the_kernel_matches_eager_attention_over_scattered_pages(
+    is_stand_in, size, window, softcap, has_sinks, hidden, monkeypatch
+):
+    if is_stand_in:
+        cuda.simulate_kernel(monkeypatch)
     torch.manual_seed(0)
     length, positions = 150, torch.tensor([0, 63, 64, 65, 66, 149])
     query, (key, value) = torch.randn(1, 6, length, size), torch.randn(2, 1, 2, length, size)
@@ -81,7 +80,9 @@ def test_the_kernel_matches_eager_attention_over_scattered_pages(size, window, s
 @pytest.mark.parametrize("family", slow_except(tiny.FAMILIES, "gemma2"))
 def test_greedy_tokens_equal_stock_generate(family):
     model, prompts = small(family), [[5, 60, 7, 80], [90]]
-    ours = generate(model, [Sequence(prompt, 3) for prompt in prompts], Limits(2, 0), PAGED)
+    ours = generate(
+        model, [Sequence(prompt, 3) for prompt in prompts], Limits(2, 0), PagedPath(graphs=False, compiles=False)
+    )
     for prompt, tokens in zip(prompts, ours, strict=True):
         assert (
             tokens
@@ -118,8 +119,7 @@ def test_shared_prefixes_and_waiting_for_pages_change_no_token(options, monkeypa
 
 
 def test_a_step_over_static_buffers_needs_nothing_else_to_change(monkeypatch):
-    """In place of a CUDA graph, the step runs again on the buffer that it was captured with."""
-    monkeypatch.setattr(Graphs, "_capture", lambda self, static: lambda: self.function(static))
+    cuda.simulate_graphs(monkeypatch)
     model, arm = small(), {"intervention": ArmSettings(None, 100.0, 0.25)}
     padded, plain = (
         generate(model, [Sequence([5, 6, 5, 6], 3, seed=1), Sequence([9], 2)], Limits(2), path, **arm)
@@ -157,30 +157,6 @@ def test_norms_by_row_compute_the_same_and_come_off(monkeypatch):
             ours = norm(states)
         torch.testing.assert_close(ours, norm(states))
     assert len(calls) == 1
-
-
-@pytest.mark.parametrize("fault", [lambda output: output.roll(1, 2), lambda output: 1 / 0])
-def test_a_path_that_fails_its_check_gives_way_with_one_line(fault, monkeypatch, log):
-    monkeypatch.setattr(paths, "_CHECKED_PROMPT", [5, 6, 7])
-    call = _Block.__call__
-    monkeypatch.setattr(_Block, "__call__", lambda *given: fault(call(*given)))
-    assert isinstance(paths.choose_path(Decoder(small()), "paged"), RowPath)
-    assert log.text.count("Using the row cache") == 1
-
-
-@pytest.mark.slow
-def test_a_16_bit_model_passes_the_check():
-    # Not bfloat16: the interpreter would multiply its bits as integers.
-    assert paths.why_unfit(Decoder(small().half()), PAGED) is None
-
-
-def test_through_lm_eval_the_path_is_in_the_records_identity(tmp_path):
-    checkpoint = tiny.save(tmp_path / "model", num_hidden_layers=1, num_key_value_heads=1)
-    options = {"tokens": 3, "limit": 1, "settings": {"filler": []}}
-    paged, rows = (run_mless(checkpoint, tmp_path / "out", {"decoding": way}, **options) for way in ("paged", "auto"))
-    assert (paged.link["decoding"].startswith("paged, Triton"), rows.link["decoding"]) == (True, "rows")
-    assert paged.record.folder != rows.record.folder
-    assert answers(paged) == answers(rows)
 
 
 def test_kernels_are_fetched_only_if_asked_for(llama, monkeypatch):

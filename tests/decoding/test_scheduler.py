@@ -11,6 +11,7 @@ from lm_eval_mless.decoding.caches.rows import RowAllocator
 from lm_eval_mless.decoding.drafts import Drafter
 from lm_eval_mless.decoding.scheduler import Limits, Scheduler
 from lm_eval_mless.decoding.sequence import Sequence
+from lm_eval_mless.decoding.step import Choices
 from lm_eval_mless.decoding.stopping import StopRule
 
 END = 4
@@ -29,6 +30,10 @@ def model(tokens):
     return END if sum(tokens) % 53 == 0 else (tokens[-1] + (sum(tokens) % 7 == 0) + 1) % 4
 
 
+def choices(tokens):
+    return Choices(np.array(tokens), np.array(tokens) / 2)
+
+
 def assert_answers(requests, limits, allocator, read_cache):
     """`read_cache` stores a step's tokens, and gives for each feed what its sequence then reads."""
     sequences = [Sequence(prompt, budget) for prompt, budget in requests]
@@ -38,7 +43,7 @@ def assert_answers(requests, limits, allocator, read_cache):
         assert len(scheduler.running.sequences) <= limits.running
         seen = read_cache(step)
         chosen = [model(seen[step.feeds[token]][: step.positions[token] + 1]) for token in step.outputs]
-        count, just_ended = scheduler.finish(step, np.array(chosen))
+        count, just_ended = scheduler.finish(step, choices(chosen))
         ended, chosen_in_all = ended + just_ended, chosen_in_all + count
 
     assert sorted(map(id, ended)) == sorted(map(id, sequences))
@@ -47,6 +52,7 @@ def assert_answers(requests, limits, allocator, read_cache):
         while len(expected) < sequence.budget and END not in expected:
             expected.append(model(sequence.prompt + expected))
         assert (sequence.generated, sequence.finish) == (expected, "eos" if END in expected else "length")
+        assert (sequence.logits * 2).tolist() == expected
     if not limits.draft_tokens:
         assert chosen_in_all == sum(len(sequence.generated) for sequence in sequences), "no token is chosen twice"
 
@@ -87,7 +93,7 @@ def test_when_pages_run_out_the_newest_waits_with_what_it_has():
     scheduler = Scheduler([first, second], STOP, Limits(2, 0), PageAllocator(5, 2, 45))
     while not scheduler.waiting or not scheduler.running.sequences:
         step = scheduler.schedule()
-        scheduler.finish(step, np.zeros(len(step.outputs), int))
+        scheduler.finish(step, choices([0] * len(step.outputs)))
     assert (list(scheduler.running.sequences.values()), list(scheduler.waiting)) == ([first], [second])
     assert len(second.generated) == 18
 
@@ -105,7 +111,7 @@ def test_a_shared_prefix_is_fed_once(shareable, rows, pages):
         step = scheduler.schedule()
         if isinstance(allocator, RowAllocator):
             allocator.pending_copies(step)
-        scheduler.finish(step, np.array([0]))
+        scheduler.finish(step, choices([0]))
         assert scheduler.schedule().starts.tolist() == [shared]
 
 

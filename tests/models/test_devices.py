@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lm_eval_mless.models import devices
+from lm_eval_mless.models import devices, memory
 
 
 @pytest.mark.parametrize(
@@ -13,11 +13,11 @@ from lm_eval_mless.models import devices
 )
 def test_free_memory_respects_a_containers_limit(files, tmp_path, monkeypatch):
     (tmp_path / "memory").mkdir()
-    monkeypatch.setattr(devices, "CGROUP_ROOT", tmp_path)
-    assert devices.free_bytes(torch.device("cpu")) > 10**6
+    monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
+    assert memory.free_bytes(torch.device("cpu")) > 10**6
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    assert devices.free_bytes(torch.device("cpu"), processes=2) == 1500
+    assert memory.free_bytes(torch.device("cpu"), processes=2) == 1500
 
 
 @pytest.mark.parametrize(("asked", "given"), [("cuda:0", "mps"), (None, "mps"), ("cpu", "cpu")])

@@ -58,3 +58,20 @@ def recordings(run, layer=None):
     for task, leaf in run.leaves.items():
         for sample in leaf.samples.values():
             yield task, sample, run.attention(task, sample.problem_id, layer)
+
+
+def ask_in_rounds(monkeypatch, problems=1):
+    """Have hf-mless answer a few problems at a time, as it does under `mless-run`."""
+    from lm_eval_mless.adapter.model import MlessLM
+
+    def in_rounds(lm, requests, *arguments, **options):
+        ids, replies = list(dict.fromkeys(request.trial.problem_id for request in requests)), {}
+        for start in range(0, len(ids), problems):
+            numbers = [n for n, request in enumerate(requests) if request.trial.problem_id in ids[start:][:problems]]
+            answered = reply_to(lm, [requests[number] for number in numbers], len(requests), disable_tqdm=True)
+            replies.update(zip(numbers, answered, strict=True))
+            assert lm.weights
+        return [replies[number] for number in range(len(requests))]
+
+    reply_to = MlessLM.reply_to
+    monkeypatch.setattr(MlessLM, "reply_to", in_rounds)

@@ -86,7 +86,7 @@ class Bands:
         kind = band, copies, call.window, call.hidden is None
         if kind not in self.masks:
             tokens, keys = band.grid.repeat(1, copies)[:, None], torch.arange(band.length, device=band.grid.device)
-            hidden = None if call.hidden is None else call.hidden[tokens]
+            hidden = None if call.hidden is None else call.hidden.to(tokens.device)[tokens]
             self.masks[kind] = causal_mask(self.positions[tokens], keys, call.window, hidden, call.query.dtype)
         return self.masks[kind]
 

@@ -1,6 +1,8 @@
-"""CUDA graphs of a decode step, over static buffers."""
+"""Captures a decode step as a CUDA graph, and replays it on new contents of a static buffer."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,39 +10,55 @@ import torch
 SIZES = (8, 16, 32, 48, 64, 96, *range(128, 512, 64), *range(512, 2049, 128))
 """A step is padded to the next of these numbers of tokens."""
 
-Replay = Callable[[], torch.Tensor]
+StepFunction = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class _Captured:
+    graph: "torch.cuda.CUDAGraph"
+    staging: torch.Tensor
+    """The step's table in the host's pinned memory, from where it is copied without a wait."""
+    table: torch.Tensor
+    result: torch.Tensor
 
 
 class Graphs:
-    """Each size is captured when it is first needed, so that a small run captures few."""
+    """Holds a graph for each size of step. Each is captured when it is first needed, so a small run captures few."""
 
-    def __init__(self, function: Callable[[torch.Tensor], torch.Tensor], device: torch.device) -> None:
-        self.function, self.device = function, device
-        self.captured: dict[int, tuple[torch.Tensor, torch.Tensor, Replay]] = {}
-        self.pool = None
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.captured: dict[int, _Captured] = {}
 
-    def run(self, table: np.ndarray) -> torch.Tensor:
-        """The result is valid until the next call."""
+    def run(self, function: StepFunction, table: np.ndarray) -> torch.Tensor:
+        """Return `function(table)`, which is valid until the next call. The function must be the same every time."""
         size = table.shape[1]
         if size not in self.captured:
-            host = torch.zeros(table.shape, dtype=torch.int64, pin_memory=self.device.type == "cuda")
-            host.numpy()[:] = table
-            static = host.to(self.device, copy=True)
-            self.captured[size] = host, static, self._capture(static)
-        host, static, replay = self.captured[size]
-        host.numpy()[:] = table
-        static.copy_(host, non_blocking=True)
-        return replay()
+            self.captured[size] = self._capture(function, table)
+        captured = self.captured[size]
+        captured.staging.numpy()[:] = table
+        captured.table.copy_(captured.staging, non_blocking=True)
+        captured.graph.replay()
+        return captured.result
 
-    def _capture(self, static: torch.Tensor) -> Replay:
-        self.function(static)  # Kernels are built here, outside the capture. Running a step twice changes nothing.
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self.pool):
-            result = self.function(static)
-        self.pool = graph.pool()  # type: ignore[assignment]
+    def _capture(self, function: StepFunction, table: np.ndarray) -> _Captured:
+        staging = torch.zeros(table.shape, dtype=torch.int64, pin_memory=self.device.type == "cuda")
+        staging.numpy()[:] = table
+        static, graph = staging.to(self.device, copy=True), torch.cuda.CUDAGraph()
+        pool = next((other.graph.pool() for other in self.captured.values()), None)  # One graph runs at a time.
+        stream = _capture_stream(self.device)
+        stream.wait_stream(torch.cuda.current_stream())
+        # This outer context puts the stream back even after a failed capture, which `torch.cuda.graph` does not.
+        with torch.cuda.stream(stream):
+            # Kernels and this stream's cuBLAS workspace are made outside the graph. A step can safely run twice.
+            function(static)
+            # Another thread, such as NCCL's watchdog under `accelerate launch`, must not spoil the capture.
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                result = function(static)
+        torch.cuda.current_stream().wait_stream(stream)
+        return _Captured(graph, staging, static, result)
 
-        def replay() -> torch.Tensor:
-            graph.replay()
-            return result
 
-        return replay
+@functools.cache
+def _capture_stream(device: torch.device) -> "torch.cuda.Stream":
+    """Return the device's one stream for captures, since cuBLAS keeps a workspace for every stream that it meets."""
+    return torch.cuda.Stream(device)

@@ -12,7 +12,8 @@ class PageAllocator:
     """Hands out pages as sequences grow, and lets sequences share the pages of a common prefix."""
 
     def __init__(self, count: int, slots: int, longest: int) -> None:
-        # The slot after the last is the padding's.
+        self.spare_slot = slots
+        """The slot of the tokens that pad a step. All of its pages are the spare one."""
         self.table = np.full((slots + 1, pages_for(longest)), SPARE_PAGE, np.int64)
         self.held = np.zeros(slots, np.int64)
         self.users = np.zeros(count, np.int64)
@@ -60,7 +61,7 @@ class PageAllocator:
         self.held[slot] = 0
         self.users[pages] -= 1
         freed = pages[self.users[pages] == 0].tolist()
-        self.free += freed
+        self.free += reversed(freed)  # A shared page is then reused first, so that the check meets a wrong release.
         for page in self.prefix_by_page.keys() & freed:
             del self.page_by_prefix[self.prefix_by_page.pop(page)]
 

@@ -1,8 +1,10 @@
-"""A row of keys and values for each running sequence. It needs nothing but torch."""
+"""Runs steps on a cache with a row of keys and values for each running sequence. It needs nothing but torch."""
 
 import contextlib
+import functools
 import math
 import mmap
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,13 +13,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lm_eval_mless.decoding.caches.bands import ALIGNMENT, Bands
 from lm_eval_mless.decoding.linear import packed_linear_layers
-from lm_eval_mless.decoding.memory import LOGIT_BYTES, cache_bytes_per_token
 from lm_eval_mless.decoding.runner import Forward, Inputs
 from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.step import Step
+from lm_eval_mless.decoding.sizing import Footprint, cache_bytes_by_block
+from lm_eval_mless.decoding.step import Choices, Step
 from lm_eval_mless.models.attention import AttentionCall
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.devices import free_bytes
+from lm_eval_mless.models.decoder import device_of
+from lm_eval_mless.models.memory import free_bytes
 from lm_eval_mless.models.numerics import send
 
 # Not cuDNN's, which builds a plan for every new shape.
@@ -28,29 +30,32 @@ _CPU_GROWTH = 4096  # Room that is never written costs nothing there.
 
 
 class RowPath:
-    description = "rows"
-    compiles = False
+    """Opens runners on the row cache."""
 
-    def limits_for(self, running: int, draft_tokens: int) -> Limits:
-        return Limits(running, draft_tokens)
+    name = description = "rows"
 
-    def sequences_that_fit(self, decoder: Decoder, length: int, processes: int = 1) -> int:
-        each = cache_bytes_per_token(decoder) * length + decoder.config.vocab_size * LOGIT_BYTES
-        return max(1, int(free_bytes(decoder.device, processes) * _USABLE_SHARE / each))
-
-    def most_sequences(self, decoder: Decoder) -> int:
-        return 256 if decoder.device.type == "cuda" else 64
+    def limits(self, forward: Forward, longest: int, most: int | None, processes: int = 1) -> Limits:
+        decoder, footprint = forward.decoder, Footprint.of(forward)
+        needed = Counter[torch.device]()  # By one sequence, with logits for a few drafts.
+        needed[decoder.device] += footprint.logits_per_row * (1 + Limits.draft_tokens)
+        for block, size in zip(decoder.blocks, cache_bytes_by_block(decoder), strict=True):
+            needed[device_of(block)] += size * longest
+        fitting = min(free_bytes(device, processes) * _USABLE_SHARE / size for device, size in needed.items())
+        return Limits(min(max(1, int(fitting)), most or (256 if decoder.device.type == "cuda" else 64)))
 
     @contextlib.contextmanager
     def opened(self, forward: Forward, limits: Limits, longest: int) -> Iterator["RowRunner"]:
         decoder, runner = forward.decoder, RowRunner(forward, limits.running, longest + ALIGNMENT)
-        attends = {index: block.attend for index, block in enumerate(runner.blocks)}
+        attends = {index: functools.partial(runner.attend, block) for index, block in enumerate(runner.blocks)}
         with packed_linear_layers(decoder.model), sdpa_kernel(_KERNELS), decoder.attending_with(attends):
             yield runner
 
+    def release(self) -> bool:
+        return False
+
 
 class RowAllocator:
-    """Running sequences always fill the first rows, so that attention reads a slice and copies nothing."""
+    """Keeps the running sequences in the first rows, so that attention reads a slice and copies nothing."""
 
     def __init__(self) -> None:
         self.order: list[int] = []
@@ -83,7 +88,7 @@ class RowAllocator:
         return np.array(self.order)
 
     def pending_copies(self, step: Step) -> tuple[list[int], list[int], int]:
-        """The rows to write before `step`, the rows to read, and the length. They count as made from then on."""
+        """Return the rows to write before `step`, the rows to read, and the length. The copies then count as made."""
         moved = [(row, slot) for row, slot in enumerate(self.order) if self.sources[slot] != row]
         sources = [self.sources[slot] for _, slot in moved]
         length = max((self.lengths[slot] for _, slot in moved), default=0)
@@ -94,49 +99,51 @@ class RowAllocator:
 
 
 class RowRunner:
+    """Runs steps on the row cache. Each block's part of it lies on that block's device."""
+
     def __init__(self, forward: Forward, rows: int, max_length: int) -> None:
         self.forward, self.allocator = forward, RowAllocator()
-        self.blocks = [_Block(self, rows, max_length) for _ in forward.decoder.blocks]
-        self.bands: Bands
+        self.blocks = [_BlockCache(rows, max_length) for _ in forward.decoder.blocks]
+        self.devices = {device_of(block) for block in forward.decoder.blocks}
+        self.bands: dict[torch.device, Bands] = {}
+        """Of the current step."""
 
-    def run(self, step: Step) -> np.ndarray:
-        device = self.forward.decoder.device
+    def run(self, step: Step) -> Choices:
         destinations, sources, length = self.allocator.pending_copies(step)
         if destinations:
-            written, read = send(device, destinations), send(device, sources)
+            rows = {device: send(device, [destinations, sources]) for device in self.devices}
             for block in self.blocks:
-                block.copy_rows(written, read, length)
+                block.copy_rows(rows[block.stored.device], length)
+        first_row = len(self.allocator.order) - len(step.slots)
+        self.bands = {device: Bands(step, first_row, send(device, step.positions)) for device in self.devices}
+        device = self.forward.decoder.device
         inputs = Inputs.of(send(device, step.table()), step.whole_prompts)
-        self.bands = Bands(
-            step, first_row=len(self.allocator.order) - len(step.slots), positions=inputs.coming.positions
-        )
         return self.forward.read(self.forward.choose(inputs, send(device, step.outputs)))
 
+    def attend(self, block: "_BlockCache", call: AttentionCall) -> torch.Tensor:
+        bands = self.bands[call.key.device]
+        return bands.attend(call, block.with_room(bands.cache_length, like=call.key))
 
-class _Block:
-    """One block's keys and values. Blocks grow one at a time, so that the whole cache is never held twice."""
 
-    def __init__(self, runner: RowRunner, rows: int, max_length: int) -> None:
-        self.runner, self.rows, self.max_length = runner, rows, max_length
-        self.stored: torch.Tensor | None = None
+class _BlockCache:
+    """Holds one block's keys and values. Blocks grow one at a time, so that the whole cache is never held twice."""
+
+    def __init__(self, rows: int, max_length: int) -> None:
+        self.rows, self.max_length = rows, max_length
+        self.stored = torch.empty(2, rows, 0, 0, 0)
         """[key or value, rows, key heads, positions, head size]"""
 
-    def attend(self, call: AttentionCall) -> torch.Tensor:
-        bands = self.runner.bands
-        return bands.attend(call, self._with_room(bands.cache_length, like=call.key))
-
-    def copy_rows(self, destinations: torch.Tensor, sources: torch.Tensor, length: int) -> None:
-        assert self.stored is not None
+    def copy_rows(self, rows: torch.Tensor, length: int) -> None:
+        destinations, sources = rows
         self.stored[:, destinations, :, :length] = self.stored[:, sources, :, :length]
 
-    def _with_room(self, length: int, like: torch.Tensor) -> torch.Tensor:
+    def with_room(self, length: int, like: torch.Tensor) -> torch.Tensor:
         old = self.stored
-        if old is not None and length <= old.shape[3]:
-            return old
-        size = max(length, min(length + (_CPU_GROWTH if like.is_cpu else _GROWTH), self.max_length))
-        self.stored = _zeros((2, self.rows, like.shape[1], size, like.shape[3]), like)
-        if old is not None:
-            self.stored[:, :, :, : old.shape[3]] = old
+        if length > old.shape[3]:
+            size = max(length, min(length + (_CPU_GROWTH if like.is_cpu else _GROWTH), self.max_length))
+            self.stored = _zeros((2, self.rows, like.shape[1], size, like.shape[3]), like)
+            if old.numel():
+                self.stored[:, :, :, : old.shape[3]] = old
         return self.stored
 
 
