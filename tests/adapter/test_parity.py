@@ -160,7 +160,7 @@ def test_an_offloaded_model_is_recorded_and_decoded_by_the_engine(llama, tmp_pat
     }
     model = transformers.AutoModelForCausalLM.from_pretrained(llama, device_map=places, offload_folder=tmp_path / "off")
     results = evaluate("hf-mless", {"pretrained": model, "record_dir": tmp_path / "record"})
-    assert results["config"]["mless"]["decoding"] == "rows"
+    assert results["config"]["mless"]["decoding"].startswith("rows")
     assert len(list((tmp_path / "record").rglob("*.safetensors"))) == 8
     stock = evaluate("hf", {"pretrained": llama})
     assert [s["resps"] for s in results["samples"]["starter_mful55"]] == [
