@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from collections import Counter
 from importlib import resources
 
 import datasets
@@ -195,19 +196,19 @@ def test_the_gold_in_each_usual_shape(name, content, gold, tmp_path):
     [
         *(
             ("a.csv", f"problem,answer\nP,{date}\n", "is a date")
-            for date in ("4-Mar", "03/04/2026", "2026-03-04 00:00:00", "04. Mrz")
+            for date in ("4-Mar", "2026-03-04 00:00:00", "04. Mrz")
         ),
-        ("a.csv", "problem,answer\nP,1.23457E+11\n", "lost digits"),
-        ("a.csv", "problem,answer\nP,=1/2\n", "formula"),
+        ("a.csv", "problem,answer\nP,=A1/2\n", "formula"),
         ("a.csv", "problem;answer\nP;0,5\n", "a decimal or a list"),
-        ("a.csv", "problem,answer,subject\nWhat is the gcd of 12, 18?,6\n", r"'18\?' ends a question"),
-        ("a.csv", "problem,answer\nP,\"['1', '2']\"\n", "list of several"),
+        ("a.csv", "problem;answer\nP;1,200\n", "a decimal or a list"),
+        *(("a.tsv", f"problem\tanswer\nP\t{gold}\n", "a decimal or a list") for gold in ("2,5", "0,125", "1.234,5")),
+        ("a.csv", "problem,answer\nСколько?,1\n".encode("cp1251"), "unknown or mixed encoding"),
+        ("a.csv", "instruction,input,answer\nAdd.,1 and 2,3\n", "never see the column `Input`"),
         ("a.csv", "problem,A,B,C,D,answer\nP,1,2,3,4,B\n", "any_mless"),
         ("a.csv", "problem,answer\nCafÃ©,1\n", "wrong encoding"),
         ("a.csv", b"PK\x03\x04", "workbook"),
         ("a.jsonl", jsonl(choices=["4", "7"], answer=1), "options in `choices` .* any_mless"),
         ("a.jsonl", jsonl(Body="Tom has 2.", answer=1), "never see the column `Body`"),
-        ("a.jsonl", jsonl(answer="First add the two. Then halve the sum to get 5."), "should be an answer"),
         ("a.jsonl", jsonl(answer=r"\frac{1}{2"), "wrong against itself"),
         *(
             ("a.jsonl", f'{{"problem": "${latex}$", "answer": 1}}', "Double LaTeX")
@@ -239,15 +240,19 @@ def test_columns_join_duplicates_go_and_the_first_problem_is_shown(tmp_path, log
         load_problems("custom", tmp_path / "a.jsonl", {"answer": ["gold"]})
 
 
-def test_parquets_floats_and_limits(tmp_path):
+def test_parquets_floats_and_limits(tmp_path, log):
     def saved(problems, answers):
         table = pyarrow.table({"problem": problems, "answer": answers})
         pyarrow.parquet.write_table(table, tmp_path / "a.parquet", compression="zstd")
         return load_problems("custom", tmp_path / "a.parquet")
 
     assert saved(["P"], pyarrow.array([0.1], pyarrow.float32()))[0].answer == "0.1"
-    with pytest.raises(ProblemsError, match="lost digits"):
-        saved(["P"], pyarrow.array([123456789], pyarrow.int64()).cast(pyarrow.float32(), safe=False))
+    assert saved(["P"], [6.02214e23])[0].answer == "6.02214e+23"
+    assert "lost digits" not in log.text
+    saved(["P"], pyarrow.array([123456789], pyarrow.int64()).cast(pyarrow.float32(), safe=False))
+    assert "lost digits" in log.text
+    with pytest.raises(ProblemsError, match="`answer` is missing"):
+        saved(["P"], pyarrow.array([None], pyarrow.float32()))
     with pytest.raises(ProblemsError, match="200,000 rows"):
         saved(["P"] * 200_001, [1] * 200_001)
     with pytest.raises(ProblemsError, match="bytes, uncompressed"):
@@ -255,11 +260,10 @@ def test_parquets_floats_and_limits(tmp_path):
 
 
 def test_math_takes_its_golds_from_the_solutions(public_data, math500):
-    problems = load_problems("math", public_data / "math500.jsonl")
+    golds = {problem.problem_id: problem.answer for problem in load_problems("math", public_data / "math500.jsonl")}
+    assert len(golds) == 500
     assert [
-        p["unique_id"]
-        for ours, p in zip(problems, math500, strict=True)
-        if not grade(rf"\boxed{{{p['answer']}}}", ours.answer).correct
+        p["unique_id"] for p in math500 if not grade(rf"\boxed{{{p['answer']}}}", golds[p["unique_id"]]).correct
     ] == []
 
 
@@ -275,3 +279,78 @@ def test_a_problem_keeps_its_rows_cells_and_only_used_ones_are_checked(tmp_path)
     path.write_text(jsonl(answer=1, passage="A") + jsonl(answer=1, passage="B"))
     with pytest.raises(ProblemsError, match="with another `passage`"):
         load_problems("custom", path, used_columns=["passage"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "problem", "gold"),
+    [
+        ("a.csv", "problem,answer\nP,Dr. Jane Roe\n", "P", "Dr. Jane Roe"),
+        ("a.csv", "problem,answer\nP,Martin Luther King Jr. Day\n", "P", "Martin Luther King Jr. Day"),
+        ("a.csv", "problem,answer\nP,6.02214e+23\n", "P", "6.02214e+23"),
+        ("a.csv", "problem,answer\nP,4. März\n", "P", "4. März"),
+        ("a.csv", "problem,answer\nP,}\n", "P", "}"),
+        ("a.csv", "a,b,c,problem,answer\n1,2,3,P,6\n", "P", "6"),
+        ("a.csv", "problem,answer\nIs it “½”?,1\n".encode("cp1252"), "Is it “½”?", "1"),
+        ("a.csv", 'problem,answer\r"a\r\rb",1\r', "a\n\nb", "1"),
+        *(
+            ("a.jsonl", json.dumps({"problem": problem, "answer": "2,5"}), problem, "2,5")
+            for problem in (
+                "A cake costs $5.\ni) Buy four.\nii) Find the cost.",
+                "A cake costs $5\ni) and a pie $6\nii) Add them.",
+                "Solve\n$$\nu = 3\n$$",
+                "Given $x$\ne.g. $y$",
+                "A\textra column",
+                "«MAÇÃ»",
+            )
+        ),
+    ],
+)
+def test_what_only_resembles_damage_is_read_without_a_doubt(name, content, problem, gold, tmp_path, log):
+    assert read(tmp_path, name, content) == [(problem, gold)]
+    assert "check them" not in log.text
+
+
+@pytest.mark.parametrize(
+    ("gold", "more", "message"),
+    [
+        *((date, {}, "is a date") for date in ("03/04/2026", "2026-03-04", "12:30:00")),
+        ("1.23457E+11", {}, "lost digits"),
+        ("=1/2", {}, "formula"),
+        ("null", {}, "missing value"),
+        ("18?", {}, "ends a question"),
+        ("['1', '2']", {}, "list of several"),
+        ("First add the two. Then halve the sum to get 5.", {}, "marks no result"),
+        ("2,125", {}, "never as a decimal"),
+        ("5", {"context": "exam"}, "`context` is not shown"),
+        ("5", {"options": "none"}, "`options` is not shown"),
+        ("5", {"gold": "6"}, "differs from `gold`"),
+        ("5", {"problem": "x \neq 0"}, "may hold a LaTeX command"),
+        ("5", {"problem": "x" * 100_001}, "over 100,000 characters"),
+    ],
+)
+def test_a_suspicion_is_one_warning_and_the_gold_stays_as_typed(gold, more, message, tmp_path, log):
+    text, rows = io.StringIO(), [{"id": number, "problem": "P", "answer": gold} | more for number in range(3)]
+    csv.writer(text, delimiter="\t").writerows([rows[0], *(row.values() for row in rows)])
+    assert [answer for _, answer in read(tmp_path, "a.tsv", text.getvalue())] == 3 * [gold]
+    (warning,) = [record.message for record in log.records if record.levelname == "WARNING"]
+    assert all(part in warning for part in ("a.tsv, line 2", message, "3 rows"))
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+def test_any_prefix_of_math_spans_its_subjects_and_a_broken_row_is_left_out(is_local, tmp_path, monkeypatch, log):
+    sizes = dict(zip(HUB_SETS["math"].configurations, (40, 10, 10, 20, 10, 20, 10), strict=True))
+    rows = {
+        subject: [{"problem": f"{subject} {n}", "type": subject, "solution": rf"\boxed{{{n}}}"} for n in range(size)]
+        for subject, size in sizes.items()
+    }
+    (tmp_path / "whole.json").write_text(json.dumps([row for part in rows.values() for row in part]))
+    rows["geometry"].append({"problem": "Broken", "type": "geometry", "solution": r"So $\boxed{}$."})
+    (tmp_path / "a.json").write_text(json.dumps([row for part in rows.values() for row in part]))
+    monkeypatch.setattr("huggingface_hub.dataset_info", lambda *_, **__: None)
+    monkeypatch.setattr(datasets, "load_dataset", lambda _, subject, split: rows[subject])
+
+    problems = load_problems("math", tmp_path / "a.json" if is_local else None)
+    assert {problem.subject for problem in problems[:7]} == set(sizes)
+    assert Counter(problem.subject for problem in problems[:60]) == {name: size // 2 for name, size in sizes.items()}
+    assert set(problems) == set(load_problems("custom", tmp_path / "whole.json"))
+    assert "left out. There are 1." in log.text

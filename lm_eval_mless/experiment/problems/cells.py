@@ -1,6 +1,5 @@
-"""Turns a cell into text or into a gold answer, and refuses what a program has damaged on the way."""
+"""Turns a cell into text or into a gold answer. Damage is refused, and what only looks like damage is noted."""
 
-import datetime
 import math
 import re
 from decimal import Decimal
@@ -8,34 +7,52 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_mless.experiment.problems.limits import MAX_CELL_CHARACTERS, check_limit
 from lm_eval_mless.experiment.problems.problem import Row
-from lm_eval_mless.grading import grade
 from lm_eval_mless.grading.boxes import Boxes
 from lm_eval_mless.grading.statements import stated_answer
 
 # In JSON, "\frac", "\times" or "\neq" with one backslash is valid, and begins with a control character.
-_ESCAPED_COMMAND = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\r(?=[a-z])|\t(?=imes|ext|heta|frac|riangle|ilde|binom)"
-    r"|\n(?=(?:eq|abla|otin|mid|leq|geq|ewline)(?![a-z]))"
+_CONTROL_CHARACTER = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\r(?=[a-z])|\t(?=imes\b|ext\{|heta\b|frac\b)|\A\t(?=an\b)"
 )
-_ESCAPED_SHORT_COMMAND = re.compile(r"\t(?=(?:an|anh|o|au|op)(?![a-z]))|\n(?=(?:e|u|ot|eg|i)(?![a-z]))")
-_BROKEN_TEXT = re.compile("[\ud800-\udfff\ufffd]|[ÃÂ][\x80-\xbf]|â€|âˆ")
-_MONTH = r"(?:jan|feb|mar|mär|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
-_DATE = re.compile(
-    rf"\d\d?(?:-|\. ?|/){_MONTH}(?:-\d+)?|{_MONTH}-\d+|\d\d?([/.-])\d\d?\1(?:\d\d|\d{{4}})|\d{{4}}([/-])\d\d?\2\d\d?"
-    r"|\d\d?月\d\d?日|(?:.*[ T])?\d\d?:\d\d:00(?: ?[AP]M)?",
-    re.IGNORECASE,
+# What is left of "\neq" or "\tan" could also begin a line of prose, though not inside a formula.
+_LONG_COMMAND = r"\t(?=riangle|ilde|binom)|\n(?=(?:eq|abla|otin|mid|leq|geq|ewline)(?![a-z]))"
+_COMMAND_IN_A_FORMULA = re.compile(
+    rf"{_LONG_COMMAND}|\t(?=imes|heta|frac|(?:anh?|o|au|op)(?![a-z]))|\n(?=(?:e|u|ot|eg|i)(?![a-z]))"
 )
-_DAMAGED_GOLDS = [
-    (r"#(?:N/A|[A-Z/0]+[!?]|#+)", "is a spreadsheet error"),
-    (r"=.*", "is a spreadsheet's formula. Save its value"),
-    (r"(?i:nan|null|n/a)|<NA>", "marks a missing value"),
-    (r"-?\d\.\d{4,}[Ee]\+\d+", "has lost digits to a spreadsheet or to a floating-point column. Store it as text"),
-    (r".*\?", "ends a question, so a delimiter in the problem has probably split it. Quote the problem"),
-]
-_ONE_ITEM_LIST = re.compile(r"""\[\s*(?:'([^']*)'|"([^"]*)"|(-?[\d.]+))\s*\]""")
-_LONGEST_ANSWER_IN_WORDS = 14
+_COMMAND_ANYWHERE = re.compile(rf"{_LONG_COMMAND}|\t(?=ext(?:bf|it|rm)|imes|heta|frac)")
+# "$x + 1$" or "\(x + 1\)", and not the prose between two prices.
+_INLINE_FORMULA = re.compile(r"\$\$[^$]*\$\$|(?<!\\)(\$(?:[^$.]|\.\d){1,200}\$(?!\d)|\\\(.{1,200}?\\\))", re.DOTALL)
+# Half of a surrogate pair, the replacement character, or UTF-8 read as Windows-1252, as in "CafÃ©".
+_BROKEN_TEXT = re.compile("[\ud800-\udfff\ufffd]|(?<![A-ZÇ])Ã[\x80-\xbf]|Â[\xa0-\xbf]|â€|âˆ")
+
+_MONTH = "(?:jan|feb|mar|mär|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
+_AS_TEXT = "Format the column as text and type it again"
+_BROKEN_GOLDS = {
+    r"#(?:N/A|[A-Z/0]+[!?]|#+)": "is a spreadsheet error",  # #DIV/0!
+    r"=.*(?:\b[A-Z]{1,2}\$?\d|[A-Z]{2}\().*": "is a spreadsheet's formula. Save its value",  # =A1/2
+    # 4-Mar, 04. Mrz, Mar-45 and 2026-03-04 00:00:00
+    rf"(?i:\d\d?-{_MONTH}|\d\d\. {_MONTH}|{_MONTH}-\d\d|\S+[ T]00:00:00)": (
+        f"is a date, which is what a spreadsheet makes of 3/4. {_AS_TEXT}"
+    ),
+}
+_SUSPECT_GOLDS = {
+    # 03/04/2026, 2026-03-04, 3月4日 and 3:04:00
+    rf"(?i:\d\d?([/.-])(?:\d\d?|{_MONTH})\1\d{{2,4}}|\d{{4}}[/-]\d\d?[/-]\d\d?|\d\d?月\d\d?日"
+    r"|\d\d?:\d\d:00(?: [AP]M)?)": "is a date or a time, which is also what a spreadsheet makes of 3/4 or 3:4",
+    r"-?\d\.\d{4,}E\+\d+|-?\d\.\d{14,}e\+\d+": "may have lost digits to a spreadsheet or a float",  # 1.23457E+11
+    r"=.*": "may be a spreadsheet's formula",
+    r"(?i:nan|null|n/a)|<NA>": "may mark a missing value",
+    r".*\?": "ends a question, so a delimiter in the problem may have split it",
+    r"""\[\s*(['"]).*\1,?\s*\1.*\]""": "looks like a list of several answers, and is one answer here",  # ['1', '2']
+    r"(?s)(?>.*?[a-z]{2} ){14}.*|.*[a-z]{3}\. [A-Z].* .*\.": "looks like a solution that marks no result",
+}
+_COMMA_IN_A_NUMBER = re.compile(r"-?[\d.]+,\d+")  # 2,5
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")  # 2,500
+_ONE_ITEM_LIST = re.compile(r"""\[\s*(?:'([^']*)'|"([^"]*)"|(-?[\d.]+))\s*\]""")  # ['5']
+_LONG_DECIMAL = re.compile(r"-?\d+\.\d{9,20}")  # 0.10000000149011612
+_LONG_CELL = 100_000
+_CHECKED_CHARACTERS = 300
 
 
 def is_empty(value: Any) -> bool:
@@ -50,86 +67,77 @@ def as_typed(value: Any) -> str | None:
 
 
 def text_of(row: Row, name: str, value: Any) -> str:
-    if isinstance(value, datetime.date | datetime.time):
-        value = value.isoformat()
-    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
+    """Returns the text of a cell that the model or the grader will see, and refuses one that is damaged."""
+    if as_typed(value) is None:
         raise row.refuse(f"`{name}` must be text or a number, not {str(value)[:80]}.")
     text = str(value)
-    check_limit(row.place, len(text), MAX_CELL_CHARACTERS, f"characters in `{name}`")
     if broken := _BROKEN_TEXT.search(text):
         raise row.refuse(f"`{name}` has {broken[0]!a}, which is what a wrong encoding leaves of a character.")
-    # These could also begin a line of prose, but not inside a formula or at the start of a cell.
-    short = (m for m in _ESCAPED_SHORT_COMMAND.finditer(text) if not m.start() or _is_in_formula(text, m.start()))
-    if control := _ESCAPED_COMMAND.search(text) or next(short, None):
+    formulas = " ".join(_INLINE_FORMULA.findall(text))
+    if control := _CONTROL_CHARACTER.search(text) or _COMMAND_IN_A_FORMULA.search(formulas):
         advice = "Double LaTeX's backslashes in JSON" if control[0] in "\b\f\n\r\t" else "Remove it"
         raise row.refuse(f"`{name}` has the control character {control[0]!r}. {advice}.")
+    if _COMMAND_ANYWHERE.search(text):
+        row.suspect(f"`{name}`", "may hold a LaTeX command whose backslash JSON has read as an escape")
+    if len(text) > _LONG_CELL:
+        row.suspect(f"`{name}`", f"has over {_LONG_CELL:,} characters")
     return text.strip()
 
 
-def _is_in_formula(text: str, position: int) -> bool:
-    line = text[max(text.rfind("\n", 0, position) + 1, position - 500) : position]
-    return line.replace("\\$", "").count("$") % 2 == 1 or line.rfind("\\(") > line.rfind("\\)")
-
-
 def gold_of(row: Row, name: str, value: Any, is_solution: bool) -> str:
+    """Returns a cell's answer, or the marked result of its worked solution. `is_solution` demands the latter."""
     text = _only_item(row, name, value)
-    gold = _result_of(text)
-    if gold is None:
-        words = re.findall(r"(?<![\\\w])[A-Za-z]{2,}", re.sub(r"\\(?:text|begin|end)\{[^{}]*\}", "", text))
-        is_prose = len(words) > _LONGEST_ANSWER_IN_WORDS or (
-            len(words) > 2 and re.search(r"[.\n]\s*[A-Z]|=.*\.$", text)
+    gold = _result_of(text, is_solution)
+    if gold is None and is_solution:
+        raise row.refuse(
+            f"`{name}` should be a solution that ends in `#### answer` or \\boxed{{}}, but is {text[:80]!r}. "
+            "Choose the column with `columns`; for problems of your own, run custom_mless."
         )
-        if is_solution or is_prose:
-            raise row.refuse(
-                f"`{name}` should be an answer, or a solution that ends in `#### answer` or \\boxed{{}}, but is "
-                f"{text[:80]!r}. Choose the column with `columns`; for problems of your own, run custom_mless."
-            )
-        gold = text
-    gold = _as_before_widening(gold)
-    _refuse_damage(row, gold)
+    gold = _without_float32_noise(gold or text)
+    _check_gold(row, gold)
     return gold
 
 
 def _only_item(row: Row, name: str, value: Any) -> str:
-    if type(value) is list and len(value) == 1:
-        value = value[0]
-    if type(value) is list or re.fullmatch(r"""\[\s*(['"]).*\1,?\s+\1.*\]|\[(['"]).*\2,\2.*\]""", str(value)[:1000]):
+    """Returns the text of a cell, or of the one item of the list in it."""
+    if type(value) is list and len(value) > 1:
         raise row.refuse(f"`{name}` must be text, not a list of several, which may be alternatives or parts.")
-    if isinstance(value, float) and abs(value) >= 2**53:
-        value = f"{value:E}"
-    text = text_of(row, name, value)
+    text = text_of(row, name, value[0] if type(value) is list else value)
     item = _ONE_ITEM_LIST.fullmatch(text)
     # Printing a list doubles the backslashes in it.
-    return (item[1] or item[2] or item[3] or "").replace("\\\\", "\\") if item else text
+    return (item[1] or item[2] or item[3] or text).replace("\\\\", "\\") if item else text
 
 
-def _result_of(solution: str) -> str | None:
+def _result_of(solution: str, is_solution: bool) -> str | None:
+    """Returns what follows `####`, or else the last box, or else the stated answer."""
     _, mark, result = solution.rpartition("####")
-    if mark and result.strip(" #\n"):
+    if mark and result.strip(" #\n") and "\\boxed" not in solution:
         result = result.strip().splitlines()[0]
-        if len(result.split()) <= 3 and "\\boxed" not in solution:  # Otherwise it is a Markdown heading.
+        if is_solution or len(result.split()) <= 3:  # A longer line is a Markdown heading.
             return result
     return Boxes(solution).answer or stated_answer(solution)
 
 
-def _as_before_widening(gold: str) -> str:
-    """0.10000000149011612 is a float32's 0.1."""
-    if re.fullmatch(r"-?\d+\.\d{9,20}", gold) and float(np.float32(gold)) == float(gold):
+def _without_float32_noise(gold: str) -> str:
+    """Returns 0.1 for 0.10000000149011612, which is how a float32's 0.1 prints once it has been widened."""
+    if _LONG_DECIMAL.fullmatch(gold) and float(np.float32(gold)) == float(gold):
         short = str(np.float32(gold))
         return short if len(short.strip("-0.")) <= 7 and Decimal(gold) != Decimal(float(gold)) else gold
     return gold
 
 
-def _refuse_damage(row: Row, gold: str) -> None:
-    for pattern, cause in _DAMAGED_GOLDS:
-        if re.fullmatch(pattern, gold):
-            raise row.refuse(f"the answer {gold!r} {cause}.")
-    if _DATE.fullmatch(gold):
-        raise row.refuse(
-            f"the answer {gold!r} is a date or a time, which is what a spreadsheet makes of 3/4 or 3:4. Format the "
-            "column as text and type it again; write a real date inside \\text{}."
-        )
-    if row.has_decimal_commas and re.fullmatch(r"-?[\d.]+,\d+", gold):
-        raise row.refuse(f"the answer {gold!r} may be a decimal or a list. Use a point, or a space after the comma.")
-    if not grade(rf"\boxed{{{gold}}}", gold).correct:
-        raise row.refuse(f"the answer {gold[:80]!r} would be graded wrong against itself. Do its braces match?")
+def _check_gold(row: Row, gold: str) -> None:
+    subject = f"the answer {gold[:80]!r}"
+    for pattern, cause in _BROKEN_GOLDS.items():
+        if re.fullmatch(pattern, gold[:_CHECKED_CHARACTERS]):
+            raise row.refuse(f"{subject} {cause}.")
+    if "\\" in gold and Boxes(rf"\boxed{{{gold} }}").last != gold:
+        raise row.refuse(f"{subject} would be graded wrong against itself. Do its braces match?")
+    if row.delimiter and _COMMA_IN_A_NUMBER.fullmatch(gold):
+        # A spreadsheet separates cells with semicolons where the comma is its decimal mark, and with tabs anywhere.
+        if row.delimiter == ";" or (row.delimiter != "," and not _THOUSANDS.fullmatch(gold)):
+            raise row.refuse(f"{subject} may be a decimal or a list. Use a point, or a space after the comma.")
+        row.suspect(subject, "is read as a list, or with a comma between thousands, and never as a decimal")
+    for pattern, cause in _SUSPECT_GOLDS.items():
+        if re.fullmatch(pattern, gold[:_CHECKED_CHARACTERS]):
+            row.suspect(subject, cause)

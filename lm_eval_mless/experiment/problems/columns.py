@@ -9,7 +9,6 @@ from typing import Any
 from lm_eval_mless.digest import digest
 from lm_eval_mless.experiment.problems.cells import as_typed, gold_of, is_empty, text_of
 from lm_eval_mless.experiment.problems.problem import Problem, Row, column_name
-from lm_eval_mless.log import logger
 
 # The first group of which a row has a column counts.
 USUAL_NAMES = {
@@ -29,38 +28,44 @@ USUAL_NAMES = {
     "subject": (("subject",), ("type",), ("category",), ("topic",)),
     "level": (("level",), ("difficulty",)),
 }
+# `choices` or `option_a`.
 _OPTIONS = re.compile(r"(?:answer_)?(?:choices?|options?|distractors?|endings?)(?:_?[a-e\d])?|op[a-e]|candidates")
-_CONTEXT = re.compile(r"body|context|passages?|paragraph|story|article|premise|background|table|images?|figure|input")
+_PART_OF_THE_PROBLEM = {"body", "passage", "passages", "paragraph", "story", "article", "premise"}
+_MAYBE_PART_OF_THE_PROBLEM = {"context", "background", "table", "image", "images", "figure", "input"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Columns:
+    """Makes problems of rows, by the columns that the user chose or else by their usual names."""
+
     chosen: Mapping[str, list[str]] = field(default_factory=dict)
     """The `columns` setting."""
     used: Collection[str] = ()
     """The columns that a template sends to the model, by `column_name`."""
-    has_warned: bool = False
 
     def is_header(self, names: set[str]) -> bool:
+        """Whether these column names include a problem and an answer."""
         return all(self._names(role, names) for role in ("problem", "answer"))
 
     def given_id(self, row: Row) -> str:
+        """Returns the id that the row states, or an empty string."""
         return self._text(row, "problem_id")
 
     def to_problem(self, row: Row, is_solution: bool = False) -> Problem:
-        """With `is_solution`, the answer must be a worked solution that marks its result."""
+        """Reads a row. With `is_solution`, the answer must be a worked solution that marks its result."""
         present = [name for name, _ in row.cells]
         for name in (column_name(name) for names in self.chosen.values() for name in names):
             if name not in present:
                 raise row.refuse(f"`columns` names `{name}`, but the row has: {', '.join(present)}.")
-        if "problem" not in self.chosen:
-            self._refuse_what_would_be_lost(row)
         problem, answers = self._text(row, "problem"), self._cells(row, "answer")
         for role, is_missing in (("`problem` (or `question`)", not problem), ("`answer`", not answers)):
             if is_missing:
                 raise row.refuse(f"{role} is missing or empty. The row has: {', '.join(present)}. See `columns`.")
         gold = gold_of(row, *answers[0], is_solution=is_solution)
-        self._warn_of_another_answer(row, answers[0][0], gold)
+        if "problem" not in self.chosen:
+            self._check_unseen_columns(row, gold)
+        if "answer" not in self.chosen:
+            _check_other_answers(row, answers[0][0], gold)
         return Problem(
             # A hash, unlike a row number, survives sorting the file or taking a part of it.
             problem_id=self.given_id(row) or digest(problem, length=10),
@@ -81,12 +86,13 @@ class Columns:
         return found
 
     def _names(self, role: str, present: set[str]) -> list[str]:
+        """Returns the names, among those present, of the columns that have this role."""
         if role in self.chosen:
             return [name for name in map(column_name, self.chosen[role]) if name in present]
         return next(filter(None, ([name for name in group if name in present] for group in USUAL_NAMES[role])), [])
 
     def _cells(self, row: Row, role: str) -> list[tuple[str, Any]]:
-        """Several only where `columns` joins them."""
+        """Returns the filled cell that has this role, or several where `columns` joins them."""
         filled = [(name, value) for name, value in row.cells if not is_empty(value)]
         # An empty answer is a mistake to report, not a reason to try the next column.
         among = row.cells if role in ("problem", "answer") else filled
@@ -105,24 +111,34 @@ class Columns:
             return " ".join(str(value).strip() for _, value in cells)
         return "\n".join(text_of(row, name, value) for name, value in cells)
 
-    def _refuse_what_would_be_lost(self, row: Row) -> None:
-        used = self._names("problem", {name for name, _ in row.cells})
-        unused = [name for name, value in row.cells if name not in (*used, *self.used) and not is_empty(value)]
-        options = [name for name in unused if _OPTIONS.fullmatch(name)]
-        if options or {"a", "b", "c"} <= set(unused):
-            raise row.refuse(
-                f"the options in `{(options or ['a'])[0]}` would be lost. Run a multiple-choice task with any_mless, "
-                """or, if the problems stand without them, say so: "columns": {"problem": "question"}."""
-            )
-        if context := next(filter(_CONTEXT.fullmatch, unused), None):
-            raise row.refuse(
-                f"the model would never see the column `{context.capitalize()}`. Join it to the problem with "
-                f'"columns": {json.dumps({"problem": [context, *used[:1]]})}, or name the problem alone.'
-            )
+    def _check_unseen_columns(self, row: Row, gold: str) -> None:
+        """Looks for options or context in a column that the model will not see."""
+        seen = self._names("problem", {name for name, _ in row.cells})
+        unseen = {name: value for name, value in row.cells if name not in (*seen, *self.used) and not is_empty(value)}
+        lettered = ["a"] if {"a", "b", "c"} <= set(unseen) else []
+        for name in (*filter(_OPTIONS.fullmatch, unseen), *lettered):
+            if _points_to_an_option(gold, unseen[name]):
+                raise row.refuse(
+                    f"the options in `{name}` would be lost. Run a multiple-choice task with any_mless, "
+                    """or, if the problems stand without them, say so: "columns": {"problem": "question"}."""
+                )
+        for name in unseen:
+            advice = f'Join it to the problem with "columns": {json.dumps({"problem": [name, *seen[:1]]})}'
+            if name in _PART_OF_THE_PROBLEM or (name, seen) == ("input", ["instruction"]):
+                raise row.refuse(
+                    f"the model would never see the column `{name.capitalize()}`. {advice}, or name the problem alone."
+                )
+            if name in _MAYBE_PART_OF_THE_PROBLEM or _OPTIONS.fullmatch(name):
+                row.suspect(f"the column `{name}`", f"is not shown to the model. {advice}, if it belongs there")
 
-    def _warn_of_another_answer(self, row: Row, used: str, gold: str) -> None:
-        for name, value in row.cells:
-            is_rival = name != used and name in USUAL_NAMES["answer"][1] and "answer" not in self.chosen
-            if is_rival and not self.has_warned and not is_empty(value) and str(value).strip() != gold:
-                self.has_warned = True
-                logger.warning(f"{row.place}: the gold is {gold!r}, from `{used}`, though `{name}` has {value!r}.")
+
+def _points_to_an_option(gold: str, options: Any) -> bool:
+    """Whether the gold is a letter or an index, which means nothing without the options."""
+    is_index = type(options) is list and gold.isdecimal() and gold not in map(str, options)
+    return is_index or gold.strip("()").upper() in tuple("ABCDEFGHIJ")
+
+
+def _check_other_answers(row: Row, used: str, gold: str) -> None:
+    for name, value in row.cells:
+        if name != used and name in USUAL_NAMES["answer"][1] and not is_empty(value) and str(value).strip() != gold:
+            row.suspect(f"the gold {gold!r}, from `{used}`,", f"differs from `{name}`")

@@ -12,6 +12,7 @@ _TIMEOUT_SECONDS = 10
 
 
 def hub_rows(repository: str, configuration: str | None, split: str) -> list[Row]:
+    """Returns the rows of one split of a data set."""
     try:
         with contextlib.nullcontext() if _is_reachable(repository) else _cache_only():
             dataset = datasets.load_dataset(repository, configuration, split=split)
@@ -28,7 +29,7 @@ def hub_rows(repository: str, configuration: str | None, split: str) -> list[Row
 
 
 def _is_reachable(repository: str) -> bool:
-    """One short request; `load_dataset` would retry for minutes."""
+    """Asks the Hub once, and briefly. `load_dataset` would retry for minutes."""
     try:
         huggingface_hub.dataset_info(repository, timeout=_TIMEOUT_SECONDS)
     except Exception:

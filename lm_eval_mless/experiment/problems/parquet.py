@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
@@ -11,6 +12,7 @@ from lm_eval_mless.experiment.problems.problem import ProblemsError, Row, column
 
 
 def parquet_rows(path: Path) -> list[Row]:
+    """Returns the rows of a Parquet file."""
     try:
         table = _read_within_limits(path)
         columns = [_as_written(column).to_pylist() for column in table.columns]
@@ -47,8 +49,9 @@ def _expanded_bytes(array: pyarrow.Array) -> int:
 
 
 def _as_written(column: pyarrow.ChunkedArray) -> pyarrow.ChunkedArray | pyarrow.Array:
-    """Widened to Python's float, a float32's 0.1 would be 0.10000000149011612."""
+    """Turns a float32 column into text. Widened to Python's float, its 0.1 would be 0.10000000149011612."""
     if column.type != pyarrow.float32():
         return column
-    # Beyond this, a float32 has lost whole digits. Written with an exponent, such an answer is refused.
-    return pyarrow.array([f"{v:E}" if abs(v) > 2**24 else str(v) for v in column.to_numpy()], pyarrow.string())
+    # Beyond this, a float32 has lost whole digits. Written with an exponent, such an answer draws a warning.
+    texts = [None if np.isnan(v) else f"{v:E}" if abs(v) > 2**24 else str(v) for v in column.to_numpy()]
+    return pyarrow.array(texts, pyarrow.string())

@@ -1,7 +1,8 @@
-"""The named problem sets, and where each comes from."""
+"""Loads a problem set: one of the named ones, from the Hub or from a copy, or the user's own."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
@@ -23,7 +24,7 @@ _AIME_ANSWER = r"\d{1,3}(\^\\circ)?"
 
 @dataclass(frozen=True)
 class HubSet:
-    """With the shape that a local copy must have too."""
+    """A problem set on the Hugging Face Hub, with the shape that a local copy must have too."""
 
     repository: str
     split: str
@@ -64,11 +65,14 @@ def load_problems(
     else:
         raise ProblemsError("""custom_mless needs your file: --metadata '{"problems": "my.csv"}'.""")
 
-    filled = [row for row in rows if any(value is not None and str(value).strip() for _, value in row.cells)]
-    problems = _distinct(((row, _problem(row, columns, hub)) for row in filled), columns.used)
+    # Nobody can mend a row on the Hub, and a copy of all of MATH has the same few broken ones.
+    skips_broken_rows = hub is not None and (path is None or problem_set == "math")
+    problems = _read_problems(rows, columns, hub, skips_broken_rows)
     source = path or (hub and hub.repository)
     if not problems:
         raise ProblemsError(f"{source}: holds no problems.")
+    if problem_set == "math":
+        problems = _interleaved(problems)
     first = problems[0]
     preview = (
         f"{source}: {len(problems)} problems. The first is {first.problem[:300]!r}, with the gold {first.answer!r}."
@@ -77,9 +81,36 @@ def load_problems(
     return problems
 
 
-def _problem(row: Row, columns: Columns, hub: HubSet | None) -> Problem:
-    if hub is None:
-        return columns.to_problem(row)
+def _read_problems(rows: list[Row], columns: Columns, hub: HubSet | None, skips_broken_rows: bool) -> list[Problem]:
+    """Returns each distinct problem once, and warns of the rows that were odd, repeated or left out."""
+    found: dict[str, tuple[Row, Problem]] = {}
+    copies, errors = [], []
+    for row in rows:
+        if all(value is None or not str(value).strip() for _, value in row.cells):
+            continue
+        try:
+            problem = _problem_of(hub, row, columns) if hub else columns.to_problem(row)
+            first_row, first = found.setdefault(problem.problem_id, (row, problem))
+            if first_row is not row:
+                _check_is_a_copy(row, problem, first_row, first, columns.used)
+                copies.append(f"{row.place} repeats {first_row.place}")
+        except ProblemsError as error:
+            if not skips_broken_rows:
+                raise
+            errors.append(error)
+    if len(errors) >= max(len(found), 1):  # Then it is the wrong file.
+        raise errors[0]
+    if errors:
+        logger.warning(printable(f"Rows that cannot be read are left out. There are {len(errors)}. {errors[0]}"))
+    if copies:
+        logger.warning(f"Duplicate problems run once. There are {len(copies)}: {'; '.join(copies[:3])}.")
+    _warn_of_suspicions([row for row, _ in found.values()])
+    return [problem for _, problem in found.values()]
+
+
+def _problem_of(hub: HubSet, row: Row, columns: Columns) -> Problem:
+    """Reads a row of a named set, and refuses one that cannot be from that set."""
+    row = replace(row, delimiter="")  # These sets write no decimal commas.
     if hub.has_ids and not columns.given_id(row):
         raise row.refuse(f"a problem of {hub.repository} has a `unique_id`. {_USE_CUSTOM}")
     if hub.solution_column and "answer" not in columns.chosen:
@@ -93,20 +124,30 @@ def _problem(row: Row, columns: Columns, hub: HubSet | None) -> Problem:
     return problem
 
 
-def _distinct(read: Iterable[tuple[Row, Problem]], used_columns: Collection[str]) -> list[Problem]:
-    found: dict[str, tuple[Row, Problem]] = {}
-    copies = []
-    for row, problem in read:
-        first_row, first = found.setdefault(problem.problem_id, (row, problem))
-        if first.problem != problem.problem:
-            raise row.refuse(f"repeats the id {problem.problem_id!r} of {first_row.place}.")
-        if first.answer != problem.answer:
-            raise row.refuse(f"repeats the problem of {first_row.place}, with another answer.")
-        for name in used_columns:
-            if first.columns.get(name) != problem.columns.get(name):
-                raise row.refuse(f"repeats the problem of {first_row.place}, with another `{name}`. Give each an `id`.")
-        if first_row is not row:
-            copies.append(f"{row.place} repeats {first_row.place}")
-    if copies:
-        logger.warning(f"Duplicate problems run once. There are {len(copies)}: {'; '.join(copies[:3])}.")
-    return [problem for _, problem in found.values()]
+def _check_is_a_copy(row: Row, problem: Problem, first_row: Row, first: Problem, used: Collection[str]) -> None:
+    if first.problem != problem.problem:
+        raise row.refuse(f"repeats the id {problem.problem_id!r} of {first_row.place}.")
+    if first.answer != problem.answer:
+        raise row.refuse(f"repeats the problem of {first_row.place}, with another answer.")
+    for name in used:
+        if first.columns.get(name) != problem.columns.get(name):
+            raise row.refuse(f"repeats the problem of {first_row.place}, with another `{name}`. Give each an `id`.")
+
+
+def _warn_of_suspicions(rows: list[Row]) -> None:
+    """Warns once, with the first row of each kind of suspicion."""
+    counts = Counter(cause for row in rows for cause in row.suspicions)
+    firsts = {cause: message for row in reversed(rows) for cause, message in row.suspicions.items()}
+    notes = [firsts[cause] + (f" ({count} rows are like it)." if count > 1 else ".") for cause, count in counts.items()]
+    if notes:
+        logger.warning(printable(f"These are read as typed, so check them. {' '.join(notes)}"))
+
+
+def _interleaved(problems: list[Problem]) -> list[Problem]:
+    """Orders problems so that the first few have every subject, and any longer prefix has each in its proportion."""
+    sizes, seen = Counter(problem.subject for problem in problems), Counter[str]()
+    places = {}
+    for problem in problems:
+        places[problem.problem_id] = seen[problem.subject] / sizes[problem.subject]
+        seen[problem.subject] += 1
+    return sorted(problems, key=lambda problem: places[problem.problem_id])

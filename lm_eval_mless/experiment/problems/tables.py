@@ -26,6 +26,7 @@ IsHeader = Callable[[set[str]], bool]
 
 
 def read_rows(path: Path, is_header: IsHeader) -> list[Row]:
+    """Reads a table in the format that the file's suffix names."""
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt"):
         raise ProblemsError(f"{path}: expected a .jsonl, .json, .csv, .tsv or .parquet file.")
@@ -58,24 +59,25 @@ def _read_text(path: Path) -> str:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         text = _as_windows_1252(path, data, line=data.count(b"\n", 0, error.start) + 1)
-    return re.sub(r"\r\r?\n?", "\n", text)
+    return re.sub(r"\r\r?\n|\r", "\n", text)
 
 
 def _as_windows_1252(path: Path, data: bytes, line: int) -> str:
-    """What Excel saves as plain "CSV". Any valid multi-byte character means damaged UTF-8 instead."""
+    """Decodes what Excel saves as plain "CSV". Any valid multi-byte character means damaged UTF-8 instead."""
     text = data.decode("cp1252", "replace")
-    if not data.decode("utf-8", "ignore").isascii() or re.search(r"[\0\ufffd]|[^\0-\x7f]{3}", text):
+    # Russian or Chinese text, read as Windows-1252, gives long runs of accented letters and signs.
+    if not data.decode("utf-8", "ignore").isascii() or re.search(r"[\0\ufffd]|[À-ÖØ-öø-ÿ]{3}|[^\0-\x7f]{6}", text):
         raise ProblemsError(f"{path}, line {line}: unknown or mixed encoding. Save it as UTF-8.")
     logger.warning(f"{path}, line {line}: not UTF-8, so the file is read as Windows-1252.")
     return text
 
 
 class _JsonObject(list[tuple[str, Any]]):
-    """Keeps a repeated key, which a dict would overwrite."""
+    """A JSON object as a list of pairs. It keeps a repeated key, which a dict would overwrite."""
 
 
 def _json_rows(path: Path, text: str, is_header: IsHeader) -> Iterator[Row]:
-    """One value that holds a table, or objects one after another."""
+    """Reads one JSON value that holds a table, or objects one after another."""
     decoder = json.JSONDecoder(
         parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_JsonObject
     )
@@ -100,7 +102,7 @@ def _json_rows(path: Path, text: str, is_header: IsHeader) -> Iterator[Row]:
 
 
 def _unwrapped(whole: _JsonObject, is_header: IsHeader) -> list[Any]:
-    """The rows of an object that wraps one list of them, or that holds columns, as pandas writes by default."""
+    """Returns the rows of an object that wraps one list of them, or that holds columns, as pandas writes it."""
     names, values = [name for name, _ in whole], [value for _, value in whole]
     if not is_header(set(map(column_name, names))):
         tables = [value for value in values if type(value) is list and value and isinstance(value[0], _JsonObject)]
@@ -132,7 +134,7 @@ def _delimited_rows(path: Path, text: str, is_header: IsHeader) -> Iterator[Row]
             if any(cells[len(header) :]) or any(c for name, c in zip(header[1:], cells[1:], strict=False) if not name):
                 raise ProblemsError(f"{place}: a cell has no header. Quote cells that hold {delimiter!r}.")
             cells += [""] * (len(header) - len(cells))
-            yield Row(place, list(zip(header, cells, strict=False)), has_decimal_commas=delimiter == ";")
+            yield Row(place, list(zip(header, cells, strict=False)), delimiter)
     except csv.Error as error:
         raise ProblemsError(
             f"{path}, line {line}: a quoted cell is malformed, or a cell is too long: {error}."
@@ -140,7 +142,7 @@ def _delimited_rows(path: Path, text: str, is_header: IsHeader) -> Iterator[Row]
 
 
 def _find_header(path: Path, lines: list[str], is_header: IsHeader) -> tuple[int, str, list[str]]:
-    """The header's line number, the delimiter and the column names. Lines above it are a title."""
+    """Returns the header's line number, the delimiter and the column names. Lines above it are a title."""
     for number, line in enumerate(lines[:_HEADER_SEARCH_ROWS], 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
