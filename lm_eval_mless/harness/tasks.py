@@ -44,6 +44,7 @@ class ConditionTask(Task):
         self.is_asked_in_rounds = False
         """Whether `mless-run` has built and asked the requests already."""
         self.stopping: Stopping | None = None
+        self.more_cautions: list[str] = []
         self.selection_problems: set[int] = set()
         """Those on which `mless-run --best` chose its winner."""
         self.requests: dict[int, list[TrialRequest]] = {}
@@ -81,7 +82,7 @@ class ConditionTask(Task):
             evaluation.warn(checks.warnings_before_asking(first, self.builder, evaluation.reasoning))
             if first.generates:
                 evaluation.warn(generation.warnings(first.args[1], first.repeats, evaluation.model))
-            evaluation.warn(self._cautions())
+            evaluation.warn(self.cautions())
 
     @property
     def wordings(self) -> int:
@@ -140,14 +141,16 @@ class ConditionTask(Task):
         """Give the task's config for the results, with our description of it as `metadata.mless`."""
         config = super().dump_config()
         if hasattr(self, "evaluation"):
-            self.evaluation.warn(cautions := self._cautions())
+            self.evaluation.warn(cautions := self.cautions())
             experiment = self.evaluation.saved_experiment() if self.saves_the_experiment else None
             more = {"cautions": cautions, "stopping": self.stopping, "experiment": experiment}
             config["metadata"]["mless"] = asdict(self.evaluation.task_info(self.source, self.condition, **more))
         return config
 
-    def _cautions(self) -> list[str]:
-        return [*checks.cautions(self.instances, self.builder, self.evaluation.reasoning), *self.source.cautions()]
+    def cautions(self) -> list[str]:
+        """Word what a reader should know beside this condition's verdict."""
+        found = checks.cautions(self.instances, self.builder, self.evaluation.reasoning)
+        return [*found, *self.source.cautions(), *self.more_cautions]
 
     # The rest is the source's own task's.
 

@@ -1,0 +1,119 @@
+"""Turns what a round wants into requests of the experiment's tasks, asks the model, and scores the replies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from lm_eval.evaluator_utils import get_sample_size
+
+from lm_eval_mless.digest import digest, seed_from
+from lm_eval_mless.harness.evaluation import Evaluation
+from lm_eval_mless.harness.groups import ExperimentGroup
+from lm_eval_mless.harness.requests import TrialRequest
+from lm_eval_mless.harness.tasks import ConditionTask
+from lm_eval_mless.run.scores import BASELINE, Counts
+
+_WIDTH_ON_A_GPU = 1024
+_BATCHES_IN_A_ROUND = 4
+"""A round ends with its slowest answers running almost alone, so it should fill the backend several times over."""
+
+
+def chosen_problems(group: ExperimentGroup, call: Any, limit: float | None) -> list[list[int]]:
+    """For each source, the indices that `--limit` or `--samples` leave. The baseline's choice holds for all."""
+    baselines = [task for task in group.get_all_tasks() if task.condition.is_baseline]
+    return [list(group.chosen_problems(task, call, get_sample_size(task, limit))) for task in baselines]
+
+
+class Asker:
+    """The problems of an experiment in their shuffled order, under each condition."""
+
+    def __init__(self, group: ExperimentGroup, evaluation: Evaluation, indices: list[list[int]]) -> None:
+        """Build and check every problem's first prompt. Each process builds all, and asks its share."""
+        self.evaluation, self.model = evaluation, evaluation.model
+        self.tasks: dict[str, list[ConditionTask]] = {}
+        """By condition, a task for each source."""
+        for task in group.get_all_tasks():
+            own = self.tasks.setdefault(BASELINE if task.condition.is_baseline else task.condition.name, [])
+            task.start(evaluation, {index: index for index in indices[len(own)]})
+            task.is_asked_in_rounds = True
+            own.append(task)
+        self.problems = self._shuffled(group, indices)
+        """Pairs of a source's number and an index in it."""
+        self.show_progress = False
+        self.expected: int | None = None
+        shape = len(self.problems), evaluation.experiment.wordings, evaluation.experiment.repeats
+        self._scores = {name: np.full(shape, np.nan) for name in self.tasks}
+        self._asked = {name: np.zeros(len(self.problems), int) for name in self.tasks}
+
+    def _shuffled(self, group: ExperimentGroup, indices: list[list[int]]) -> list[tuple[int, int]]:
+        """Of the copies of one question in a group, only the first to come up is asked."""
+        seed, sources = (self.evaluation.settings.seed, self.evaluation.call.seed), group.sources
+        problems = [(number, index) for number, own in enumerate(indices) for index in own]
+        problems.sort(key=lambda problem: seed_from("order", seed, sources[problem[0]].problem_id(problem[1])))
+        distinct: dict[str, tuple[int, int]] = {}
+        for number, index in problems:
+            distinct.setdefault(sources[number].question_id(index), (number, index))
+        return list(distinct.values())
+
+    @property
+    def problems_hash(self) -> str:
+        """A hash of the baseline's first requests and golds, in order."""
+        tasks = self.tasks[BASELINE]
+        firsts = [tasks[number].requests[index] for number, index in self.problems]
+        return digest(
+            [[request.args for request in requests] for requests in firsts], self.evaluation.experiment.problems_id
+        )
+
+    @property
+    def least_round(self) -> int:
+        """The fewest generations that keep the backend busy."""
+        server, size = self.evaluation.backend.server, str(getattr(self.model, "batch_size", 1))
+        is_on_cpu = str(getattr(self.model, "device", "")) in ("cpu", "mps")
+        if server or is_on_cpu:  # A CPU loses little to a narrow batch, and nothing is asked ahead for it.
+            return server.width * _BATCHES_IN_A_ROUND if server else 0
+        return (int(size) if size.isdecimal() else _WIDTH_ON_A_GPU) * _BATCHES_IN_A_ROUND * self.model.world_size
+
+    def fetch(self, wanted: Mapping[str, Counts]) -> dict[str, np.ndarray]:
+        """Ask what is missing of these counts, and return all scores so far. This is a `Fetch`."""
+        new: dict[tuple[str, int], list[TrialRequest]] = {}
+        for name in (name for name in self.tasks if name in wanted):
+            for problem in np.flatnonzero(wanted[name] > self._asked[name]).tolist():
+                number, index = self.problems[problem]
+                requests = self.tasks[name][number].requests_up_to(index, wanted[name][problem])
+                new[name, problem] = requests[self._asked[name][problem] :]
+        self._ask(new)
+        for (name, problem), requests in new.items():
+            (number, index), start, stop = self.problems[problem], self._asked[name][problem], wanted[name][problem]
+            if self.model.rank == 0:
+                self._scores[name][problem, start:stop] = self.tasks[name][number].trial_scores(index, requests)
+            self._asked[name][problem] = stop
+        if self.model.world_size > 1:  # One process grades, so that all take the same decisions.
+            from accelerate.utils import broadcast_object_list
+
+            (self._scores,) = broadcast_object_list([self._scores])
+        return self._scores
+
+    def _ask(self, new: dict[tuple[str, int], list[TrialRequest]]) -> None:
+        """Share the problems out between the processes, and bring all replies to the first."""
+        rank, processes = self.model.rank, self.model.world_size
+        own = {key: requests for key, requests in new.items() if key[1] % processes == rank}
+        # A process without a share must still take part, since the others wait for it.
+        asked = [request for requests in own.values() for request in requests] or next(iter(new.values()))
+        self.evaluation.ask(asked, show_progress=self.show_progress, expected=self.expected)
+        if processes > 1:
+            replies = {key: [request.replies for request in requests] for key, requests in own.items()}
+            for share in self.model.gather_object(replies, dst=0) or ():
+                for key, of_requests in share.items():
+                    for request, of_request in zip(new[key], of_requests, strict=True):
+                        request.replies = of_request
+
+    def keep_only(self, name: str, counts: Counts, selection: range) -> None:
+        """Leave in a condition's tasks only the requests that count, for lm-eval to save."""
+        kept: list[dict[int, list[TrialRequest]]] = [{} for _ in self.tasks[name]]
+        for problem in np.flatnonzero(counts).tolist():
+            number, index = self.problems[problem]
+            kept[number][index] = self.tasks[name][number].requests_up_to(index, counts[problem])
+            if problem in selection:
+                self.tasks[name][number].selection_problems.add(index)
+        for task, requests in zip(self.tasks[name], kept, strict=True):
+            task.requests = dict(sorted(requests.items()))

@@ -1,0 +1,123 @@
+"""`mless-run`: takes lm-eval's command line, and runs until the question is settled."""
+
+import argparse
+import contextlib
+import io
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lm_eval_mless.printing import printable
+
+if TYPE_CHECKING:
+    from lm_eval_mless.run.runner import Runner
+
+_DEFAULT_OUTPUT = "results"
+
+
+def _generations(text: str) -> int:
+    if not (digits := text.replace("_", "").replace(",", "")).isdecimal() or not int(digits):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(digits)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mless-run",
+        usage="mless-run [lm_eval's flags] [--budget GENERATIONS] [--best] [--dry_run] [--require helps|no_worse]",
+        description="Test whether a change to the prompt helps. It asks in rounds, stops as soon as the answer is "
+        "clear, prints it, and writes report.html. If it is interrupted, the same command carries on.",
+        epilog="Every other flag is lm-eval's, --config included: see lm_eval run --help. Samples are always logged, "
+        f"and --output_path is {_DEFAULT_OUTPUT}/ by default. For example: mless-run --model hf-mless --model_args "
+        "pretrained=HuggingFaceTB/SmolLM2-135M-Instruct --tasks starter_mless --apply_chat_template --budget 200",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--budget", type=_generations, metavar="GENERATIONS", help="the most answers to ask for, in all")
+    add(
+        "--best", action="store_true", help="choose the best condition on half of the problems, and test it on the rest"
+    )
+    add("--dry_run", "--dry-run", action="store_true", help="show each condition's first prompt and the cost, and stop")
+    add("--require", choices=("helps", "no_worse"), help="exit with status 3 unless every comparison shows this")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = _parser()
+    ours, theirs = parser.parse_known_args(argv)
+    if not theirs:
+        parser.error("give lm-eval's flags, such as --model and --tasks, or its --config")
+    # Imported late, so that --help answers at once.
+    import lm_eval.evaluator
+
+    from lm_eval_mless.harness.internals import replacing
+    from lm_eval_mless.run.display import Display
+    from lm_eval_mless.run.runner import DryRunEnded, Runner
+
+    runner = Runner(lm_eval.evaluator.evaluate, Display(sys.stdout), ours.budget, ours.best, ours.dry_run)
+    try:
+        arguments = _lm_eval_arguments(theirs, parser)
+        # lm-eval's table would set scores side by side that are on different problems.
+        quietly = contextlib.nullcontext() if "show_config" in arguments else contextlib.redirect_stdout(io.StringIO())
+        with replacing(lm_eval.evaluator, evaluate=runner.evaluate), quietly:
+            arguments.func(arguments)
+    except DryRunEnded:
+        return 0
+    except (ValueError, OSError, ImportError) as error:
+        if os.environ.get("LMEVAL_LOG_LEVEL", "").upper() == "DEBUG":
+            raise
+        print(printable(f"mless-run: {error}"), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("mless-run: interrupted. Finished answers are kept, and the same command carries on.", file=sys.stderr)
+        return 130
+    return _conclude(runner, Path(arguments.output_path), ours.require) if runner.display.is_shown else 0
+
+
+def _lm_eval_arguments(words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Parse the flags with lm-eval's own parser, and add what every run needs."""
+    from lm_eval._cli.run import Run
+    from lm_eval.config.evaluate_config import EvaluatorConfig
+    from lm_eval.utils import setup_logging
+
+    from lm_eval_mless.harness.registration import register
+
+    register()
+    commands = argparse.ArgumentParser().add_subparsers()
+    Run.create(commands)
+    their_parser = commands.choices["run"]
+    their_parser.prog, their_parser.usage = parser.prog, parser.usage
+    arguments = their_parser.parse_args(words[1:] if words[0] == "run" else words)
+    given = EvaluatorConfig.load_yaml_config(arguments.config) if arguments.config else {}
+    if unknown := set(given) - set(EvaluatorConfig.__dataclass_fields__):
+        raise ValueError(
+            f"{arguments.config} has the key `{min(unknown)}`, which is no flag of lm-eval's. Task settings go under `metadata`."
+        )
+    if "predict_only" in arguments or given.get("predict_only"):
+        parser.error("--predict_only grades nothing, so no question could be settled")
+    if not (arguments.tasks or given.get("tasks")):
+        parser.error("name a task, as in --tasks math500_mless")
+    arguments.log_samples = True
+    arguments.output_path = arguments.output_path or given.get("output_path") or _DEFAULT_OUTPUT
+    setup_logging(arguments.verbosity or given.get("verbosity") or "WARNING")
+    return arguments
+
+
+def _conclude(runner: "Runner", output: Path, requirement: str | None) -> int:
+    """Print the answer, write the page for the whole folder, and judge `--require` by this run alone."""
+    from lm_eval_mless.report.cli import main as report
+
+    for run in runner.runs:
+        runner.display.answer(run.asker, run.plan, run.tests, run.table.generations)
+    folder = output.parent if output.suffix == ".json" else output
+    with contextlib.redirect_stdout(io.StringIO()):
+        if status := report([str(folder)]):
+            return status
+    runner.display.say(f"Wrote {folder / 'report.html'}")
+    is_met = (
+        all(test.shows(requirement, run.plan.higher_is_better) for run in runner.runs for test in run.tests)
+        if requirement
+        else True
+    )
+    return 0 if is_met else 3

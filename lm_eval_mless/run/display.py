@@ -1,0 +1,141 @@
+"""What `mless-run` prints: its plan, each round, and the answer. Users' and models' text is never read as markup."""
+
+import json
+from typing import Any, TextIO
+
+import numpy as np
+import rich.console
+import rich.table
+import rich.text
+from tqdm import tqdm
+
+from lm_eval_mless.harness.requests import TrialRequest
+from lm_eval_mless.printing import printable
+from lm_eval_mless.run.asking import Asker
+from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.rounds import SequentialTest
+from lm_eval_mless.run.scores import BASELINE
+from lm_eval_mless.run.sentences import ending, interval_text, name_of
+from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound
+
+_HALF_BAR = 15
+_BAR_REACH = 7.5
+"""The bars span this many margins on either side of zero, so that they visibly narrow from round to round."""
+
+
+class Display:
+    """Prints a table after each round on a terminal, and otherwise a line."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.file, self.console = file, rich.console.Console(file=file)
+        self.is_terminal = self.console.is_terminal
+        self.is_shown = True
+        """False in all processes but the first."""
+        self._names: dict[str, str] = {}
+        self._round = 0
+
+    def say(self, text: str = "") -> None:
+        if self.is_shown:
+            print(printable(text), file=self.file, flush=True)
+
+    def plan(self, asker: Asker, plan: Plan, shows_prompts: bool) -> None:
+        """Say what is about to be asked and what it may cost. A dry run also shows each condition's first prompt."""
+        self._names, self._round = {key: name_of(tasks[0].condition) for key, tasks in asker.tasks.items()}, 0
+        number, index = asker.problems[0]
+        for key, tasks in asker.tasks.items() if shows_prompts else ():
+            request = tasks[number].requests[index][0]
+            self.say(
+                f"--- {'baseline' if key == BASELINE else self._names[key]}, problem {request.trial.problem_id} ---"
+            )
+            self.say(f"{_as_sent(request)}\n")
+        tests, experiment = plan.tests(), asker.evaluation.experiment
+        names = ", ".join(self._names[name] for name in plan.wordings)
+        wordings = f"up to {experiment.wordings} wordings" if experiment.wordings > 1 else "one wording"
+        self.say(
+            f"{'Choosing the best of' if plan.contest else 'Testing'} {names} against the baseline, on "
+            f"{plan.problems:,} problems of {experiment.problem_set} in {wordings}."
+        )
+        likely, large = (plan.likely_cost(tests, effect) for effect in (0, 2 * plan.margin))
+        self.say(
+            f"This takes at most {plan.greatest_cost(tests):,} generations: likely about {likely:,} if there is no "
+            f"effect, and {large:,} for an effect of {200 * plan.margin:g} points."
+        )
+        if len(tests[0].problems) < (fewest := fewest_problems_for_a_bound(plan.margin)):
+            self.say(
+                f"It can find an effect, but showing that one is under {100 * plan.margin:g} points takes {fewest} "
+                f"problems, and it tests on {len(tests[0].problems)}. A larger `margin` needs fewer."
+            )
+
+    def round_of_contest(self, plan: Plan, spent: int, most: int, seconds: float) -> None:
+        assert plan.contest
+        names = ", ".join(self._names[name] for name in plan.contest.remaining)
+        state = (
+            f"{names} go on"
+            if len(plan.contest.remaining) > 1
+            else f"{names} wins, and is now tested on the other half"
+        )
+        self.say(f"{self._heading(spent, most, seconds)}: {state}.")
+
+    def round(self, tests: list[SequentialTest], spent: int, most: int, seconds: float) -> None:
+        """Show each condition's interval after a round."""
+        heading = self._heading(spent, most, seconds)
+        rows = []
+        for test in tests:
+            found, is_share = test.difference, bool(test.pairs and test.pairs.is_share)
+            state = {None: "open", "settled": "settled"}.get(test.end, "stopped")
+            bar = _bar(found, test.margin) if found and is_share else ""
+            rows.append([self._names[test.condition], interval_text(found, is_share) if found else "", bar, state])
+        if not self.is_terminal:
+            self.say(f"{heading}: {'; '.join(f'{name} {interval}, {state}' for name, interval, _, state in rows)}.")
+        elif self.is_shown:
+            table = rich.table.Table.grid(padding=(0, 2))
+            for row in rows:
+                table.add_row("", *(rich.text.Text(cell, "" if row[3] == "open" else "dim") for cell in row))
+            self.console.print(rich.text.Text(heading, "bold"), table)
+
+    def answer(self, asker: Asker, plan: Plan, tests: list[SequentialTest], spent: int) -> None:
+        """Print one sentence for each condition, and then whatever may have spoilt them."""
+        experiment = asker.evaluation.experiment
+        self.say(
+            f"\n{experiment.model.name or experiment.model.backend} on {experiment.problem_set}, after {spent:,} generations:"
+        )
+        cautions: dict[str, None] = {}
+        for test in tests:
+            tasks = asker.tasks[test.condition]
+            name = name_of(tasks[0].condition) + (f", the best of {len(plan.wordings)}," if plan.contest else "")
+            self.say(f"  {ending(name, test, plan.higher_is_better)}")
+            cautions |= dict.fromkeys(caution for task in tasks if task.requests for caution in task.cautions())
+            if tasks[0].wordings == 1 and not asker.evaluation.settings.base_task:
+                cautions[
+                    f"{name_of(tasks[0].condition)} was asked in one wording, and its result may be that one's luck."
+                ] = None
+        for caution in cautions:
+            self.say(f"  Caution: {caution}")
+        if any(test.end == "budget" for test in tests):
+            self.say("  The same command with a larger --budget carries on from here.")
+
+    def _heading(self, spent: int, most: int, seconds: float) -> str:
+        self._round += 1
+        remaining = f" of at most {most:,}, at most {tqdm.format_interval(seconds)} to go" if most > spent else ""
+        return f"Round {self._round}, {spent:,} generations{remaining}"
+
+
+def _as_sent(request: TrialRequest) -> str:
+    """The text after any chat template, or the chat messages, and then the choice that is scored after it."""
+    context: Any = request.args[0]
+    if not isinstance(context, str):
+        context = json.dumps(json.loads(getattr(context, "prompt", json.dumps(context))), indent=2, ensure_ascii=False)
+    return context if request.generates else f"{context}\n--- its first choice: {request.args[1]!r}"
+
+
+def _bar(found: Difference, margin: float) -> str:
+    """Draw an interval on a line with marks at zero and at the margins."""
+
+    def place(value: float) -> int:
+        return _HALF_BAR + round(float(np.clip(value / (_BAR_REACH * margin), -1, 1)) * _HALF_BAR)
+
+    cells = [" "] * (2 * _HALF_BAR + 1)
+    cells[place(-margin)] = cells[place(margin)] = ":"
+    cells[place(found.low) : place(found.high) + 1] = "=" * (place(found.high) + 1 - place(found.low))
+    cells[place(0)], cells[place(found.value)] = "|", "o"
+    return "".join(cells)

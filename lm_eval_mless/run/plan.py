@@ -1,0 +1,113 @@
+"""Fixes a run's size and its looks before the first answer, and estimates what it will cost."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS
+from lm_eval_mless.run.best import Contest, cost_of_choosing
+from lm_eval_mless.run.ledger import Ledger
+from lm_eval_mless.run.rounds import SequentialTest
+from lm_eval_mless.statistics.fixed import fewest_problems_for_a_bound
+from lm_eval_mless.statistics.looks import pairs_that_settle
+
+_WORDINGS_OF_A_SMALL_SET = 16
+_SHARE_OF_THE_BUDGET_FOR_CHOOSING = 2 / 3
+# For estimates of cost: the share of answers that any change flips, and the variance of its effect over problems.
+_FLIPS, _VARIANCE_OF_THE_EFFECT = 0.13, 0.005
+
+
+def wordings_to_allow(problems: int, margin: float) -> int:
+    """Choose the most wordings of a problem. It is at least two, so that even the first is drawn from the pool."""
+    if problems < fewest_problems_for_a_bound(margin):  # No number of wordings could show that an effect is small.
+        return _WORDINGS_OF_A_SMALL_SET
+    return min(max(2, math.ceil(pairs_that_settle(margin) / problems)), MAX_WORDINGS)
+
+
+@dataclass
+class Plan:
+    """What a run may ask. docs/method.md gives the rules."""
+
+    problems: int
+    wordings: Mapping[str, int]
+    """By condition, without the baseline: the most wordings that it can be asked in."""
+    margin: float
+    """As a share."""
+    repeats: int = 1
+    budget: int | None = None
+    primary: str | None = None
+    chooses_the_best: bool = False
+    higher_is_better: bool = True
+    ledger: Ledger = field(default_factory=Ledger)
+
+    @cached_property
+    def contest(self) -> Contest | None:
+        """The contest of `--best`, on the first half of the problems."""
+        if not self.chooses_the_best:
+            return None
+        half = self.problems // 2
+        most = min(half * max(self.wordings.values()), pairs_that_settle(self.margin) // 2)
+        affordable = (self.budget or math.inf) / self.repeats * _SHARE_OF_THE_BUDGET_FOR_CHOOSING
+        while most > 1 and cost_of_choosing(len(self.wordings), most, half) > affordable:
+            most = int(0.9 * most)
+        return Contest(self.wordings, range(half), self.ledger.size_of_contest(most), self.higher_is_better)
+
+    def tests(self) -> list[SequentialTest]:
+        """Set up a test for each condition, or with `--best`, for the one that leads its contest."""
+        names = self.contest.remaining[:1] if self.contest else list(self.wordings)
+        problems = range(self.problems // 2 if self.contest else 0, self.problems)
+        affordable = ((self.budget or math.inf) / self.repeats - self._cost_of_choosing) / (len(names) + 1)
+        if affordable < 2:
+            least = (self._cost_of_choosing + 2 * (len(names) + 1)) * self.repeats
+            raise ValueError(
+                f"--budget {self.budget} is too small to compare anything: this run needs at least {least}."
+            )
+        tests = []
+        for name in names:
+            family = 1 if name == self.primary else len(set(names) - {self.primary})
+            available = len(problems) * self.wordings[name]
+            wanted = min(available, pairs_that_settle(self.margin))
+            is_cut_short = affordable < wanted
+            looks = self.ledger.looks(name, int(min(wanted, affordable)), available, family, is_cut_short)
+            tests.append(
+                SequentialTest(name, problems, looks, family, self.margin, "budget" if is_cut_short else "exhausted")
+            )
+        return tests
+
+    def greatest_cost(self, tests: list[SequentialTest]) -> int:
+        """The generations of a run in which none of the open tests settles before its last look."""
+        sizes = [(test.planned if test.end is None else test.taken)[-1].pairs for test in tests]
+        return (self._cost_of_choosing + sum(sizes) + max(sizes)) * self.repeats
+
+    def likely_cost(self, tests: list[SequentialTest], effect: float) -> int:
+        """Estimate the generations of a run in which every condition has this effect, by a normal approximation."""
+        longest = max(tests, key=lambda test: test.planned[-1].pairs)
+        pairs = np.array([look.pairs for look in longest.planned])
+        added, is_open = np.diff(pairs, prepend=0), _chance_of_being_open(longest, effect)
+        own = sum(
+            np.diff([0, *(look.pairs for look in test.planned)]) @ _chance_of_being_open(test, effect) for test in tests
+        )
+        baseline = added @ (1 - (1 - is_open) ** len(tests))
+        return round((self._cost_of_choosing + own + baseline) * self.repeats)
+
+    @property
+    def _cost_of_choosing(self) -> int:
+        contest = self.contest
+        return cost_of_choosing(len(self.wordings), contest.most_pairs, len(contest.problems)) if contest else 0
+
+
+def _chance_of_being_open(test: SequentialTest, effect: float) -> np.ndarray:
+    """For each look, the chance that the test has not ended before it."""
+    pairs, z = np.array([(look.pairs, look.critical_z) for look in test.planned]).T
+    problems = np.minimum(pairs, len(test.problems))
+    error = np.sqrt(_FLIPS / pairs + _VARIANCE_OF_THE_EFFECT / problems)
+
+    def chance_within(reach: np.ndarray) -> np.ndarray:
+        return special.ndtr((reach - effect) / error) - special.ndtr((-reach - effect) / error)
+
+    small = np.clip(test.margin - z * error, 0, z * error) * (problems >= fewest_problems_for_a_bound(test.margin))
+    return np.minimum.accumulate(np.append(1, chance_within(z * error) - chance_within(small)))[:-1]
