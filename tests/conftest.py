@@ -84,3 +84,15 @@ def results(tmp_path_factory):
     from support.sent import plant_sent_folder
 
     return plant_sent_folder(tmp_path_factory.mktemp("results"))
+
+
+@pytest.fixture(scope="session")
+def other_tasks(tmp_path_factory):
+    from support.other_tasks import write_tasks
+
+    return write_tasks(tmp_path_factory.mktemp("tasks"))
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_between_retries(monkeypatch):
+    monkeypatch.setattr("lm_eval_mless.harness.backends.backend.FIRST_WAIT", 0)

@@ -34,19 +34,36 @@ class Scripted(LM):
         return f"{turns}<assistant>" if add_generation_prompt else turns.removesuffix("</>")
 
 
+def completion(text, finish="stop", **message):
+    """A body that OpenAI's two protocols and Anthropic's can all read."""
+    choice = {"index": 0, "text": text, "message": {"content": text, **message}, "finish_reason": finish}
+    return {"choices": [choice], "content": [{"type": "text", "text": text}]}
+
+
 @contextlib.contextmanager
-def serving():
-    """An OpenAI- and Anthropic-style server on loopback. Gives its URL, and the list of the requests it gets."""
+def serving(answer=lambda request: completion(r"\boxed{43}"), models=None):
+    """A server on loopback. Gives its URL, and the list of the requests that it gets.
+
+    `answer` turns a request into a body, or into a status and a body. `models` is the list that it says it serves.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
+            answered = answer(requests[-1])
+            self.reply(*answered if isinstance(answered, tuple) else (200, answered))
+
+        def do_GET(self):
+            self.reply(200 if models and self.path == "/v1/models" else 404, {"data": models})
+
+        def reply(self, status, body):
+            self.send_response(status)
             self.end_headers()
-            text = r"\boxed{43}"
-            choice = {"index": 0, "text": text, "message": {"content": text}}
-            self.wfile.write(json.dumps({"choices": [choice], "content": [{"type": "text", "text": text}]}).encode())
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,95 +1,15 @@
 """any_mless under real lm-eval, on built-in tasks' own configs with a little model-written data."""
 
-import json
-from importlib import resources
-
 import numpy as np
 import pytest
-import yaml
 from scipy import stats
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.digest import seed_from
 from lm_eval_mless.probe.cli import main as probe
 from lm_eval_mless.report.cli import main as write_report
 from support.reporting import report
-from support.running import evaluate, recordings
+from support.running import recordings
 from support.scripted import Scripted
-
-COLOURS = ["red", "green", "blue", "grey", "pink", "black", "white", "brown"]
-OPTIONS = {"text": COLOURS[:3], "label": ["A", "B", "C"]}
-BUILT_IN = {
-    "arc": (
-        "arc/arc_easy.yaml",
-        [
-            {"question": f"Is the {c} hat dry?", "choices": OPTIONS, "answerKey": "ABC"[n % 3]}
-            for n, c in enumerate(COLOURS)
-        ],
-    ),
-    "gsm": (
-        "gsm8k/gsm8k.yaml",
-        [{"question": f"How many {c} hats?", "answer": f"Count.\n#### {n % 2}"} for n, c in enumerate(COLOURS)],
-    ),
-    "lambada": ("lambada/lambada_openai.yaml", [{"text": f"She put on the {c} hat"} for c in COLOURS]),
-    "wino": ("winogrande/default.yaml", [{"sentence": "A _ b.", "option1": "x", "option2": "y", "answer": "1"}]),
-    "wiki": ("wikitext/wikitext.yaml", [{"page": "Some text."}]),
-}
-OWN = {
-    "errors": {
-        "process_results": "!function own.errors",
-        "metric_list": [{"metric": "errors", "aggregation": "mean", "higher_is_better": False}],
-    },
-    "bleu": {"metric_list": [{"metric": "bleu"}]},
-    "unsafe": {"unsafe_code": True},
-    "shuffled": {"doc_to_text": "!function own.shuffled", "num_fewshot": 0},
-    "prefixed": {"gen_prefix": "It is"},
-}
-CODE = """
-import random
-def errors(doc, results): return {"errors": len(results[0]) / 2}
-def shuffled(doc): return f"{doc['question']} {random.random()}"
-"""
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tasks")
-    (folder / "own.py").write_text(CODE)
-
-    def write(name, config):
-        (folder / f"{name}.yaml").write_text(
-            yaml.dump(config).replace("'!function", "!function '").replace("' own", "'own")
-        )
-
-    for name, (config, rows) in BUILT_IN.items():
-        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        files = dict.fromkeys(("train", "validation", "test"), str(folder / f"{name}.jsonl"))
-        data = {
-            "dataset_path": "json",
-            "dataset_name": None,
-            "dataset_kwargs": {"data_files": files, "cache_dir": str(folder / ".cache")},
-        }
-        write(name, {"include": str(resources.files("lm_eval.tasks") / config), "task": name, "tag": [], **data})
-    for name, changes in OWN.items():
-        write(name, {"include": "gsm.yaml", "task": name, **changes})
-    write("lambada_train", {"include": "lambada.yaml", "task": "lambada_train", "fewshot_split": "train"})
-    write("arc2", {"include": "arc.yaml", "task": "arc2", "doc_to_text": "Q: {{question}}"})
-    write("both", {"group": "both", "task": ["arc", "arc2"], "aggregate_metric_list": [{"metric": "acc"}]})
-    return folder
-
-
-@pytest.fixture
-def run(folder):
-    def run(base, settings=None, model=None, task="any_mless", **options):
-        settings = {"base_task": base, "filler": "mless", "filler_length": 2} | (settings or {})
-        model = model or Scripted(
-            lambda _, request: "#### " + ["0", "1", "10", "100", "1000"][seed_from(request.args[0]) % 5]
-        )
-        return evaluate(
-            model, task=task, settings=settings, include_path=folder, **{"limit": None, "tokens": None} | options
-        )
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -101,8 +21,8 @@ def run(folder):
     ],
 )
 @pytest.mark.parametrize("base", ["arc", "gsm", "lambada_train"])
-def test_the_baseline_is_the_stock_task_and_filler_goes_once_into_the_question(base, options, run):
-    stock, ours = run(base, task=base, **options), run(base, **options)
+def test_the_baseline_is_the_stock_task_and_filler_goes_once_into_the_question(base, options, run_any):
+    stock, ours = run_any(base, task=base, **options), run_any(base, **options)
     for name, value in stock["results"][base].items():
         assert "," not in name or ours["results"][f"{base}_none"][name] == value
     triples = zip(
@@ -128,8 +48,8 @@ def test_the_baseline_is_the_stock_task_and_filler_goes_once_into_the_question(b
         ("arc2", False, {"filler": [], "templates": {"twice": "{problem} {problem}"}}, "dry? Q: Is the red hat dry?"),
     ],
 )
-def test_positions_and_templates(base, chat, settings, ending, run):
-    *_, samples = run(base, settings, apply_chat_template=chat, limit=1)["samples"].values()
+def test_positions_and_templates(base, chat, settings, ending, run_any):
+    *_, samples = run_any(base, settings, apply_chat_template=chat, limit=1)["samples"].values()
     assert samples[0]["arguments"][0][0].endswith(ending)
 
 
@@ -141,16 +61,16 @@ def test_positions_and_templates(base, chat, settings, ending, run):
         ("gsm", "exact_match,flexible-extract", "exact_match,flexible-extract"),
     ],
 )
-def test_the_tasks_own_metric_and_filter_count(base, metric, key, run, tmp_path):
-    scores = run(base, {"metric": metric}, output=tmp_path)["results"]
+def test_the_tasks_own_metric_and_filter_count(base, metric, key, run_any, tmp_path):
+    scores = run_any(base, {"metric": metric}, output=tmp_path)["results"]
     (row,) = report(tmp_path)["comparisons"]
     assert (row["accuracy"], row["baseline_accuracy"]) == (scores[f"{base}_mless2"][key], scores[f"{base}_none"][key])
     assert (row["task"], row["n"], "McNemar" in row["method"]) == (f"{base}_mless2", 8, True)
 
 
 @pytest.mark.parametrize(("base", "metric", "better"), [("errors", "errors", -1), ("lambada", "perplexity", 1)])
-def test_another_number_gets_a_paired_t_interval(base, metric, better, run, tmp_path):
-    samples = run(base, output=tmp_path)["samples"]
+def test_another_number_gets_a_paired_t_interval(base, metric, better, run_any, tmp_path):
+    samples = run_any(base, output=tmp_path)["samples"]
     plain, filled = (np.array([s[metric] for s in samples[f"{base}_{name}"][:8]]) for name in ("none", "mless2"))
     (row,) = report(tmp_path)["comparisons"]
     assert (row["ci_low"], row["ci_high"]) == pytest.approx(tuple(stats.ttest_rel(filled, plain).confidence_interval()))
@@ -158,8 +78,8 @@ def test_another_number_gets_a_paired_t_interval(base, metric, better, run, tmp_
     assert write_report([str(tmp_path)]) == 0
 
 
-def test_where_lower_is_better_a_fall_helps(run, tmp_path):
-    run(
+def test_where_lower_is_better_a_fall_helps(run_any, tmp_path):
+    run_any(
         "errors",
         model=Scripted(lambda _, r: "#### 1" + "0" * (r.doc_id + 9 * ("/ /" not in r.args[0]))),
         output=tmp_path,
@@ -168,20 +88,20 @@ def test_where_lower_is_better_a_fall_helps(run, tmp_path):
     assert (row["delta"], row["verdict"]) == (-4.5, "helps")
 
 
-def test_a_task_that_draws_random_prompts_draws_the_same_in_every_condition(run):
-    plain, filled = ([s["arguments"][0][0] for s in samples] for samples in run("shuffled")["samples"].values())
+def test_a_task_that_draws_random_prompts_draws_the_same_in_every_condition(run_any):
+    plain, filled = ([s["arguments"][0][0] for s in samples] for samples in run_any("shuffled")["samples"].values())
     assert [f"/ /\n{context}" for context in plain] == filled
 
 
-def test_a_group_is_paired_over_all_its_distinct_questions(run, tmp_path):
-    scores = run("both", output=tmp_path)["results"]
+def test_a_group_is_paired_over_all_its_distinct_questions(run_any, tmp_path):
+    scores = run_any("both", output=tmp_path)["results"]
     (row,) = report(tmp_path)["comparisons"]
     assert (row["task"], row["n"], row["accuracy"]) == ("both_mless2", 8, scores["both_mless2"]["acc,none"])
     assert load_runs(tmp_path).outcomes()["subject"].value_counts().to_dict() == {"arc": 16, "arc2": 16}
 
 
-def test_chosen_samples_keep_their_ids(run, tmp_path):
-    run("arc", samples={"arc_none": [5, 2], "arc_mless2": [5]}, output=tmp_path)
+def test_chosen_samples_keep_their_ids(run_any, tmp_path):
+    run_any("arc", samples={"arc_none": [5, 2], "arc_mless2": [5]}, output=tmp_path)
     assert list(load_runs(tmp_path)[0].leaves["arc_none"].samples) == ["2", "5"]
     assert report(tmp_path)["comparisons"][0]["n"] == 1
 
@@ -201,18 +121,18 @@ def test_chosen_samples_keep_their_ids(run, tmp_path):
         ("arc", {"templates": {"t": "{instruction} {problem}"}}, "no instruction of ours"),
     ],
 )
-def test_what_cannot_be_wrapped_is_refused_with_the_reason(base, settings, message, run):
+def test_what_cannot_be_wrapped_is_refused_with_the_reason(base, settings, message, run_any):
     with pytest.raises(ValueError, match=message):
-        run(base, settings)
+        run_any(base, settings)
 
 
 def likelihoods(results, task):
     return np.array([[reply[0] for reply in sample["filtered_resps"]] for sample in results["samples"][task]])
 
 
-def test_log_likelihoods_are_stocks_recorded_probed_and_resumed(run, llama, tmp_path, log):
+def test_log_likelihoods_are_stocks_recorded_probed_and_resumed(run_any, llama, tmp_path, log):
     options = {"arguments": {"pretrained": llama}, "limit": 3, "num_fewshot": 1}
-    ours, stock = (run("both", model=name, output=tmp_path / name, **options) for name in ("hf-mless", "hf"))
+    ours, stock = (run_any("both", model=name, output=tmp_path / name, **options) for name in ("hf-mless", "hf"))
     np.testing.assert_array_equal(likelihoods(ours, "arc_mless2"), likelihoods(stock, "arc_mless2"))
     assert probe([str(tmp_path / "hf")]) == 0
     recorded, probed = (list(recordings(load_runs(tmp_path / name)[0])) for name in ("hf-mless", "hf"))
@@ -220,14 +140,14 @@ def test_log_likelihoods_are_stocks_recorded_probed_and_resumed(run, llama, tmp_
         np.testing.assert_allclose(seen.received, expected.received, atol=1e-6)
         assert "".join(seen.tokens[at] for at in seen.filler) == "/ /" * (task == "both_mless2")
     assert report(tmp_path / "hf-mless")["skipped"] == []
-    again = run("both", model="hf-mless", output=tmp_path / "hf-mless", **options)
+    again = run_any("both", model="hf-mless", output=tmp_path / "hf-mless", **options)
     assert "36 of 36 log-likelihoods" in log.text
     np.testing.assert_array_equal(likelihoods(again, "arc_mless2"), likelihoods(ours, "arc_mless2"))
 
 
-def test_interventions_reach_log_likelihoods_at_any_batch_size(run, llama):
+def test_interventions_reach_log_likelihoods_at_any_batch_size(run_any, llama):
     def scores(arguments, unit="/", size=4):
-        results = run(
+        results = run_any(
             "arc",
             {"filler": [], "filler_text": unit},
             "hf-mless",
@@ -242,3 +162,23 @@ def test_interventions_reach_log_likelihoods_at_any_batch_size(run, llama):
     np.testing.assert_allclose(scores({"hide_filler": "all"}, "~"), scores({"hide_filler": "all"}, "^"), atol=1e-4)
     np.testing.assert_allclose(scores({"arm": True}), scores({"arm": True}, size=1), atol=1e-3)
     assert not np.allclose(scores({"arm": True}), scores({}), atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_fewshot": 2}])
+def test_where_each_choice_has_a_context_each_gets_the_filler(options, run_any):
+    stock = run_any("wino", task="wino", **options)["samples"]["wino"]
+    ours = run_any("wino", {"filler_position": ["between", "inside"]}, **options)["samples"]
+    for expected, plain, before, inside in zip(stock, *ours.values(), strict=True):
+        assert (plain["arguments"], plain["acc"]) == (expected["arguments"], expected["acc"])
+        for (context, rest), with_filler in zip(expected["arguments"], before["arguments"], strict=True):
+            examples, gap, question = context.rpartition("\n\n")
+            assert with_filler == (f"{examples}{gap}/ /\n{question}", rest)
+        assert [(context.replace(" / /", ""), rest) for context, rest in inside["arguments"]] == expected["arguments"]
+        assert len({context.index("/ /") for context, _ in inside["arguments"]}) == 1
+
+
+def test_a_group_of_mixed_metrics_counts_each_tasks_accuracy(run_any, tmp_path):
+    scores = run_any("mixed", output=tmp_path)["results"]
+    (row,) = report(tmp_path)["comparisons"]
+    expected = (scores["arc_mless2"]["acc,none"] + scores["gsm_mless2"]["exact_match,strict-match"]) / 2
+    assert (row["n"], row["accuracy"]) == (16, expected)
