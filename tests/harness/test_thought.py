@@ -49,7 +49,7 @@ def test_a_servers_finish_tokens_and_reasoning_are_taken_from_its_reply(backend,
 def test_thought_that_the_servers_template_opened_is_not_graded(arguments, tmp_path):
     def answer(request):
         is_first = "17 + 26" in str(request)
-        return completion(r"Perhaps \boxed{43}, but", "length") if is_first else completion(r"Hm.</think>\boxed{156}")
+        return completion(r"Perhaps \boxed{43}, but", "length") if is_first else completion(r"Hm.</think>\boxed{23}")
 
     with serving(answer) as (url, _):
         arguments = {"model": "m", "base_url": url} | arguments

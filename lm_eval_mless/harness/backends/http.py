@@ -1,9 +1,11 @@
 """Asks a server through one of lm-eval's HTTP backends, which builds and posts each request."""
 
+import copy
 import functools
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from typing import Any
@@ -43,8 +45,12 @@ class Server:
     def __init__(self, model: Any) -> None:
         self.model, self.name = model, str(model.model)
         self.has_answered = False
+        self._wants_text = False
         self._failures_in_a_row = 0
         self._refused: dict[str, Reply] = {}
+        _ = (
+            model.eos_string
+        )  # It is cached, and warns the first time. The copies that post requests must not each warn.
 
     @functools.cached_property
     def listing(self) -> list[dict[str, Any]]:
@@ -125,14 +131,41 @@ class Server:
 
     def _generate(self, batch: list[Query]) -> list[Reply]:
         model, contexts = self.model, [query.request.args[0] for query in batch]
-        prompts = (
-            model.tok_encode(contexts, add_special_tokens=model.add_bos_token) if model.tokenized_requests else contexts
-        )
-        body = model.model_call(messages=prompts, generate=True, gen_kwargs=self._settings(batch[0]))
+        body = self._post(contexts, self._settings(batch[0]))
         replies = read_replies(body, len(batch)) or self._read_as_the_backend_does(body, contexts)
         if end := getattr(model, "think_end_token", None):
             replies = [replace(reply, text=_without_thought(reply, end)) for reply in replies]
         return [with_estimated_length(model, query, reply) for query, reply in zip(batch, replies, strict=True)]
+
+    def _post(self, contexts: list[Any], settings: dict[str, Any]) -> Any:
+        """Post prompts as the backend would, but without what `transformers serve` refuses: `stop: []` and token ids."""
+        backend = copy.copy(self.model)
+        backend._create_payload = functools.partial(_without_empty_stop, self.model._create_payload)
+        if not backend.tokenized_requests:
+            return backend.model_call(messages=contexts, generate=True, gen_kwargs=settings)
+        prompts = backend.tok_encode(contexts, add_special_tokens=backend.add_bos_token)
+        if not self._wants_text:
+            try:
+                return backend.model_call(messages=prompts, generate=True, gen_kwargs=settings)
+            except requests.HTTPError as error:
+                if "prompt must be a string" not in error.response.text:
+                    raise
+                self._wants_text = True
+        if len(prompts) > 1:
+            raise ServerError("This server takes one prompt at a time. Pass --batch_size 1, and raise num_concurrent.")
+        backend.tokenized_requests = False
+        return backend.model_call(messages=[self._as_text(contexts[0], prompts[0])], generate=True, gen_kwargs=settings)
+
+    def _as_text(self, context: str, tokens: list[int]) -> str:
+        """Find the text of which a server makes these very tokens. It may add a BOS token of its own."""
+        tokenizer = self.model.tokenizer
+        for text in (context, context.removeprefix(tokenizer.bos_token or "")):
+            if tokenizer(text).input_ids == tokens:
+                return text
+        raise ServerError(
+            "This server takes only text, and would add a BOS token that lm-eval leaves out. Pass add_bos_token=True "
+            "in --model_args."
+        )
 
     def _read_as_the_backend_does(self, body: Any, contexts: list[Any]) -> list[Reply]:
         """A backend for another protocol knows how to read it. lm-eval's own make an empty text of what they cannot."""
@@ -190,6 +223,10 @@ class Server:
         if "temperature" in str(failure.failure):
             advice = "Some models, such as newer Claude models, take only --gen_kwargs temperature=1."
         return f"{without_credentials(self.model.base_url)} gives {failure.failure}. {advice}"
+
+
+def _without_empty_stop(create_payload: Callable[..., dict[str, Any]], *args: Any, **options: Any) -> dict[str, Any]:
+    return {key: value for key, value in create_payload(*args, **options).items() if (key, value) != ("stop", [])}
 
 
 def _without_thought(reply: Reply, end: str) -> str:

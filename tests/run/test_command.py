@@ -1,0 +1,264 @@
+"""`mless-run` from its command line to its page, under real lm-eval with a scripted model."""
+
+import functools
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from lm_eval.api.registry import model_registry
+from lm_eval.tasks import TaskManager
+
+from lm_eval_mless import load_runs
+from lm_eval_mless.digest import seed_from
+from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.run.cli import main
+from support.reporting import report
+from support.running import answers, recordings
+from support.scripted import Scripted
+
+
+class Planted(Scripted):
+    """Right on half of the problems. A template with `good` in it wins a fifth more, and one with `bad` loses them."""
+
+    asked, dies_after = [], None
+
+    def __init__(self, level=50, **_):
+        super().__init__()
+        self.level = level
+
+    def generate_until(self, requests):
+        texts = []
+        for request in requests:
+            if len(Planted.asked) == Planted.dies_after:
+                raise KeyboardInterrupt
+            prompt = request.args[0]
+            Planted.asked.append(prompt)
+            level = self.level + 20 * ("good" in prompt) - 20 * ("bad" in prompt) + 10 * ("fair" in prompt)
+            is_right = (seed_from(request.doc["problem"]) % 100 < level) ^ (
+                "noisy" in prompt and seed_from(prompt) % 3 == 0
+            )
+            texts.append(rf"\boxed{{{request.doc['answer'] if is_right else -1}}}")
+            self.cache_hook.add_partial("generate_until", request.args, texts[-1])
+        return texts
+
+    def chat_template(self, *_):
+        return ""
+
+
+model_registry.register("planted", target=Planted)
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(TaskManager, "__init__", functools.partialmethod(TaskManager.__init__, include_defaults=False))
+    monkeypatch.setattr(Planted, "asked", [])
+    monkeypatch.setattr("lm_eval_mless.report.output.gallery.draw", lambda groups, _: [[] for _ in groups])
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    (tmp_path / "p.csv").write_text("problem,answer\n" + "".join(f"What is {n}?,{n % 3}\n" for n in range(300)))
+
+    def run(names, *flags, output="out", **settings):
+        templates = {name: f"{{instruction}}\n{name}\n{{problem}}" for name in names.split()}
+        settings = {"problems": str(tmp_path / "p.csv"), "filler": [], "templates": templates, "margin": 8} | settings
+        words = ["--model", "planted", "--model_args", "pretrained=m", "--tasks", "custom_mless"]
+        status = main([*words, "--metadata", json.dumps(settings), "--output_path", str(tmp_path / output), *flags])
+        printed = capsys.readouterr()
+        return status, printed.out if status in (0, 3) else printed.err
+
+    return run
+
+
+def rows(folder):
+    return {row["task"].split("_")[1]: row for row in report(folder)["comparisons"]}
+
+
+def test_each_condition_ends_by_itself_and_the_report_agrees(run, tmp_path):
+    status, printed = run("good bad same noisy")
+    found = rows(tmp_path / "out")
+    ends = {name: (row["verdict"], row["bound"], row["stopped"]) for name, row in found.items()}
+    assert (ends["good"][::2], ends["bad"][::2]) == (("helps", "settled"), ("hurts", "settled"))
+    assert (ends["same"], ends["noisy"][::2]) == (
+        ("inconclusive", "within_margin", "settled"),
+        ("inconclusive", "exhausted"),
+    )
+    for name, words in {
+        "good": "helps",
+        "bad": "hurts",
+        "same": "changes too little",
+        "noisy": "is not settled",
+    }.items():
+        (sentence,) = [line for line in printed.splitlines() if line.startswith(f"  {name} {words}")]
+        row = found[name]
+        assert (
+            f"{100 * row['delta']:+.1f} points ({100 * row['ci_low']:+.1f} to {100 * row['ci_high']:+.1f})" in sentence
+        )
+        assert f" on {row['n']} problems" in sentence
+    assert found["good"]["looks"] < found["noisy"]["looks"] == printed.count("Round ")
+    assert sum("good" in prompt for prompt in Planted.asked) == found["good"]["n"] < 300
+    assert len(Planted.asked) == len(set(Planted.asked)) == len(load_runs(tmp_path / "out").outcomes())
+    assert (status, printed.splitlines()[-1]) == (0, f"Wrote {tmp_path / 'out' / 'report.html'}")
+
+
+def test_a_budget_ends_it_and_a_larger_one_carries_on(run, tmp_path):
+    _, printed = run("noisy", "--budget", "300")
+    assert (len(Planted.asked), rows(tmp_path / "out")["noisy"]["stopped"]) == (300, "budget")
+    assert "because the budget ran out, but a gain of over" in printed
+    run("noisy", "--budget", "500")
+    assert len(set(Planted.asked)) == len(Planted.asked) == 500
+    newest, first = (list(found.leaves.values())[1].info.stopping.looks for found in load_runs(tmp_path / "out"))
+    assert newest[: len(first)] == first
+    assert first[-1].spent < newest[-1].spent < 0.025
+    assert rows(tmp_path / "out")["noisy"]["n"] == 250
+
+
+def test_killed_at_any_moment_it_asks_nothing_twice_and_ends_alike(run, tmp_path, monkeypatch):
+    run("good noisy", output="whole")
+    whole, Planted.asked = Planted.asked, []
+    for moment in (7, 375, 600):
+        monkeypatch.setattr(Planted, "dies_after", moment)
+        assert run("good noisy")[0] == 130
+    monkeypatch.setattr(Planted, "dies_after", None)
+    run("good noisy")
+    assert sorted(Planted.asked) == sorted(whole)
+    assert rows(tmp_path / "out") == rows(tmp_path / "whole")
+
+
+def test_a_second_test_of_the_same_answers_is_cautioned(run):
+    assert "second chance" not in run("noisy", "--limit", "20")[1]
+    assert "second chance of a false verdict" in run("noisy", "--limit", "30")[1]
+
+
+def test_at_the_floor_it_stops_without_calling_the_effect_small(run, tmp_path):
+    _, printed = run("same", "--model_args", "level=0")
+    assert "both prompts score near the lowest possible" in printed
+    assert (rows(tmp_path / "out")["same"]["bound"], len(Planted.asked)) == (None, 250)
+
+
+@pytest.mark.parametrize(
+    ("names", "requirement", "status"),
+    [("good", "helps", 0), ("good same", "helps", 3), ("good same", "no_worse", 0), ("bad", "no_worse", 3)],
+)
+def test_require_sets_the_status_as_the_report_does(names, requirement, status, run, tmp_path):
+    from lm_eval_mless.report.cli import main as write_report
+
+    assert run(names, "--require", requirement)[0] == status
+    assert write_report([str(tmp_path / "out"), "--require", requirement]) == status
+
+
+def test_a_dry_run_shows_what_would_be_sent_and_asks_nothing(run, tmp_path):
+    status, printed = run("good bad", "--dry_run", "--apply_chat_template")
+    assert (status, Planted.asked, (tmp_path / "out").exists()) == (0, [], False)
+    assert "at most 1,500 generations" in printed
+    shown = [part.partition("---\n")[2].strip() for part in printed.partition("Testing")[0].split("--- ")[1:]]
+    run("good bad", "--apply_chat_template", "--budget", "6")
+    assert shown == Planted.asked[::2]
+
+
+def test_best_ranks_the_candidates_and_tests_only_the_winner(run, tmp_path):
+    _, printed = run("bad same good fair", "--best")
+    assert "good, the best of 4, helps" in printed
+    ((name, row),) = rows(tmp_path / "out").items()
+    tasks = {task.split("_")[1]: result for task, result in load_runs(tmp_path / "out")[0].leaves.items()}
+    assert (name, row["verdict"]) == ("good", "helps")
+    assert row["n"] <= 150
+    assert [tasks[name].info.stopping.selection.rank for name in ("good", "fair")] == [1, 2]
+
+
+def test_it_takes_a_config_file_and_any_task(other_tasks, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    config = {
+        "model": "planted",
+        "model_args": {"pretrained": "m"},
+        "tasks": ["any_mless"],
+        "include_path": str(other_tasks),
+    }
+    Path("run.yaml").write_text(json.dumps(config | {"metadata": {"base_task": "both", "filler": "mless"}}))
+    assert main(["--config", "run.yaml", "--budget", "4"]) == 0
+    assert main(["--config", "run.yaml"]) == 0
+    assert "because the problems ran out" in capsys.readouterr().out
+    (row,) = report(tmp_path / "results")["comparisons"]
+    assert (row["n"], row["stopped"]) == (8, "exhausted"), "the two subtasks ask the same eight questions"
+
+
+@pytest.mark.parametrize(
+    ("names", "flags", "settings", "message"),
+    [
+        ("", [], {}, "nothing to compare"),
+        ("good", ["--best"], {}, "at least two conditions"),
+        ("good bad", ["--best"], {"primary": "good"}, "leave out `primary`"),
+        ("good", ["--budget", "3"], {}, "needs at least 4"),
+        ("good", [], {"margin": 0}, "in points"),
+    ],
+)
+def test_a_mistake_is_one_line_before_anything_is_asked(names, flags, settings, message, run):
+    status, printed = run(names, *flags, **settings)
+    assert (status, Planted.asked) == (1, [])
+    assert message in printed.splitlines()[-1]
+
+
+def test_code_is_not_run_without_consent_and_stock_tasks_are_pointed_to_any_mless(other_tasks, tmp_path, capsys):
+    words = ["--model", "planted", "--include_path", str(other_tasks), "--output_path", str(tmp_path)]
+    assert main([*words, "--tasks", "any_mless", "--metadata", '{"base_task": "unsafe"}']) == 1
+    assert main([*words, "--tasks", "arc"]) == 1
+    printed = capsys.readouterr().err
+    assert ("--confirm_run_unsafe_code" in printed, '{"base_task": "arc"}' in printed, Planted.asked) == (
+        True,
+        True,
+        [],
+    )
+
+
+def tiny_run(llama, backend, output):
+    settings = '{"filler": "mless", "filler_length": 3, "wordings": 2}'
+    words = f"--model {backend} --model_args pretrained={llama},dtype=float32 --tasks starter_mless --device cpu"
+    return [*words.split(), "--batch_size=32", "--gen_kwargs=max_gen_toks=3", "--metadata", settings, "-o", str(output)]
+
+
+@pytest.fixture
+def small_rounds(monkeypatch):
+    monkeypatch.setattr("lm_eval_mless.statistics.looks.FIRST_LOOK", 25)
+
+
+def test_attention_is_recorded_across_rounds_and_can_be_probed(llama, tmp_path, small_rounds, capsys):
+    for backend in ("hf-mless", "hf"):
+        assert main(tiny_run(llama, backend, tmp_path / backend)) == 0
+    assert "Round 4" in capsys.readouterr().out
+    assert probe([str(tmp_path / "hf")]) == 0
+    ours, stock = (load_runs(tmp_path / backend)[0] for backend in ("hf-mless", "hf"))
+    assert answers(ours) == answers(stock)
+    for (*_, seen), (*_, probed) in zip(recordings(ours), recordings(stock), strict=True):
+        assert seen.received[:, :-1] == pytest.approx(probed.received[:, :-1], abs=1e-6)
+    assert [(found["skipped"], found["mechanism"][0]["n"]) for found in map(report, tmp_path.iterdir())] == [
+        ([], 40)
+    ] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["hf-mless", "hf"])
+def test_two_processes_reach_the_same_result(backend, llama, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes=2 --main_process_ip=127.0.0.1 --main_process_port={port}"
+    command = [
+        sys.executable,
+        *launch.split(),
+        "-m",
+        "lm_eval_mless.run",
+        *tiny_run(llama, backend, tmp_path / "two"),
+        "--limit=39",
+    ]
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert main([*tiny_run(llama, backend, tmp_path / "one"), "--limit=39"]) == 0
+    (two,), (one,) = load_runs(tmp_path / "two"), load_runs(tmp_path / "one")
+    assert answers(two) == answers(one)
+    assert done.stdout.count("Wrote ") == 1
+    assert backend == "hf" or len(list(two.record.folder.glob("responses-*"))) == 2

@@ -1,0 +1,57 @@
+"""Simulated studies for `mless-run`'s own planning and testing code. The benchmark uses them too."""
+
+import numpy as np
+from scipy import optimize, special
+
+from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.rounds import run_until_settled
+from lm_eval_mless.run.scores import BASELINE, ScoreTable
+
+MARGIN, PROBLEMS, WORDINGS, ACCURACY = 0.02, 500, 16, 0.65
+# The share of answers that flip between two trivially different prompts, and the variance of the effect over problems.
+# In the sparse world, a few problems that become always right carry the whole effect.
+WORLDS = {"usual": (0.13, 0.005), "noisy": (0.26, 0.005), "sparse": (0.002, 0.0)}
+
+
+class World:
+    """An answer is right where its problem's ease, its condition's luck with it and its own luck sum to enough."""
+
+    def __init__(self, name="usual", seed=0):
+        flips, variance = WORLDS[name]
+        self.is_sparse, self.random = name == "sparse", np.random.default_rng(seed)
+        self.within, self.between = _correlation(flips), _correlation(flips + variance)
+
+    def draw(self, effects, problems=PROBLEMS):
+        """Scores as [conditions, problems, wordings], with the baseline first."""
+        gains, shape = np.array([0, *effects])[:, None, None], (len(effects) + 1, problems, 1)
+        ease = np.sqrt(self.between) * self.random.standard_normal((problems, 1))
+        own = np.sqrt(self.within - self.between) * self.random.standard_normal(shape)
+        chance = special.ndtr(
+            (special.ndtri(ACCURACY + gains * (not self.is_sparse)) + ease + own) / np.sqrt(1 - self.within)
+        )
+        if self.is_sparse:
+            chance[self.random.random(shape) < gains / (1 - ACCURACY)] = 1
+        return (self.random.random((*shape[:2], WORDINGS)) < chance).astype(float)
+
+
+def _correlation(flips):
+    level = special.ndtri(ACCURACY)
+    return optimize.brentq(lambda r: 4 * special.owens_t(level, np.sqrt((1 - r) / (1 + r))) - flips, 0, 1)
+
+
+def settle(scores, least_round=0, **options):
+    """Runs one study to its end. Returns its tests and its generations; conditions are named "0", "1" and so on."""
+    names = [str(number) for number in range(len(scores) - 1)]
+    planted = dict(zip([BASELINE, *names], scores[..., None], strict=True))
+    plan = Plan(scores.shape[1], dict.fromkeys(names, scores.shape[2]), **{"margin": MARGIN} | options)
+    table = ScoreTable(plan.problems, 1, lambda _: planted)
+    list(plan.contest.run(table) if plan.contest else ())
+    tests = plan.tests()
+    list(run_until_settled(table, tests, least_round))
+    for test in tests:
+        plan.ledger.count_looks(test.condition, len(test.taken))
+    return tests, table.generations
+
+
+def is_wrong(direction, is_within_margin, effect):
+    return bool(direction and direction != np.sign(effect)) or (is_within_margin and abs(effect) >= MARGIN)
