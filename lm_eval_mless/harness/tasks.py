@@ -113,6 +113,8 @@ class ConditionTask(Task):
     def instances(self) -> list[TrialRequest]:
         return [request for requests in self.requests.values() for request in requests]
 
+    _instances = instances  # lm-eval counts them by this name when there are several processes.
+
     # Scoring the replies.
 
     def trial_scores(self, index: int, requests: list[TrialRequest]) -> np.ndarray:

@@ -12,6 +12,7 @@ from lm_eval_mless.printing import printable
 
 if TYPE_CHECKING:
     from lm_eval_mless.run.runner import Runner
+    from lm_eval_mless.statistics.verdicts import Requirement
 
 _DEFAULT_OUTPUT = "results"
 
@@ -92,7 +93,8 @@ def _lm_eval_arguments(words: list[str], parser: argparse.ArgumentParser) -> arg
     given = EvaluatorConfig.load_yaml_config(arguments.config) if arguments.config else {}
     if unknown := set(given) - set(EvaluatorConfig.__dataclass_fields__):
         raise ValueError(
-            f"{arguments.config} has the key `{min(unknown)}`, which is no flag of lm-eval's. Task settings go under `metadata`."
+            f"{arguments.config} has the key `{min(unknown)}`, which is no flag of lm-eval's. "
+            "Task settings go under `metadata`."
         )
     if "predict_only" in arguments or given.get("predict_only"):
         parser.error("--predict_only grades nothing, so no question could be settled")
@@ -104,7 +106,7 @@ def _lm_eval_arguments(words: list[str], parser: argparse.ArgumentParser) -> arg
     return arguments
 
 
-def _conclude(runner: "Runner", output: Path, requirement: str | None) -> int:
+def _conclude(runner: "Runner", output: Path, requirement: "Requirement | None") -> int:
     """Print the answer, write the page for the whole folder, and judge `--require` by this run alone."""
     from lm_eval_mless.report.cli import main as report
 
@@ -115,9 +117,5 @@ def _conclude(runner: "Runner", output: Path, requirement: str | None) -> int:
         if status := report([str(folder)]):
             return status
     runner.display.say(f"Wrote {folder / 'report.html'}")
-    is_met = (
-        all(test.shows(requirement, run.plan.higher_is_better) for run in runner.runs for test in run.tests)
-        if requirement
-        else True
-    )
-    return 0 if is_met else 3
+    judgements = [test.judgement(run.plan.higher_is_better) for run in runner.runs for test in run.tests]
+    return 3 if requirement and not all(found and found.shows(requirement) for found in judgements) else 0

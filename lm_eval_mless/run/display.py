@@ -96,9 +96,8 @@ class Display:
     def answer(self, asker: Asker, plan: Plan, tests: list[SequentialTest], spent: int) -> None:
         """Print one sentence for each condition, and then whatever may have spoilt them."""
         experiment = asker.evaluation.experiment
-        self.say(
-            f"\n{experiment.model.name or experiment.model.backend} on {experiment.problem_set}, after {spent:,} generations:"
-        )
+        model = experiment.model.name or experiment.model.backend
+        self.say(f"\n{model} on {experiment.problem_set}, after {spent:,} generations:")
         cautions: dict[str, None] = {}
         for test in tests:
             tasks = asker.tasks[test.condition]

@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.run.best import Contest, cost_of_choosing
 from lm_eval_mless.run.ledger import Ledger
 from lm_eval_mless.run.rounds import SequentialTest
 from lm_eval_mless.statistics.fixed import fewest_problems_for_a_bound
+from lm_eval_mless.statistics.forecast import simulate_stops
 from lm_eval_mless.statistics.looks import pairs_that_settle
 
 _WORDINGS_OF_A_SMALL_SET = 16
+_SIMULATED_RUNS = 2000
 _SHARE_OF_THE_BUDGET_FOR_CHOOSING = 2 / 3
 # For estimates of cost: the share of answers that any change flips, and the variance of its effect over problems.
 _FLIPS, _VARIANCE_OF_THE_EFFECT = 0.13, 0.005
@@ -84,30 +85,19 @@ class Plan:
         return (self._cost_of_choosing + sum(sizes) + max(sizes)) * self.repeats
 
     def likely_cost(self, tests: list[SequentialTest], effect: float) -> int:
-        """Estimate the generations of a run in which every condition has this effect, by a normal approximation."""
-        longest = max(tests, key=lambda test: test.planned[-1].pairs)
-        pairs = np.array([look.pairs for look in longest.planned])
-        added, is_open = np.diff(pairs, prepend=0), _chance_of_being_open(longest, effect)
-        own = sum(
-            np.diff([0, *(look.pairs for look in test.planned)]) @ _chance_of_being_open(test, effect) for test in tests
+        """Estimate the generations of a run in which every condition has this effect, and flips as usual."""
+        effects = np.full(_SIMULATED_RUNS, effect)
+        pairs = np.array(
+            [
+                simulate_stops(
+                    test.planned, len(test.problems), self.margin, effects, _VARIANCE_OF_THE_EFFECT, _FLIPS, seed
+                )[0]
+                for seed, test in enumerate(tests)
+            ]
         )
-        baseline = added @ (1 - (1 - is_open) ** len(tests))
-        return round((self._cost_of_choosing + own + baseline) * self.repeats)
+        return round((self._cost_of_choosing + (pairs.sum(0) + pairs.max(0)).mean()) * self.repeats)
 
     @property
     def _cost_of_choosing(self) -> int:
         contest = self.contest
         return cost_of_choosing(len(self.wordings), contest.most_pairs, len(contest.problems)) if contest else 0
-
-
-def _chance_of_being_open(test: SequentialTest, effect: float) -> np.ndarray:
-    """For each look, the chance that the test has not ended before it."""
-    pairs, z = np.array([(look.pairs, look.critical_z) for look in test.planned]).T
-    problems = np.minimum(pairs, len(test.problems))
-    error = np.sqrt(_FLIPS / pairs + _VARIANCE_OF_THE_EFFECT / problems)
-
-    def chance_within(reach: np.ndarray) -> np.ndarray:
-        return special.ndtr((reach - effect) / error) - special.ndtr((-reach - effect) / error)
-
-    small = np.clip(test.margin - z * error, 0, z * error) * (problems >= fewest_problems_for_a_bound(test.margin))
-    return np.minimum.accumulate(np.append(1, chance_within(z * error) - chance_within(small)))[:-1]

@@ -1,15 +1,16 @@
 """Tests each condition at its looks, and asks the model only for what the open tests still need."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from lm_eval_mless.run.scores import BASELINE, Counts, Pairs, ScoreTable, spread
 from lm_eval_mless.statistics import sequential
-from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound, is_saturated
+from lm_eval_mless.statistics.fixed import Difference, is_at_floor_or_ceiling
 from lm_eval_mless.statistics.looks import Look
+from lm_eval_mless.statistics.verdicts import Judgement, Test, judge
 
 _UNDECIDED = sequential.Conclusion(0, is_within_margin=False)
 
@@ -31,7 +32,7 @@ class SequentialTest:
     pairs: Pairs | None = None
     """Those of the latest look."""
     conclusion: sequential.Conclusion = _UNDECIDED
-    is_saturated: bool = False
+    is_at_limit: bool = False
     """Whether it ended because both sides are at the floor or the ceiling, where no change could show."""
     end: Literal["settled", "budget", "exhausted"] | None = None
 
@@ -54,28 +55,32 @@ class SequentialTest:
         self.pairs = table.pairs(self.condition, self.counts(self.next_pairs, table))
         self.taken.append(self.planned[len(self.taken)])
         self.conclusion = self._conclusion(self.pairs)
-        if self.conclusion.is_within_margin and is_saturated(*self.pairs.means(), self.margin):
+        if self.conclusion.is_within_margin and is_at_floor_or_ceiling(*self.pairs.means(), self.margin):
             self.conclusion = sequential.Conclusion(self.conclusion.direction, is_within_margin=False)
-            self.is_saturated = not self.conclusion.is_settled
+            self.is_at_limit = not self.conclusion.is_settled
         if self.conclusion.is_settled:
             self.end = "settled"
-        elif self.is_saturated:
+        elif self.is_at_limit:
             self.end = "exhausted"
         elif len(self.taken) == len(self.planned):
             self.end = self.limit
 
-    def shows(self, requirement: str, higher_is_better: bool) -> bool:
-        """Whether the latest look shows `helps`, or for `no_worse`, that a loss of the margin is ruled out."""
-        better = 1 if higher_is_better else -1
-        if self.conclusion.direction == better or requirement == "helps":
-            return self.conclusion.direction == better
+    def judgement(self, higher_is_better: bool) -> Judgement | None:
+        """Judge the latest look as the report does, or give None if no pair has both replies."""
         pairs = self.pairs
-        if pairs is None or not (pairs.is_whole.any() and pairs.is_share) or is_saturated(*pairs.means(), self.margin):
-            return False
-        possible = [pairs.changes(), *pairs.extreme_changes()]
-        return len(possible[0]) >= fewest_problems_for_a_bound(self.margin) and all(
-            sequential.difference(better * changes, self.taken).low > -self.margin for changes in possible
-        )
+        if pairs is None or not pairs.is_whole.any():
+            return None
+
+        def test_of(changes: np.ndarray) -> Test:
+            evidence, margin = (changes, self.taken, pairs.is_share), self.margin if pairs.is_share else None
+            p_value = sequential.adjusted_p(*evidence)
+            return Test(
+                sequential.difference(*evidence), len(changes), 1, margin, higher_is_better, sequential_p=p_value
+            )
+
+        extremes = tuple(map(test_of, pairs.extreme_changes())) if pairs.failed else ()
+        is_at_limit = pairs.is_share and is_at_floor_or_ceiling(*pairs.means(), self.margin)
+        return judge([replace(test_of(pairs.changes()), extremes=extremes, is_at_floor_or_ceiling=is_at_limit)])[0]
 
     def _conclusion(self, pairs: Pairs) -> sequential.Conclusion:
         """A conclusion counts only if it would also hold whatever the replies that never came had been."""

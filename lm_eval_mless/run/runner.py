@@ -1,5 +1,6 @@
 """Runs an experiment in rounds inside lm-eval's `simple_evaluate`, and lets lm-eval save what was asked."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from lm_eval.api.model import LM
 from lm_eval_mless.digest import digest
 from lm_eval_mless.harness.call import LmEvalCall, current_call
 from lm_eval_mless.harness.groups import ExperimentGroup
+from lm_eval_mless.harness.internals import use_global_rank
 from lm_eval_mless.harness.routing import results_of
 from lm_eval_mless.harness.tasks import ConditionTask
 from lm_eval_mless.records.format import RECORDS_FOLDER, Stopping
@@ -48,7 +50,8 @@ class Runner:
         assert call and call.model
         groups = [group for group in task_dict["groups"].values() if isinstance(group, ExperimentGroup)]
         _refuse_unfit_tasks(task_dict["tasks"], call, options)
-        self.display.is_shown = call.model.rank == 0
+        use_global_rank(call.model)
+        self.display.is_shown = call.model.rank == 0 and os.environ.get("LOCAL_RANK", "0") == "0"  # As lm-eval has it.
         options["chat_template"] = lm.apply_chat_template if options["apply_chat_template"] else None
         budget = self.budget and max(1, self.budget // len(groups))
         self.runs = [ExperimentRun(group, call, options, budget, self.best) for group in groups]

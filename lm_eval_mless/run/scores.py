@@ -11,7 +11,7 @@ BASELINE = ""
 Counts = np.ndarray
 """For each problem, in the run's shuffled order, how many of its wordings are meant."""
 Fetch = Callable[[Mapping[str, Counts]], Mapping[str, np.ndarray]]
-"""Asks whatever is missing of these counts. Returns all scores so far by condition, as [problems, wordings, repeats]."""
+"""Asks what is missing of these counts. Returns all scores so far by condition, as [problems, wordings, repeats]."""
 
 
 def spread(pairs: int, problems: range, of: int) -> Counts:

@@ -30,9 +30,9 @@ def ending(name: str, test: SequentialTest, higher_is_better: bool) -> str:
         return f"{name} {verdict}{small}: {measured}."
     if test.conclusion.is_within_margin:
         return f"{name} changes too little to matter, by less than {margin} points either way: {measured}."
-    if test.is_saturated:
+    if test.is_at_limit:
         edge = "lowest" if pairs.means()[1] < 0.5 else "highest"
-        return f"{name} cannot be judged on these problems, because both prompts score near the {edge} possible: {measured}."
+        return f"{name} cannot be judged here, because both prompts score near the {edge} possible: {measured}."
     return f"{name} is not settled, because {_cause(test)}{_ruled_out(test, found, higher_is_better)}: {measured}."
 
 

@@ -111,7 +111,12 @@ def test_a_budget_ends_it_and_a_larger_one_carries_on(run, tmp_path):
     assert "because the budget ran out, but a gain of over" in printed
     run("noisy", "--budget", "500")
     assert len(set(Planted.asked)) == len(Planted.asked) == 500
-    newest, first = (list(found.leaves.values())[1].info.stopping.looks for found in load_runs(tmp_path / "out"))
+    newest, first = (
+        task.info.stopping.looks
+        for found in load_runs(tmp_path / "out")
+        for task in found.tasks.values()
+        if task.info.stopping
+    )
     assert newest[: len(first)] == first
     assert first[-1].spent < newest[-1].spent < 0.025
     assert rows(tmp_path / "out")["noisy"]["n"] == 250
@@ -245,7 +250,8 @@ def test_two_processes_reach_the_same_result(backend, llama, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes=2 --main_process_ip=127.0.0.1 --main_process_port={port}"
+    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes=2 --main_process_port={port}"
+    launch += " --main_process_ip=127.0.0.1"
     command = [
         sys.executable,
         *launch.split(),

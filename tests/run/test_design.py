@@ -9,6 +9,7 @@ from statsmodels.emplike.descriptive import DescStatUV
 
 from lm_eval_mless.run.ledger import Ledger
 from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.scores import spread
 from lm_eval_mless.statistics import sequential
 from lm_eval_mless.statistics.looks import Look, plan_looks
 from support.sequential import MARGIN, World, settle
@@ -114,7 +115,10 @@ def test_the_best_is_confirmed_on_problems_that_did_not_choose_it():
     scores = World().draw([0] * 20)
     scores[8, :250] = 1
     (test,), spent = settle(scores, chooses_the_best=True)
-    assert (test.condition, test.problems, test.conclusion.direction) == ("7", range(250, 500), 0)
+    assert (test.condition, test.problems) == ("7", range(250, 500))
+    counts = spread(test.taken[-1].pairs, range(250), 250)
+    changes = [(scores[8] - scores[0])[250 + problem, :count].mean() for problem, count in enumerate(counts) if count]
+    assert test.difference.value == pytest.approx(np.mean(changes))
     assert spent <= 21 * 500 * 16 / 4
 
 

@@ -138,7 +138,7 @@ class Server:
         return [with_estimated_length(model, query, reply) for query, reply in zip(batch, replies, strict=True)]
 
     def _post(self, contexts: list[Any], settings: dict[str, Any]) -> Any:
-        """Post prompts as the backend would, but without what `transformers serve` refuses: `stop: []` and token ids."""
+        """Post prompts as the backend would, less what `transformers serve` refuses: `stop: []` and token ids."""
         backend = copy.copy(self.model)
         backend._create_payload = functools.partial(_without_empty_stop, self.model._create_payload)
         if not backend.tokenized_requests:
