@@ -2,9 +2,11 @@
 
 python benchmarks/report.py --models 1 10 --wordings 8
 python benchmarks/report.py --models 4 --browser
+python benchmarks/report.py --stock
 """
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from processes import SCRIPTS, run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.planted import plant, random_outcomes
+from support.stock import plant_stock
 
 COMMAND = SCRIPTS / "mless-report"
 
@@ -34,7 +37,10 @@ def main() -> None:
     parser.add_argument("--models", type=int, nargs="+", default=[1, 10])
     parser.add_argument("--wordings", type=int, default=1)
     parser.add_argument("--browser", action="store_true", help="also time the last page in Chromium")
+    parser.add_argument("--stock", action="store_true", help="time two stock runs of MMLU's size instead")
     arguments = parser.parse_args()
+    if arguments.stock:
+        return compare_stock_runs()
     counts = sorted(arguments.models)
     print(f"--help: {run(COMMAND, '--help')[0]:.2f} s")
     print("| Models | Seconds | Against the first | Peak MB | Page MB |\n|---|---|---|---|---|")
@@ -50,6 +56,22 @@ def main() -> None:
             print(f"| {count} | {seconds:.1f} | {seconds / first:.1f}x | {megabytes:.0f} | {size:.1f} |")
         if arguments.browser:
             in_a_browser(Path(folder, "report.html"))
+
+
+def compare_stock_runs() -> None:
+    """Time `--baseline` on two runs of a 57-subtask group, beside merely parsing their samples."""
+    random, examples = np.random.default_rng(0), "A worked example, with its four choices and its answer. " * 45
+    old = {f"subject{number}": random.random(246) < 0.6 for number in range(57)}
+    new = {task: rights ^ (random.random(len(rights)) < 0.1) for task, rights in old.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        for day, (name, scores) in enumerate({"old": old, "new": new}.items(), 1):
+            plant_stock(Path(folder, name), scores, f"org/{name}", day, group="exam", padding=examples)
+        files, started = list(Path(folder).rglob("samples_*")), time.perf_counter()
+        lines = sum(bool(json.loads(line)) for path in files for line in path.read_bytes().splitlines())
+        parsing, size = time.perf_counter() - started, sum(path.stat().st_size for path in files) / 1e6
+        seconds, megabytes = run(COMMAND, Path(folder, "new"), "--baseline", Path(folder, "old"))
+    print(f"Two runs of {lines // 2:,} documents, {size:.0f} MB: {seconds:.1f} s, peak {megabytes:.0f} MB")
+    print(f"That is {seconds / parsing:.1f} times the {parsing:.1f} s of parsing their JSON")
 
 
 def outcomes(model: int, wordings: int) -> dict:

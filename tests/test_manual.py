@@ -13,7 +13,7 @@ from support.running import SCRIPTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-RECIPES = ["does-it-work", "how-large", "why", "backends", "report"]
+RECIPES = ["does-it-work", "how-large", "why", "backends", "report", "comparing"]
 
 
 def fenced(page, language):

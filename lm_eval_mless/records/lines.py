@@ -42,7 +42,7 @@ class Line(Struct):
     prompt_hash: str = ""
     filtered_resps: list[Any] = []
     filter: str | None = None
-    """lm-eval 0.4.5 and earlier do not say."""
+    """Older releases of lm-eval do not say."""
 
     @property
     def requests(self) -> list[Request]:

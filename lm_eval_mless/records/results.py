@@ -16,6 +16,7 @@ from lm_eval_mless.records.stock import read_stock_tasks
 from lm_eval_mless.records.tasks import LoggedTask, joined, read_our_task
 
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?")  # 2026-01-31T23-59-59.123456
+_SERVER_BACKEND = re.compile("completion|chat|anthropic|gguf|litellm", re.IGNORECASE)  # local-chat-completions
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,17 @@ def _read_tasks(
     if not tasks:
         lacking = "task that can be compared" if reading.stock_tasks else "*_mless task"
         raise UnusableFile(f"lm-eval results with no {lacking}")
-    return tasks
+    is_served = _SERVER_BACKEND.search(results.config.model)
+    return {name: _with_caution_of_null_replies(task) if is_served else task for name, task in tasks.items()}
+
+
+def _with_caution_of_null_replies(task: TaskResult) -> TaskResult:
+    """Warn of a server's empty responses, where the results do not say which replies failed."""
+    if task.info.format_version >= 3 and not task.is_stock:
+        return task
+    empty = sum(outcome.text in ("", "None") for sample in task.samples.values() for outcome in sample.outcomes)
+    caution = f"{empty} responses are empty and count as wrong, although the server may have failed to give them."
+    return replace(task, info=replace(task.info, cautions=[caution])) if empty else task
 
 
 def _logged_task(path: Path, results: _Results, name: str) -> LoggedTask:

@@ -192,6 +192,7 @@ def joined(name: str, parts: list[TaskResult]) -> TaskResult:
             problems_id=digest(sorted(part.problems_id for part in parts)),
             metric=metric,
             cautions=list(dict.fromkeys(cautions)),
+            experiment=next((part.info.experiment for part in parts if part.info.experiment), None),
             stopping=next((part.info.stopping for part in parts if part.info.stopping), None),
         ),
         generation=next((part.generation for part in parts if part.generation), {}),

@@ -67,8 +67,8 @@ def _command(result: ConditionResult, settings: dict[str, Any], last: list[str])
     seeds = {name: run.config.get(name, default) for name, default in _DEFAULT_SEEDS.items()}
     if seeds != _DEFAULT_SEEDS:
         words += ["--seed", ",".join(map(str, seeds.values()))]
-    for flag in ("batch_size", "device"):
-        words += [f"--{flag}", str(run.config[flag])] if run.config.get(flag) else []
+    for flag, default in (("batch_size", None), ("device", "cuda:0")):
+        words += [f"--{flag}", str(run.config[flag])] if run.config.get(flag) not in (None, default) else []
     if task.info.is_wrapped:
         left_out.append("--include_path, if the task is your own")
     return Command(shlex.join([*words, "--log_samples", *last]), left_out)
@@ -92,9 +92,12 @@ def _prompt_flags(result: ConditionResult) -> list[str]:
     run, plain = result.run, (result.own_baseline or result).task
     flags = ["--apply_chat_template"] if run.chat_template else []
     flags += ["--system_instruction", run.system_instruction] if run.system_instruction else []
-    # Zero has to be said too, since another task may have a number of its own.
-    if plain.fewshot or plain.info.is_wrapped:
-        flags += ["--num_fewshot", str(plain.fewshot)]
+    # Before format 3, the results tell only the number that was used, and not whether it was the task's own.
+    examples = plain.fewshot if plain.fewshot or plain.info.is_wrapped else None
+    for experiment in filter(None, (task.info.experiment for task in run.tasks.values())):
+        if isinstance(prompting := experiment.get("prompting"), dict):
+            examples = prompting.get("num_fewshot")
+    flags += [] if examples is None else ["--num_fewshot", str(examples)]
     if run.chat_template and run.environment.fewshot_as_multiturn is False:
         flags += ["--fewshot_as_multiturn", "false"]
     return flags

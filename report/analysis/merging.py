@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from lm_eval_mless.records.run import Run, Sample, TaskResult
 
+from .identity import is_sequential
 from .pairs import is_asked_alike
 from .results import ConditionResult, with_outcomes
 
@@ -26,7 +27,7 @@ def merged(results: list[ConditionResult]) -> tuple[ConditionResult, list[Condit
 
 def _is_same_experiment(newer: ConditionResult, earlier: ConditionResult) -> bool:
     # What a sequential run asked depended on its answers, and its test holds only for exactly those.
-    if any(task.info.stopping for run in (newer.run, earlier.run) for task in run.tasks.values()):
+    if is_sequential(newer.run) or is_sequential(earlier.run):
         return False
     if not (newer.samples and earlier.samples):
         return False

@@ -86,9 +86,7 @@ def _of_study(analysis: Analysis, study: Study) -> Finding:
     chosen = leading(study)[:_MOST_STATEMENTS]
     statements = [comparison_statement(comparison) for comparison in chosen]
     contrasts = [contrast.comparison for contrast in analysis.contrasts if contrast.study is study]
-    for contrast in contrasts[:_MOST_STATEMENTS]:
-        name = f"{name_of(contrast.result)} against {name_of(contrast.baseline.result)}"
-        statements.append(comparison_statement(contrast, name))
+    statements += map(comparison_statement, contrasts[:_MOST_STATEMENTS])
     if others := len(study.comparisons) - len(chosen):
         statements.append(Statement("", f"The leaderboard has {others} more.", ""))
     if study.contenders:

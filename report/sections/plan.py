@@ -44,7 +44,7 @@ def _plan(comparison: Comparison) -> Block:
         return Text(
             f"{name}: mless-run has asked all that its design allows. Only a run on other problems can tell more."
         )
-    if comparison.crosses_runs and result.intervention:
+    if result.intervention and not result.intervention.acts_on_filler:
         return Text(
             f"{name}: its baseline is another run's, so this takes one new pair of runs, of a size fixed beforehand."
         )

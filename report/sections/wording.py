@@ -81,11 +81,15 @@ def changes_made_by(condition: Condition) -> str:
     return ", and ".join(changes) or "no change"
 
 
-def comparison_statement(comparison: Comparison, name: str | None = None) -> Statement:
+def comparison_statement(comparison: Comparison) -> Statement:
     """State a comparison's conclusion, and beside it the numbers, the cost and whatever may have spoilt it."""
     result, stopping, failed = comparison.result, comparison.stopping, comparison.pairs.failed
     is_about_words = not result.is_candidate or comparison.prompts_that_differ > 0
-    found = statement(name or name_of(result), comparison.judgement, result.has_one_wording and is_about_words)
+    other = comparison.baseline.result
+    name = name_of(result)
+    if not other.run_label and (other.intervention or not other.is_baseline):
+        name += f" against {name_of(other)}"
+    found = statement(name, comparison.judgement, result.has_one_wording and is_about_words)
     sentences = [found.evidence]
     if stopping:
         sentences.append(f"The run {_STOPPED[stopping.reason]} at look {len(stopping.looks)}.")

@@ -204,3 +204,11 @@ def test_every_abbreviation_of_a_released_flag_still_means_that_flag():
         promised |= {start: flag for start in unique if sum(other.startswith(start) for other in released) == 1}
     for start, flag in promised.items():
         assert getattr(_parser().parse_args(["x", f"--{start}", *["1"] * (flag != "regrade")]), flag), start
+
+
+def test_a_servers_empty_responses_in_older_results_get_a_caution(tmp_path):
+    for name, day in (("old", 1), ("new", 2)):
+        plant(tmp_path / name, {NONE: OLD}, day=day, config={"model": "local-completions"})
+    (path,) = (tmp_path / "new").rglob("samples_*")
+    path.write_text(path.read_text().replace(r"Halve it. So $\\boxed{12}$.", "None"))
+    assert "Caution: 1 responses are empty" in repr(compare(tmp_path / "new", baseline=tmp_path / "old"))

@@ -101,6 +101,13 @@ def test_of_several_prompts_only_the_winner_is_tested_and_only_where_it_was_not_
     assert analysed(tmp_path).meets("helps")
 
 
+def test_under_an_intervention_a_sequential_run_keeps_its_own_baseline(tmp_path):
+    scores = outcomes(both=50, gained=40, lost=2, neither=33)
+    plant(tmp_path, scores, arm=(0.13, 99.5), infos={MLESS: stopped(1)}, **SEQUENTIAL)
+    assert blocks(tmp_path, "summary", Finding)[0].statements[0].conclusion == "Mless + ARM against ARM helps."
+    assert analysed(tmp_path).meets("helps")
+
+
 def test_a_run_that_ended_at_its_budget_is_continued_in_its_folder_with_a_larger_one(tmp_path):
     plant_run(tmp_path)
     (plan,) = blocks(tmp_path, "plan", Passage)
