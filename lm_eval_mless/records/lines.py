@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -31,7 +32,7 @@ class Request(NamedTuple):
     """What a log-likelihood request scores. A generation request has none."""
 
 
-class Line(Struct):
+class Line(Struct, dict=True):
     """One document under one filter."""
 
     doc: dict[str, Any]
@@ -44,7 +45,7 @@ class Line(Struct):
     filter: str | None = None
     """Older releases of lm-eval do not say."""
 
-    @property
+    @cached_property
     def requests(self) -> list[Request]:
         if isinstance(self.arguments, dict):
             pairs = [(given.arg_0, given.arg_1) for given in self.arguments.values()]
@@ -55,7 +56,13 @@ class Line(Struct):
     @property
     def document_id(self) -> str:
         """A hash of another task's document and target, the same whether `any_mless` or lm-eval alone ran it."""
-        return fingerprint({key: value for key, value in self.doc.items() if key != "mless"}, str(self.target))
+        document = {key: value for key, value in self.doc.items() if key != "mless"}
+        return fingerprint(json.dumps(document, sort_keys=True), self.target)
+
+    @property
+    def requests_id(self) -> str:
+        """A hash of all the text that was sent."""
+        return fingerprint(*(part for request in self.requests for part in request))
 
 
 def read_sample_lines(source: SampleSource) -> Iterator[tuple[Line, dict[str, Any], str]]:
@@ -67,8 +74,8 @@ def read_sample_lines(source: SampleSource) -> Iterator[tuple[Line, dict[str, An
 
 
 def fingerprint(*parts: object) -> str:
-    """Hash JSON values quickly. The hash is only ever compared, never stored."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(parts, sort_keys=True).encode())
+    """Hash values by their text. It is quicker than `digest`, and is only ever compared, never stored."""
+    return xxhash.xxh3_64_hexdigest("\0".join(map(str, parts)).encode(errors="surrogatepass"))
 
 
 def number_in(logged: dict[str, Any], name: str, place: str) -> float:

@@ -11,7 +11,7 @@ from lm_eval_mless.digest import digest
 from lm_eval_mless.interventions.registry import stored_intervention
 from lm_eval_mless.records.format import Date, RunId, UnusableFile
 from lm_eval_mless.records.parsing import Skipped, typed
-from lm_eval_mless.records.run import Environment, Run, TaskResult
+from lm_eval_mless.records.run import DecodingCheck, Environment, Run, TaskResult
 from lm_eval_mless.records.stock import read_stock_tasks
 from lm_eval_mless.records.tasks import LoggedTask, joined, read_our_task
 
@@ -36,6 +36,7 @@ class _Link(Struct):
     device: str = ""
     dtype: str = ""
     decoding: str = ""
+    decoding_checks: list[DecodingCheck] = []
     versions: dict[str, str] = {}
 
 
@@ -95,8 +96,7 @@ def read_run(path: Path, content: dict[str, Any], reading: Reading, skipped: lis
         backend=config.model,
         model_args=arguments,
         config=content["config"],
-        # An API backend logs an empty template where the server applies its own, and `sglang` logs none.
-        chat_template=results.chat_template is not None or any(task.info.chat_template for task in tasks.values()),
+        chat_template=_has_chat_template(results, list(tasks.values())),
         system_instruction=results.system_instruction,
         versions={name: version for name, version in versions.items() if version},
         tasks=tasks,
@@ -108,6 +108,7 @@ def read_run(path: Path, content: dict[str, Any], reading: Reading, skipped: lis
             weights=link.weights or next((task.info.weights for task in tasks.values() if task.info.weights), ""),
             device=", ".join(filter(None, (link.device, link.dtype))),
             decoding=link.decoding,
+            decoding_checks=link.decoding_checks,
             batch_size=str(config.batch_size or ""),
             seed=config.torch_seed,
             fewshot_seed=config.fewshot_seed,
@@ -116,6 +117,15 @@ def read_run(path: Path, content: dict[str, Any], reading: Reading, skipped: lis
             libraries=link.versions,
         ),
     )
+
+
+def _has_chat_template(results: _Results, tasks: list[TaskResult]) -> bool:
+    """Tell whether a chat template was applied. An API backend logs an empty one, and `sglang` logs none."""
+    if all(task.is_stock for task in tasks) and not results.lm_eval_version:
+        # Some releases that do not log their version, such as 0.4.5, log an empty template when there was none.
+        samples = (sample for task in tasks for sample in task.samples.values())
+        return bool(results.chat_template) or any(isinstance(sample.context, list) for sample in samples)
+    return results.chat_template is not None or any(task.info.chat_template for task in tasks)
 
 
 def _read_tasks(

@@ -127,6 +127,18 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
+class DecodingCheck:
+    """How one of the decoding paths of `hf-mless` did when it was checked on a GPU."""
+
+    path: str
+    outcome: str
+    """`passed`, `failed` or `rejected`."""
+    reason: str | None = None
+    checked_answers: int | None = None
+    batch_changed_an_answer: bool | None = None
+
+
+@dataclass(frozen=True)
 class Environment:
     """What the results say of the model and the machine. A field is empty or None where they are silent."""
 
@@ -138,6 +150,7 @@ class Environment:
     device: str = ""
     decoding: str = ""
     """The path and kernels of `hf-mless`."""
+    decoding_checks: list[DecodingCheck] = field(default_factory=list)
     batch_size: str = ""
     seed: int | None = None
     fewshot_seed: int | None = None

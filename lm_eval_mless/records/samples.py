@@ -69,10 +69,13 @@ def _sample(line: lines.Line, logged: dict[str, Any], task: TaskResult, place: s
     if is_wrapped:
         outcome = lines.scored_outcome(line, metric, scores.get(metric.name), bool(task.generation), place)
         outcomes = [_with_reply(outcome, doc.replies[0]) if doc.replies else outcome]
-        requests, document_id = [lines.fingerprint(line.requests)], line.document_id
+        requests, document_id = [line.requests_id], line.document_id
     elif all(0 <= score <= 1 for score in scores.values()):
         outcomes = _graded_outcomes(line, doc, task, place)
-        requests, document_id = list(map(lines.fingerprint, line.requests)), lines.fingerprint(doc.problem, doc.answer)
+        requests, document_id = (
+            [lines.fingerprint(request.context) for request in line.requests],
+            lines.fingerprint(doc.problem, doc.answer),
+        )
     else:
         raise UnusableFile(f"cut off or corrupt: {place}a score is out of range")
     is_in_group = is_wrapped and doc.subject

@@ -156,7 +156,7 @@ def _samples(found: _Lines, task: TaskResult, is_subtask: bool) -> Iterator[Samp
             prompt_hash=line.prompt_hash,
             outcomes=[lines.scored_outcome(line, metric, score, bool(task.generation), place)],
             scores={metric.name: score},
-            requests=(lines.fingerprint(line.requests),),
+            requests=(line.requests_id,),
             document_id=document_id,
             question_id=document_id if is_subtask else problem_id,
         )

@@ -129,8 +129,7 @@ def _is_shown_whole(value: Any) -> bool:
 
 
 def _name(name: str) -> str:
-    """A secret typed without `name=` is logged as a name."""
-    return name if re.fullmatch(r"[a-z_]{1,30}", name) else "that has no plain name"
+    return name if identity.has_plain_name(name) else "that has no plain name"
 
 
 def _as_argument(values: dict[str, Any]) -> str:

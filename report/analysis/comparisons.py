@@ -118,7 +118,7 @@ def compare_all(
 
 def possible_looks(*results: ConditionResult) -> int:
     """Count the sizes that the samples of these results could have had when they stopped."""
-    designs = [result.stopping for result in results if result.stopping]
+    designs = [task.info.stopping for result in results for task in result.run.tasks.values() if task.info.stopping]
     return len({look.pairs for design in designs for look in (*design.looks, *plan_looks(design.most_pairs))}) or 1
 
 

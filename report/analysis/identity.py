@@ -38,6 +38,11 @@ def is_harmless(argument: str) -> bool:
     return argument in _SHOWN
 
 
+def has_plain_name(argument: str) -> bool:
+    """Tell whether an argument's name can be shown. A secret that was typed without `name=` is logged as a name."""
+    return argument in _SHOWN or bool(re.fullmatch(r"[a-z_]{1,30}", argument))
+
+
 def is_sequential(run: Run) -> bool:
     return any(task.info.stopping for task in run.tasks.values())
 
@@ -46,7 +51,7 @@ def shown_arguments(run: Run) -> str:
     return ", ".join(
         f"{name}={without_credentials(value) if name in _SHOWN else HIDDEN}"
         for name, value in run.model_args.items()
-        if name in _SHOWN or re.fullmatch(r"[a-z_]{1,30}", name)
+        if has_plain_name(name)
     )
 
 
@@ -122,7 +127,7 @@ def setup(run: Run, task: TaskResult) -> Facts:
     arguments = {
         name: f"{name}={without_credentials(run.model_args[name] if name in _SHOWN else safe)}"
         for name, safe in redacted(run.model_args).items()
-        if name not in told
+        if name not in told and has_plain_name(name)
     }
     facts = {
         "model": _plain_name(run),

@@ -1,5 +1,7 @@
 """The whole report as Markdown, and its tables as LaTeX."""
 
+from lm_eval_mless.printing import printable
+
 from ..sections.blocks import Block, Finding, Passage, Section, Table, Text, walk
 from .tables import as_latex, as_markdown, markdown_text
 
@@ -24,7 +26,7 @@ def _markdown(block: Block) -> str:
             lines = (f"- {markdown_text(f'{found.conclusion} {found.evidence}')}" for found in statements)
             return "\n".join([f"**{markdown_text(subject)}**\n", *lines])
         case Passage(title, text, is_code):
-            body = f"    {' '.join(text.splitlines())}" if is_code else markdown_text(text)
+            body = "\n".join(f"    {line}" for line in printable(text).splitlines()) if is_code else markdown_text(text)
             return f"**{markdown_text(title)}**\n\n{body}"
         case _:
             return ""

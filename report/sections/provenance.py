@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from lm_eval_mless.records.run import Run
+from lm_eval_mless.records.run import DecodingCheck, Run
 from lm_eval_mless.redaction import without_credentials
 
 from ..analysis import Analysis
@@ -64,6 +64,7 @@ def _run_facts(run: Run) -> dict[str, str]:
         "Model commit": known.commit,
         "Ran on": known.device,
         "Decoding": known.decoding,
+        "Decoding checks": "; ".join(map(_check, known.decoding_checks)),
         "Batch size": known.batch_size,
         "Seed": "" if known.seed is None else str(known.seed),
         "Versions": _listed(run.versions | known.libraries),
@@ -74,6 +75,13 @@ def _run_facts(run: Run) -> dict[str, str]:
         facts["Probed"] = f"{without_credentials(manifest.checkpoint)} on {manifest.device}, {manifest.dtype}"
         facts["Probed with"] = _listed(manifest.versions)
     return {name: value for name, value in facts.items() if value}
+
+
+def _check(check: DecodingCheck) -> str:
+    if check.outcome != "passed":
+        return f"{check.path} {check.outcome}: {check.reason}"
+    batch = {True: ", and the batch changed an answer", False: ", and the batch changed no answer", None: ""}
+    return f"{check.path} passed on {check.checked_answers} answers{batch[check.batch_changed_an_answer]}"
 
 
 def _listed(versions: dict[str, str]) -> str:

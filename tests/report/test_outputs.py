@@ -14,7 +14,7 @@ from lm_eval_mless import load_runs
 from lm_eval_mless.report.charts import accuracy, attention, sweeps
 from lm_eval_mless.report.charts.canvas import chart_style
 from lm_eval_mless.report.cli import main
-from lm_eval_mless.report.sections.blocks import Passage
+from lm_eval_mless.report.sections.blocks import Facts, Passage
 from support.planted import MLESS, NONE, outcomes, plant
 from support.reporting import analysed, blocks
 from support.sent import HOSTILE
@@ -142,6 +142,18 @@ def test_the_methods_paragraph_follows_the_run(tmp_path):
     for fact in ("org/model on 5 problems", "2 wordings", "512 new tokens", "Mless was tested alone", "was 3 points"):
         assert fact in paragraph.text
     assert "Holm" not in paragraph.text
+
+
+def test_provenance_says_how_the_decoding_checks_went(tmp_path):
+    passed = {"path": "paged", "outcome": "passed", "checked_answers": 8, "batch_changed_an_answer": False}
+    plant(
+        tmp_path,
+        {NONE: [0]},
+        link={"decoding_checks": [{"path": "compiled", "outcome": "failed", "reason": "no memory"}, passed]},
+    )
+    assert blocks(tmp_path, "provenance", Facts)[1].items["Decoding checks"] == (
+        "compiled failed: no memory; paged passed on 8 answers, and the batch changed no answer"
+    )
 
 
 def test_the_page_is_not_written_through_a_link_in_the_folder(tmp_path):

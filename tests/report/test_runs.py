@@ -73,7 +73,10 @@ def test_candidates_tasks_and_groups_are_one_family(tmp_path):
 
 def test_what_differs_is_said_and_what_may_not_be_meant_is_a_warning(tmp_path):
     plant(tmp_path / "old", {NONE: OLD}, arguments={"dtype": "float32", "api_key": "SECRET"})
-    changes = {"arguments": {"dtype": "float16", "api_key": "SECRET2"}, "generation": {"max_gen_toks": 64}}
+    changes = {
+        "arguments": {"dtype": "float16", "api_key": "SECRET2", "hf_9XYZ": ""},
+        "generation": {"max_gen_toks": 64},
+    }
     plant(tmp_path / "new", {NONE: NEW}, day=2, **changes)
     found = compare(tmp_path / "new", baseline=tmp_path / "old")
     assert found.differences[["name", "baseline", "candidate", "warning"]].to_numpy().tolist() == [
@@ -82,7 +85,7 @@ def test_what_differs_is_said_and_what_may_not_be_meant_is_a_warning(tmp_path):
     ]
     assert repr(found).startswith("What differs between the baseline and model (float16)")
     assert "Warning: token budget." in found._repr_html_()
-    assert "SECRET" not in repr(found)
+    assert not any(secret in repr(found) for secret in ("SECRET", "hf_9XYZ"))
 
 
 def test_two_system_prompts_are_two_candidates_and_unexplained_prompts_are_a_warning(tmp_path):
@@ -137,6 +140,12 @@ def test_a_leaderboard_of_stock_runs_shows_which_neighbours_are_apart(tmp_path):
     (finding,) = blocks(tmp_path, "summary", Finding)
     assert [one.conclusion for one in finding.statements] == ["a and b are not shown to differ.", "b is ahead of c."]
     assert main([str(tmp_path)]) == 0
+
+
+def test_the_empty_template_that_older_releases_log_is_no_chat_template(tmp_path):
+    plant_stock(tmp_path / "old", {"quiz": OLD}, chat_template="")
+    plant_stock(tmp_path / "new", {"quiz": NEW}, day=2, chat_template=None)
+    assert compare(tmp_path / "new", baseline=tmp_path / "old").differences.empty
 
 
 def test_stock_results_are_never_a_dead_end(tmp_path):

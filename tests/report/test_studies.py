@@ -212,7 +212,7 @@ def test_the_leaderboard_shows_reasons_and_how_much_of_a_difference_is_format(tm
         "starter_mless55": ["So it is 43.", r"\boxed{9^{9^{9^9}}}", "So it is 8.", "I was going"],
     }
     model = Scripted(lambda _, request: responses[request.task_name][request.doc_id])
-    with mock.patch.object(isolation, "_ask", lambda answer, gold: None):
+    with mock.patch.object(isolation, "_ask", lambda *_: None):
         evaluate(model, output=tmp_path, limit=4, settings={"filler": "mless"})
     (row,) = report(tmp_path)["comparisons"]
     assert (row["delta"], row["boxed_delta"], row["undecided"], row["baseline_unfinished_thought"]) == (
