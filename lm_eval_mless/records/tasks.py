@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,12 @@ from msgspec import Meta, Struct
 from lm_eval_mless.digest import digest
 from lm_eval_mless.experiment.conditions import KINDS, POSITIONS
 from lm_eval_mless.experiment.settings import MAX_LENGTH
-from lm_eval_mless.records.format import Count, Metric, TaskInfo, UnusableFile
+from lm_eval_mless.records.format import Count, Metric, Stopping, TaskInfo, UnusableFile
 from lm_eval_mless.records.lines import SampleSource
 from lm_eval_mless.records.parsing import Skipped, check_version, skipping, typed
 from lm_eval_mless.records.run import Sample, TaskResult
 from lm_eval_mless.records.samples import read_samples
+from lm_eval_mless.statistics.looks import Look
 
 
 class Size(Struct):
@@ -100,6 +102,8 @@ def read_our_task(logged: LoggedTask, asked_metric: str | None, skipped: list[Sk
     condition = info.condition
     if not (condition.kind in KINDS and condition.position in POSITIONS and 0 <= condition.length <= MAX_LENGTH):
         raise UnusableFile(f"{name} has a `condition` that this release does not know")
+    if info.stopping and not _is_possible(info.stopping):
+        raise UnusableFile(f"cut off or corrupt: {name} has an impossible `stopping`")
     if not info.is_wrapped:
         budget = typed(generation, _Budgeted, f"{name}.generation_kwargs: ").max_gen_toks
         generation = generation | {"max_gen_toks": int(budget)}
@@ -125,6 +129,14 @@ def read_our_task(logged: LoggedTask, asked_metric: str | None, skipped: list[Sk
     if info.metric != config.metadata.mless.metric and not is_mean(task):
         raise UnusableFile(f"`{info.metric.name}` of {name} is not a mean over documents, so it cannot be paired")
     return task
+
+
+def _is_possible(stopping: Stopping) -> bool:
+    looks = [Look(0, 0, 1), *stopping.looks]
+    is_in_order = all(
+        a.pairs < b.pairs and a.spent < b.spent < 0.5 and 0 < b.critical_z < 40 for a, b in pairwise(looks)
+    )
+    return is_in_order and (stopping.selection is None or math.isfinite(stopping.selection.score))
 
 
 def metrics_of(logged: LoggedTask) -> list[Metric]:

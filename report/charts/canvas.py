@@ -51,7 +51,7 @@ _LEGEND_COLUMN_INCHES = 1.9
 @dataclass(frozen=True)
 class Chart:
     name: str
-    """For its file; made unique later."""
+    """The name of its file, which is made unique later."""
     caption: str
     figure: Figure
 
@@ -99,7 +99,7 @@ def panels(
     right: float = 0.2,
     legend: int = 4,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A grid of axes, with margins in inches and room above for `legend` results.
+    """Make a grid of axes, with margins in inches and room above for `legend` entries.
 
     The margins are fixed because matplotlib's automatic layout doubles the time that a report takes.
     """
@@ -143,7 +143,7 @@ def in_groups(items: list[Any], size: int) -> list[list[Any]]:
 
 
 def error_bars(estimates: Sequence[Estimate], scale: float = 1) -> tuple[list[float], list[list[float]]]:
-    """Values, and the distances to their intervals' ends, as matplotlib takes them."""
+    """Give the values, and the distances to their intervals' ends, as matplotlib takes them."""
     distances = np.array([(e.value - e.low, e.high - e.value) for e in estimates]).reshape(-1, 2).T
     return [e.value * scale for e in estimates], (scale * np.nan_to_num(distances, posinf=0).clip(0)).tolist()
 

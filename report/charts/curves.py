@@ -17,7 +17,7 @@ _TITLE_CHARACTERS = 40
 
 @dataclass
 class CurvePainter:
-    """For the panels of one chart."""
+    """Paints the panels of one chart, and keeps the note that its caption needs."""
 
     is_mean: bool = False
     has_left_out_sink: bool = False
@@ -27,7 +27,7 @@ class CurvePainter:
         return SINK_NOTE if self.has_left_out_sink else ""
 
     def paint(self, axes: Axes, view: LayerView, head: int, summaries: list[Summary], is_aligned: bool) -> None:
-        """`head` counts from 1."""
+        """Draw one head's curves. `head` counts from 1."""
         curves = [self._curve(summary, head - 1, is_aligned) for summary in summaries]
         is_lined_up = self.is_mean and bool(summaries[-1].full.origin)
         rest = max(_peak(values[1:]) for _, values, _ in curves)

@@ -12,9 +12,14 @@ import pytest
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.probe.cli import main as probe
-from support.planted import outcomes, plant
+from lm_eval_mless.records.format import Selection, Stopping
+from lm_eval_mless.statistics.looks import plan_looks
+from support.planted import MLESS, NONE, outcomes, plant
 from support.reporting import report
 from support.running import run_mless
+from support.stock import plant_stock
+
+BACKWARDS = {"looks": [{"pairs": -1, "spent": 0.01, "critical_z": 2}], "reason": "budget", "most_pairs": 9}
 
 
 def edit(path, change):
@@ -30,6 +35,7 @@ def edit(path, change):
         (lambda r: r["config"]["mless"].update(run_id="../../x"), "$.config.mless.run_id"),
         (lambda r: r["config"]["mless"].update(arm={"c": "high"}), "$.c"),
         (lambda r: r["configs"]["math500_none"]["metadata"]["mless"].pop("problems_id"), "`problems_id`"),
+        (lambda r: r["configs"]["math500_mless55"]["metadata"]["mless"].update(stopping=BACKWARDS), "`stopping`"),
         (lambda r: r["configs"].update({"x/../../y": r["configs"]["math500_none"]}), "x/../../y"),
     ],
 )
@@ -81,9 +87,14 @@ def test_the_probe_writes_nothing_outside_the_folder(llama, tmp_path, capsys):
 def test_fuzzed_files_never_stop_the_report(tmp_path):
     plant(tmp_path, outcomes(1, 1), "org/good")
     plant(tmp_path / "odd", outcomes(1, 1), heads=4)
+    for day, model in enumerate(("org/a", "org/b"), 1):
+        plant_stock(tmp_path / "odd", {"art": [0, 1], "law": [1, 1]}, model, day, group="exam")
+    stopping = Stopping(plan_looks(3), "budget", 3, selection=Selection(1, 0.5, 1))
+    scores = {NONE: [0, 1, 0], MLESS: [1, None, 1]}
+    plant(tmp_path / "odd", scores, "org/new", version=3, infos={MLESS: {"stopping": stopping}})
     # Format 1 has no checksums, so that its damage gets further.
     shutil.copytree(Path(__file__).parents[1] / "released" / "0.1.0" / "results" / "probed", tmp_path / "odd" / "old")
-    code = f"from support.fuzz import fuzz; fuzz({str(tmp_path)!r}, rounds=120, seed=0, draws_every=121)"
+    code = f"from support.fuzz import fuzz; fuzz({str(tmp_path)!r}, rounds=200, seed=0, draws_every=201)"
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=Path(__file__).parents[1],
