@@ -7,26 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.run.best import Contest, cost_of_choosing
 from lm_eval_mless.run.ledger import Ledger
 from lm_eval_mless.run.rounds import SequentialTest
-from lm_eval_mless.statistics.fixed import fewest_problems_for_a_bound
 from lm_eval_mless.statistics.forecast import simulate_stops
 from lm_eval_mless.statistics.looks import pairs_that_settle
 
-_WORDINGS_OF_A_SMALL_SET = 16
 _SIMULATED_RUNS = 2000
 _SHARE_OF_THE_BUDGET_FOR_CHOOSING = 2 / 3
 # For estimates of cost: the share of answers that any change flips, and the variance of its effect over problems.
 _FLIPS, _VARIANCE_OF_THE_EFFECT = 0.13, 0.005
-
-
-def wordings_to_allow(problems: int, margin: float) -> int:
-    """Choose the most wordings of a problem. It is at least two, so that even the first is drawn from the pool."""
-    if problems < fewest_problems_for_a_bound(margin):  # No number of wordings could show that an effect is small.
-        return _WORDINGS_OF_A_SMALL_SET
-    return min(max(2, math.ceil(pairs_that_settle(margin) / problems)), MAX_WORDINGS)
 
 
 @dataclass

@@ -10,6 +10,7 @@ import numpy as np
 from lm_eval.api.model import LM
 
 from lm_eval_mless.digest import digest
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.harness.call import LmEvalCall, current_call
 from lm_eval_mless.harness.groups import ExperimentGroup
 from lm_eval_mless.harness.internals import use_global_rank
@@ -19,9 +20,10 @@ from lm_eval_mless.records.format import RECORDS_FOLDER, Stopping
 from lm_eval_mless.run.asking import Asker, chosen_problems
 from lm_eval_mless.run.display import Display
 from lm_eval_mless.run.ledger import Ledger
-from lm_eval_mless.run.plan import Plan, wordings_to_allow
+from lm_eval_mless.run.plan import Plan
 from lm_eval_mless.run.rounds import SequentialTest, run_until_settled
 from lm_eval_mless.run.scores import BASELINE, ScoreTable
+from lm_eval_mless.statistics.forecast import wordings_to_allow
 
 _RETESTED = (
     "An earlier mless-run in this folder tested this condition on other problems, some of which may be among these. A "
@@ -83,7 +85,8 @@ class ExperimentRun:
         if best and settings.primary:
             raise ValueError("With --best the winner is the one comparison that is tested, so leave out `primary`.")
         is_fixed = settings.base_task or "wordings" in settings.given
-        wordings = settings.wordings if is_fixed else wordings_to_allow(sum(map(len, indices)), settings.margin / 100)
+        allowed = wordings_to_allow(sum(map(len, indices)), settings.margin / 100, MAX_WORDINGS)
+        wordings = settings.wordings if is_fixed else allowed
         self.evaluation = group.evaluate_on(call, options, wordings)
         self.asker = Asker(group, self.evaluation, indices)
         assert call.results_folder

@@ -1,11 +1,21 @@
 """Foretells where sequential runs would stop, so that their cost is known before they start."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from lm_eval_mless.statistics.fixed import fewest_problems_for_a_bound
-from lm_eval_mless.statistics.looks import Look
+from lm_eval_mless.statistics.looks import Look, pairs_that_settle
+
+_WORDINGS_OF_A_SMALL_SET = 16
+
+
+def wordings_to_allow(problems: int, margin: float, most: int) -> int:
+    """Choose the most wordings of a problem. It is at least two, so that even the first is drawn from the pool."""
+    if problems < fewest_problems_for_a_bound(margin):  # No number of wordings could show that an effect is small.
+        return _WORDINGS_OF_A_SMALL_SET
+    return min(max(2, math.ceil(pairs_that_settle(margin) / problems)), most)
 
 
 def simulate_stops(

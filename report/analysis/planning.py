@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from lm_eval_mless.statistics.fixed import ALPHA, POWER, Z_95, Estimate, fewest_problems_for_a_bound
+from lm_eval_mless.statistics.forecast import simulate_stops
 from lm_eval_mless.statistics.looks import pairs_that_settle, plan_looks
 
 _SIMULATED_RUNS = 2000
@@ -55,20 +56,13 @@ def plan(changes: np.ndarray, margin: float) -> Plan | None:
 
 
 def forecast(pilot: Plan, seen: Estimate, margin: float, problems: int, wordings: int) -> Forecast:
-    """Follow seeded normal paths through the looks of a run that has this many problems and wordings to ask."""
+    """Foretell the cost of a sequential run that has this many problems and wordings to ask."""
     looks = plan_looks(min(pairs_that_settle(margin), problems * wordings))
-    pairs, critical = (np.array(values) for values in zip(*((one.pairs, one.critical_z) for one in looks), strict=True))
-    asked = np.minimum(pairs, problems)
     # One wording cannot tell luck from a problem's own effect. Nearly all of it is luck, as a rule.
     between, within = (pilot.between, pilot.within) if pilot.within else (0.0, pilot.between)
-    information = 1 / (between / asked + max(within, margin) / pairs)
-    random = np.random.default_rng(0)
     # A small pilot's estimate is mostly noise, so it is shrunk towards effects of a few margins.
     prior, noise = (_PLAUSIBLE_MARGINS * margin) ** 2, ((seen.high - seen.low) / (2 * Z_95)) ** 2
     weight = prior / (prior + noise)
-    effect = random.normal(weight * seen.value, math.sqrt(prior * (1 - weight)), (_SIMULATED_RUNS, 1))
-    steps = random.normal(0, np.sqrt(np.diff(information, prepend=0)), (_SIMULATED_RUNS, len(looks)))
-    size, half = np.abs(effect + steps.cumsum(1) / information), critical / np.sqrt(information)
-    is_settled = (size > half) | ((size + half < margin) & (asked >= fewest_problems_for_a_bound(margin)))
-    spent = np.where(is_settled.any(1), pairs[is_settled.argmax(1)], pairs[-1])
-    return Forecast(float(spent.mean()), int(pairs[-1]), float(is_settled.any(1).mean()))
+    effects = np.random.default_rng(1).normal(weight * seen.value, math.sqrt(prior * (1 - weight)), _SIMULATED_RUNS)
+    pairs, is_settled = simulate_stops(looks, problems, margin, effects, between, max(within, margin))
+    return Forecast(float(pairs.mean()), looks[-1].pairs, float(is_settled.mean()))

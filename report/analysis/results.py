@@ -13,8 +13,6 @@ from lm_eval_mless.records.format import Metric, Stopping
 from lm_eval_mless.records.recording import Recording
 from lm_eval_mless.records.run import Outcome, Run, Sample, TaskResult, TrialKey
 
-from .identity import is_sequential
-
 Problem = tuple[str, str, str]
 """What makes two problems the same: their id, text and gold answer, or in a stock task their document and target."""
 
@@ -67,10 +65,7 @@ class ConditionResult:
 
     @property
     def is_baseline(self) -> bool:
-        """Whether others are compared with it. `mless-run` tests against its plain prompt even under ARM."""
-        if self.run_label:
-            return not self.is_candidate
-        return self.condition.is_baseline and (not self.intervention or is_sequential(self.run))
+        return not self.is_candidate if self.run_label else self.condition.is_baseline and not self.intervention
 
     @property
     def task_name(self) -> str:

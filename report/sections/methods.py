@@ -1,8 +1,10 @@
 """A paragraph on what was done, ready for a paper."""
 
+import math
 from collections.abc import Iterable
 
 from lm_eval_mless.records.format import Stopping
+from lm_eval_mless.statistics.looks import plan_looks
 
 from ..analysis import Analysis
 from ..analysis.candidates import disparities
@@ -10,6 +12,11 @@ from ..analysis.comparisons import Comparison
 from ..analysis.rankings import Ranking
 from .blocks import Block, Passage, Section
 from .wording import margin_of, name_of
+
+_ON_A_BUDGET = (
+    "Where a budget set a lower cap, a part of that alpha was kept back, and any looks under a larger budget spent "
+    "only what was left."
+)
 
 
 def section(analysis: Analysis) -> Section:
@@ -42,7 +49,7 @@ def _paragraph(ranking: Ranking, analysis: Analysis) -> str:
         sentences.append(f"Prompts and scores were the task's own ({facts['metric']}).")
     else:
         count = max((comparison.wordings for comparison in comparisons), default=1) if up_to else task.info.wordings
-        asked = f"{up_to}{count} wordings of the instruction, drawn for it and the same in every condition"
+        asked = f"{up_to * (count > 1)}{count} wording{'s' * (count > 1)} of the instruction, drawn for it and the same in every condition"
         sentences.append(f"Each problem was asked in {asked if task.info.wordings > 1 else 'one wording'}.")
         graded = "graded again from the stored responses" if analysis.request.regrade and task.samples else "graded"
         sentences.append(f"Final answers were {graded} by its {facts['grader']}, which builds on Math-Verify.")
@@ -104,12 +111,19 @@ def _sequential_design(designs: list[Stopping]) -> list[str]:
     looks = _listed(str(count) for count in sorted(len(design.looks) for design in designs))
     shared = f", which {family} conditions shared equally," if family > 1 else ""
     return [
-        f"The design was group-sequential, with a cap of {caps} pairs of responses that was fixed in advance.",
+        f"The design was group-sequential, with looks that were fixed in advance, and a cap of {caps} pairs.",
         f"A two-sided alpha of 0.05{shared} was spent in proportion to the square of the pairs (Lan and DeMets 1983).",
+        *([_ON_A_BUDGET] if any(map(_was_cut_short, designs)) else []),
         "A condition stopped once its interval excluded zero or lay within the margin, or when the budget or the "
         f"problems ran out, which here was at look {looks}.",
         "Intervals hold at all looks at once. An estimate at an early stop tends to overstate the effect.",
     ]
+
+
+def _was_cut_short(design: Stopping) -> bool:
+    """Tell whether a budget shaped its looks, in this run or in one that this carried on."""
+    planned = plan_looks(design.most_pairs, max(1, design.family))
+    return any(not math.isclose(look.spent, plan.spent) for look, plan in zip(design.looks, planned, strict=False))
 
 
 def _listed(items: Iterable[str]) -> str:

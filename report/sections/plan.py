@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
+from lm_eval_mless.statistics.forecast import wordings_to_allow
 from lm_eval_mless.statistics.looks import pairs_that_settle
 
 from ..analysis import Analysis
 from ..analysis.commands import Command, continuing, settling
 from ..analysis.comparisons import Comparison
 from ..analysis.planning import forecast
+from ..analysis.results import ConditionResult
 from ..analysis.studies import Study
 from .blocks import Block, Passage, Section, Text, by_model
 from .wording import margin_of, name_of
@@ -57,8 +59,7 @@ def _cost(comparison: Comparison) -> str:
     if not (comparison.plan and margin):
         return "this run does not tell what that will cost. --dry_run gives the most."
     problems = max(task.available, comparison.treated.n)
-    is_reworded = not task.info.is_wrapped and result.keeps_the_instruction
-    found = forecast(comparison.plan, comparison.difference, margin, problems, MAX_WORDINGS if is_reworded else 1)
+    found = forecast(comparison.plan, comparison.difference, margin, problems, _most_wordings(result, problems, margin))
     expected, most = (2 * task.repeats * pairs for pairs in (found.expected_pairs, found.most_pairs))
     unit = "generations" if task.generation else "scored documents"
     cost = f"about {min(most, float(f'{expected:.2g}')):,.0f} {unit}, and at most {most:,}."
@@ -67,12 +68,17 @@ def _cost(comparison: Comparison) -> str:
     return cost
 
 
+def _most_wordings(result: ConditionResult, problems: int, margin: float) -> int:
+    is_reworded = not result.task.info.is_wrapped and result.keeps_the_instruction
+    return wordings_to_allow(problems, margin, MAX_WORDINGS) if is_reworded else 1
+
+
 def _continuation(comparisons: list[Comparison]) -> Passage:
     run, task = comparisons[0].result.run, comparisons[0].result.task
     spent = sum(len(sample.outcomes) for one in run.tasks.values() for sample in one.samples.values())
     most_pairs = pairs_that_settle(task.info.margin / 100)
     if task.available:
-        most_pairs = min(most_pairs, task.available * (1 if task.info.is_wrapped else MAX_WORDINGS))
+        most_pairs = min(most_pairs, task.available * task.info.wordings)
     fewest_pairs = min(len(comparison.treated.outcomes) for comparison in comparisons) // task.repeats
     more = max(0, most_pairs - fewest_pairs) * task.repeats * (len(comparisons) + 1)
     names = ", ".join(name_of(comparison.result) for comparison in comparisons)

@@ -87,7 +87,7 @@ def comparison_statement(comparison: Comparison) -> Statement:
     is_about_words = not result.is_candidate or comparison.prompts_that_differ > 0
     other = comparison.baseline.result
     name = name_of(result)
-    if not other.run_label and (other.intervention or not other.is_baseline):
+    if not other.is_baseline:
         name += f" against {name_of(other)}"
     found = statement(name, comparison.judgement, result.has_one_wording and is_about_words)
     sentences = [found.evidence]

@@ -1,22 +1,30 @@
 """The results of `mless-run`, and the commands that the plan gives for it."""
 
+import functools
 import json
 import shlex
 
 import numpy as np
 import pytest
+from lm_eval.api.registry import model_registry
+from lm_eval.tasks import TaskManager
 
+from lm_eval_mless import load_runs
+from lm_eval_mless.digest import seed_from
 from lm_eval_mless.experiment.conditions import Condition, Example
 from lm_eval_mless.experiment.settings import parse_settings
 from lm_eval_mless.records.format import Selection, Stopping
 from lm_eval_mless.report.analysis import planning
 from lm_eval_mless.report.cli import main
 from lm_eval_mless.report.sections.blocks import Finding, Passage, Table
+from lm_eval_mless.run.cli import main as run_until_settled
 from lm_eval_mless.statistics import sequential
 from lm_eval_mless.statistics.fixed import Estimate
 from lm_eval_mless.statistics.looks import plan_looks
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant
 from support.reporting import analysed, blocks, cells, report
+from support.running import evaluate
+from support.scripted import Scripted
 
 LOOKS = plan_looks(8000, family=2)
 SEQUENTIAL = {"version": 3, "wordings": 16, "info": {"experiment_id": "one", "settings": {"filler": ["mless", "mful"]}}}
@@ -53,7 +61,11 @@ def test_intervals_and_verdicts_are_the_designs_and_are_not_corrected_again(tmp_
     assert (found, content["notes"]) == ([(125, 1, "helps", "settled"), (500, 2, "inconclusive", "budget")], [])
     assert blocks(tmp_path, "summary", Finding)[0].statements[0].conclusion == "Mless helps."
     (methods,) = blocks(tmp_path, "methods", Passage)
-    assert ("cap of 8,000 pairs" in methods.text, "Holm" in methods.text) == (True, False)
+    assert ("cap of 8,000 pairs" in methods.text, "Holm" in methods.text, "larger budget" in methods.text) == (
+        True,
+        False,
+        False,
+    )
     assert main([str(tmp_path)]) == 0
 
 
@@ -101,13 +113,6 @@ def test_of_several_prompts_only_the_winner_is_tested_and_only_where_it_was_not_
     assert analysed(tmp_path).meets("helps")
 
 
-def test_under_an_intervention_a_sequential_run_keeps_its_own_baseline(tmp_path):
-    scores = outcomes(both=50, gained=40, lost=2, neither=33)
-    plant(tmp_path, scores, arm=(0.13, 99.5), infos={MLESS: stopped(1)}, **SEQUENTIAL)
-    assert blocks(tmp_path, "summary", Finding)[0].statements[0].conclusion == "Mless + ARM against ARM helps."
-    assert analysed(tmp_path).meets("helps")
-
-
 def test_a_run_that_ended_at_its_budget_is_continued_in_its_folder_with_a_larger_one(tmp_path):
     plant_run(tmp_path)
     (plan,) = blocks(tmp_path, "plan", Passage)
@@ -150,3 +155,42 @@ def test_the_forecast_is_near_what_simulated_runs_spend(effect, generations):
     pilot = planning.Plan(0, None, between=0.005, within=0.13)
     found = planning.forecast(pilot, Estimate(effect, effect, effect), 0.02, 500, 128)
     assert 2 * found.expected_pairs == pytest.approx(generations, rel=0.25)
+
+
+class Lucky(Scripted):
+    """Right half of the time by luck, and after the word `good` seven times in ten."""
+
+    def __init__(self, **_):
+        chance = {False: 50, True: 70}
+        super().__init__(lambda _, r: rf"\boxed{{{int(seed_from(r.args[0]) % 100 < chance['good' in r.args[0]])}}}")
+
+    def chat_template(self, *_):
+        return "template"
+
+
+model_registry.register("lucky", target=Lucky)
+
+
+@pytest.mark.slow
+def test_the_plans_commands_run_as_pasted_and_settle_the_question(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(TaskManager, "__init__", functools.partialmethod(TaskManager.__init__, include_defaults=False))
+    (tmp_path / "my p.csv").write_text("problem,answer\n" + "".join(f"What is {n}?,1\n" for n in range(300)))
+    settings = {"problems": "my p.csv", "filler": [], "templates": {"t": {"system": "It's good."}}, "margin": 5}
+    options = {"apply_chat_template": True, "system_instruction": "Be $BRIEF.", "gen_kwargs": {"until": ["a b"]}}
+    evaluate("lucky", {"pretrained": "m"}, task="custom_mless", settings=settings, output="pilot", limit=8, **options)
+
+    (plan,) = blocks(tmp_path / "pilot", "plan", Passage)
+    assert run_until_settled([*shlex.split(plan.text)[1:], "--budget", "20"]) == 0
+    (pilot,), (short,) = load_runs("pilot"), load_runs("settled")
+    assert (short.system_instruction, short.tasks.keys()) == ("Be $BRIEF.", pilot.tasks.keys())
+    assert short.tasks["custom_none"].generation == pilot.tasks["custom_none"].generation
+
+    (plan,) = blocks(tmp_path / "settled", "plan", Passage)
+    assert run_until_settled(shlex.split(plan.text)[1:]) == 0
+    content = report(tmp_path / "settled")
+    (row,) = content["comparisons"]
+    assert (row["verdict"], row["stopped"], content["skipped"]) == ("helps", "settled", [])
+    assert load_runs("settled")[0].tasks[row["task"]].info.stopping.looks[0].pairs == 10
+    assert blocks(tmp_path / "settled", "plan", Passage) == []
+    assert "under a larger budget" in blocks(tmp_path / "settled", "methods", Passage)[0].text
