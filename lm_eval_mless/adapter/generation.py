@@ -10,7 +10,7 @@ from lm_eval_mless.adapter.options import Options
 from lm_eval_mless.adapter.progress import Progress
 from lm_eval_mless.adapter.stock import generate_in_batches
 from lm_eval_mless.decoding.caches.paged import PagedPath
-from lm_eval_mless.decoding.caches.rows import RowPath
+from lm_eval_mless.decoding.caches.rows import rows_that_fit
 from lm_eval_mless.decoding.checks import Checker
 from lm_eval_mless.decoding.engine import Engine, Finished, why_unsupported
 from lm_eval_mless.decoding.runner import DecodingPath, Forward
@@ -110,4 +110,5 @@ class Generator:
         lm = self.lm
         if why_unsupported(lm.decoder):
             return lm.fixed_batch_size or lm.max_sequences or _UNTESTED_FAMILY_BATCH
-        return self._limits(RowPath(), Forward(lm.decoder, Sampling()), sequences).running
+        forward, longest = Forward(lm.decoder, Sampling()), max(sequence.longest for sequence in sequences)
+        return lm.fixed_batch_size or rows_that_fit(forward, longest, lm.max_sequences, lm.world_size)

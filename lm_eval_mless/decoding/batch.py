@@ -53,22 +53,22 @@ class RunningBatch:
         starts = np.array(cached)
         return self._step(True, np.array(slots), starts, self.lengths[slots] - starts, np.concatenate(feeds))
 
-    def decode_step(self, slots: np.ndarray, draft_tokens: int) -> Step:
+    def decode_step(self, slots: np.ndarray, draft_tokens: int, is_cautious: bool) -> Step:
         """Return the step that feeds each of these sequences its last token, and a draft if it has one."""
         starts = self.lengths[slots] - 1
         if not draft_tokens:
             return self._step(False, slots, starts, np.ones_like(slots), self.tokens[slots, starts])
-        feeds = [self._last_token_and_draft(slot, draft_tokens) for slot in slots.tolist()]
+        feeds = [self._last_token_and_draft(slot, draft_tokens, is_cautious) for slot in slots.tolist()]
         return self._step(False, slots, starts, np.array([len(feed) for feed in feeds]), np.concatenate(feeds))
 
-    def _last_token_and_draft(self, slot: int, draft_tokens: int) -> list[int]:
+    def _last_token_and_draft(self, slot: int, draft_tokens: int, is_cautious: bool) -> list[int]:
         if slot not in self.drafters:
             self.drafters[slot] = Drafter([])
         drafter = self.drafters[slot]
         for token in self.tokens[slot, len(drafter.tokens) : self.lengths[slot]].tolist():
             drafter.append(token)
         room = int(self.max_lengths[slot] - self.lengths[slot]) - 1
-        return [drafter.tokens[-1], *drafter.draft(min(draft_tokens, room))]
+        return [drafter.tokens[-1], *drafter.draft(min(draft_tokens, room), is_cautious)]
 
     def _step(
         self, is_prefill: bool, slots: np.ndarray, starts: np.ndarray, widths: np.ndarray, tokens: np.ndarray

@@ -5,6 +5,8 @@ import numpy as np
 from lm_eval_mless.decoding.step import Step
 
 _CONTEXT_SIZES = (4, 2)
+# In answers to MATH-500, a repetition goes on half of the time after two tokens, and three times in four after eight.
+_MATCHED_FOR_A_GUESS, _MATCHED_FOR_A_CAUTIOUS_GUESS = 2, 8
 
 
 class Drafter:
@@ -33,12 +35,13 @@ class Drafter:
             if len(context) == size:
                 self.continuations[context] = len(self.tokens)
 
-    def draft(self, limit: int) -> list[int]:
+    def draft(self, limit: int, is_cautious: bool = False) -> list[int]:
         """Guess up to `limit` tokens. The longer the repetition has held, the further it is trusted."""
         if self.source is None:
             return []
         period = len(self.tokens) - self.source
-        return [self.tokens[self.source + i % period] for i in range(min(limit, self.matched // 2))]
+        count = min(limit, self.matched // (_MATCHED_FOR_A_CAUTIOUS_GUESS if is_cautious else _MATCHED_FOR_A_GUESS))
+        return [self.tokens[self.source + i % period] for i in range(count)]
 
 
 def accepted(step: Step, chosen: np.ndarray) -> np.ndarray:

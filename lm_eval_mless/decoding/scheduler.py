@@ -21,6 +21,8 @@ class Limits:
     prefill_tokens: int = 1024
     drafting_below: int = 2**31
     """Drafts are made only in steps of fewer sequences than this."""
+    cautious_from: int = 2**31
+    """From this many sequences on, a wrong guess costs nearly as much as a token, so only likely ones are made."""
 
 
 class Scheduler:
@@ -82,7 +84,7 @@ class Scheduler:
         while self.running.sequences:
             slots = self.allocator.in_order(self.running.slots)
             draft_tokens = self.limits.draft_tokens if len(slots) < self.limits.drafting_below else 0
-            step = self.running.decode_step(slots, draft_tokens)
+            step = self.running.decode_step(slots, draft_tokens, is_cautious=len(slots) >= self.limits.cautious_from)
             if self.allocator.reserve(step.slots, step.starts + step.widths):
                 return step
             if len(slots) == 1:

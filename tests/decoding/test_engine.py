@@ -149,14 +149,43 @@ def test_running_out_of_memory_shrinks_the_batch_and_loses_no_token(intervention
     assert "going on with 2 sequences" in log.text
 
 
+@pytest.mark.skipif(not linear._fbgemm_works(), reason="this torch has no FBGEMM")
+@pytest.mark.parametrize("size", [1e-6, 0.02, 300.0])
+def test_16_bit_weights_are_multiplied_from_a_copy_at_float32_precision(size):
+    model = tiny.model("qwen2", tie_word_embeddings=True).bfloat16().float()
+    attention, rows = model.model.layers[0].self_attn, torch.randn(1, 19, 32)
+    attention.q_proj.weight.data = (torch.randn(32, 32) * torch.logspace(-6, 0, 32)[:, None] * size).bfloat16().float()
+    attention.q_proj.bias.data = torch.randn(32) * attention.q_proj.weight.data.std(1)
+    attention.k_proj.weight.data[3, 5] = 1 + 2**-11
+    fast = linear.FastLinearLayers(model)
+    assert [layer for layer in fast.layers if not fast.from_copies[layer]] == [attention.k_proj]
+    for layer in (attention.q_proj, attention.k_proj, model.lm_head):
+        weight, bias = layer.weight.data.double(), 0 if layer.bias is None else layer.bias.data.double()
+        with fast.in_use(), torch.no_grad():
+            errors = layer(rows) - (rows.double() @ weight.T + bias)
+        assert (errors.abs() / weight.norm(dim=1).clamp(min=1e-30)).max() < 1e-5
+
+
+def test_onednn_meets_few_shapes_so_that_its_kernels_take_no_more_and_more_memory(monkeypatch):
+    sizes = set()
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda rows, *_: sizes.add(len(rows)) or rows)
+    for count in range(1, 1025):
+        rows = torch.randn(1, count, 2)
+        assert torch.equal(linear._on_onednn(None, None, rows), rows)
+    assert len(sizes) <= 64
+
+
 def test_a_torch_without_the_private_operators_gives_the_same_tokens(monkeypatch):
     def gone(*arguments):
         raise AttributeError("no such operator")
 
-    expected = generate(tiny.model(), sequences(2), Limits(2))
+    model = tiny.model().bfloat16().float()
+    expected = generate(model, sequences(2), Limits(2))
+    monkeypatch.setattr(torch.ops.quantized, "linear_dynamic_fp16", gone)
+    monkeypatch.setattr(linear, "_fbgemm_works", linear._fbgemm_works.__wrapped__)
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", gone)
-    monkeypatch.setattr(linear, "_operators_work", linear._operators_work.__wrapped__)
-    assert generate(tiny.model(), sequences(2), Limits(2)) == expected
+    monkeypatch.setattr(linear, "_onednn_works", linear._onednn_works.__wrapped__)
+    assert generate(model, sequences(2), Limits(2)) == expected
 
 
 @pytest.mark.slow

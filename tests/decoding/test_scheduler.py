@@ -23,7 +23,7 @@ PROMPTS = st.builds(
     st.lists(st.integers(0, 3), min_size=1, max_size=9),
 )
 REQUESTS = st.lists(st.tuples(PROMPTS, st.integers(1, 60)), min_size=1, max_size=20)
-LIMITS = st.builds(Limits, st.integers(1, 12), st.integers(0, 5), st.integers(1, 200), st.integers(1, 13))
+LIMITS = st.builds(Limits, st.integers(1, 12), st.integers(0, 5), st.integers(1, 200), *[st.integers(1, 13)] * 2)
 
 
 def model(tokens):
@@ -117,6 +117,7 @@ def test_a_shared_prefix_is_fed_once(shareable, rows, pages):
 
 def test_drafts_continue_a_repetition():
     assert Drafter([1, 2, 3, 4]).draft(5) == []
+    assert [Drafter([1, 2, 3, 1, 2]).draft(5, is_cautious) for is_cautious in (False, True)] == [[3], []]
     assert Drafter([9, *[1, 2, 3] * 6]).draft(5) == [1, 2, 3, 1, 2]
 
 

@@ -6,13 +6,14 @@ import math
 import mmap
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lm_eval_mless.decoding.caches.bands import ALIGNMENT, Bands
-from lm_eval_mless.decoding.linear import packed_linear_layers
+from lm_eval_mless.decoding.linear import FastLinearLayers
 from lm_eval_mless.decoding.runner import Forward, Inputs
 from lm_eval_mless.decoding.scheduler import Limits
 from lm_eval_mless.decoding.sizing import Footprint, cache_bytes_by_block
@@ -33,25 +34,38 @@ class RowPath:
     """Opens runners on the row cache."""
 
     name = description = "rows"
+    linear_layers: FastLinearLayers | None = None
+    """Kept from one runner to the next, so that a further round does not pack the weights again."""
 
     def limits(self, forward: Forward, longest: int, most: int | None, processes: int = 1) -> Limits:
-        decoder, footprint = forward.decoder, Footprint.of(forward)
-        needed = Counter[torch.device]()  # By one sequence, with logits for a few drafts.
-        needed[decoder.device] += footprint.logits_per_row * (1 + Limits.draft_tokens)
-        for block, size in zip(decoder.blocks, cache_bytes_by_block(decoder), strict=True):
-            needed[device_of(block)] += size * longest
-        fitting = min(free_bytes(device, processes) * _USABLE_SHARE / size for device, size in needed.items())
-        return Limits(min(max(1, int(fitting)), most or (256 if decoder.device.type == "cuda" else 64)))
+        # Made first, since they take memory too.
+        self.linear_layers = self.linear_layers or FastLinearLayers(forward.decoder.model, processes)
+        limits = Limits(rows_that_fit(forward, longest, most, processes))
+        # On a CPU, arithmetic is the bound: every guess takes time, and a larger prefill gains nothing.
+        return replace(limits, prefill_tokens=512, cautious_from=8) if forward.decoder.device.type == "cpu" else limits
 
     @contextlib.contextmanager
     def opened(self, forward: Forward, limits: Limits, longest: int) -> Iterator["RowRunner"]:
         decoder, runner = forward.decoder, RowRunner(forward, limits.running, longest + ALIGNMENT)
         attends = {index: functools.partial(runner.attend, block) for index, block in enumerate(runner.blocks)}
-        with packed_linear_layers(decoder.model), sdpa_kernel(_KERNELS), decoder.attending_with(attends):
+        self.linear_layers = self.linear_layers or FastLinearLayers(decoder.model)
+        with self.linear_layers.in_use(), sdpa_kernel(_KERNELS), decoder.attending_with(attends):
             yield runner
 
     def release(self) -> bool:
-        return False
+        layers, self.linear_layers = self.linear_layers, None
+        return bool(layers and any(layers.from_copies.values()))
+
+
+def rows_that_fit(forward: Forward, longest: int, most: int | None, processes: int) -> int:
+    """Return how many sequences of this length every device has room for, up to `most` or as many as are of use."""
+    decoder, footprint = forward.decoder, Footprint.of(forward)
+    needed = Counter[torch.device]()  # By one sequence, with logits for a few drafts.
+    needed[decoder.device] += footprint.logits_per_row * (1 + Limits.draft_tokens)
+    for block, size in zip(decoder.blocks, cache_bytes_by_block(decoder), strict=True):
+        needed[device_of(block)] += size * longest
+    fitting = min(free_bytes(device, processes) * _USABLE_SHARE / size for device, size in needed.items())
+    return min(max(1, int(fitting)), most or (256 if decoder.device.type == "cuda" else 64))
 
 
 class RowAllocator:
