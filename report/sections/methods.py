@@ -49,7 +49,8 @@ def _paragraph(ranking: Ranking, analysis: Analysis) -> str:
         sentences.append(f"Prompts and scores were the task's own ({facts['metric']}).")
     else:
         count = max((comparison.wordings for comparison in comparisons), default=1) if up_to else task.info.wordings
-        asked = f"{up_to * (count > 1)}{count} wording{'s' * (count > 1)} of the instruction, drawn for it and the same in every condition"
+        several = f"{up_to}{count} wordings" if count > 1 else "one wording"
+        asked = f"{several} of the instruction, drawn for it and the same in every condition"
         sentences.append(f"Each problem was asked in {asked if task.info.wordings > 1 else 'one wording'}.")
         graded = "graded again from the stored responses" if analysis.request.regrade and task.samples else "graded"
         sentences.append(f"Final answers were {graded} by its {facts['grader']}, which builds on Math-Verify.")
