@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo gpu recipes test lint install
+.PHONY: demo gpu recipes test test-all lint install
 
 install: $(INSTALLED)
 
@@ -12,12 +12,12 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/lm_eval --model hf-mless --model_args pretrained=HuggingFaceTB/SmolLM2-135M-Instruct \
-		--tasks starter_mless --apply_chat_template --batch_size auto --limit 20 --gen_kwargs max_gen_toks=160 \
-		--metadata '{"filler": "mless", "wordings": 2, "primary": "mless55"}' --log_samples --output_path results/
-	$(BIN)/mless-report results/
+	$(BIN)/mless-run --config examples/recipes/demo.yaml --budget 120
 
 test: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-all: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 recipes: install

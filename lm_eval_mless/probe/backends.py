@@ -19,7 +19,7 @@ _CHANGING_THE_MODEL = (
 
 
 def checkpoint_of(run: Run, pretrained: str | None, trust_remote_code: bool) -> Checkpoint:
-    """`trust_remote_code` is never taken from the results, which may be someone else's."""
+    """Find the checkpoint to load. `trust_remote_code` never comes from the results, which may be a stranger's."""
     if pretrained:
         return Checkpoint(pretrained, trust_remote_code=trust_remote_code)
     if changes := [name for name in _CHANGING_THE_MODEL if run.model_args.get(name)]:
@@ -36,6 +36,7 @@ def checkpoint_of(run: Run, pretrained: str | None, trust_remote_code: bool) -> 
 
 
 def dtype_of(run: Run) -> str | None:
+    """The dtype that the run used, if its results name one."""
     named = run.environment.dtype
     return {"half": "float16", "float": "float32"}.get(
         named, named if named in ("float32", "float16", "bfloat16") else None
@@ -43,6 +44,7 @@ def dtype_of(run: Run) -> str | None:
 
 
 def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder:
+    """Load the tokenizer, set to add special tokens as the run's backend did."""
     arguments = run.model_args
     named = arguments.get("tokenizer") or arguments.get("tokenizer_path")
     if named and named != checkpoint.name and not is_overridden:
@@ -57,7 +59,7 @@ def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder
         options = {} if add_bos is None else {"add_bos_token": add_bos}
         return Encoder(checkpoint.load(transformers.AutoTokenizer, **options), add_bos)
 
-    if any(isinstance(sample.context, list) for leaf in run.leaves.values() for sample in leaf.samples.values()):
+    if any(isinstance(sample.context, list) for task in run.tasks.values() for sample in task.samples.values()):
         adds_special_tokens = False  # The server's template writes them.
     elif is_server and (_switch(arguments.get("tokenized_requests")) is False or _has_no_tokenizer(arguments)):
         adds_special_tokens = True  # The server tokenized the text, in the default way.
@@ -67,9 +69,11 @@ def encoder_of(run: Run, checkpoint: Checkpoint, is_overridden: bool) -> Encoder
 
 
 def text_of(sample: Sample, encoder: Encoder) -> str:
+    """The text that the model saw. Chat messages go through the checkpoint's own template."""
     if isinstance(sample.context, str):
         return sample.context
-    return encoder.tokenizer.apply_chat_template(sample.context, tokenize=False, add_generation_prompt=True)
+    messages = sample.context[:-1] if sample.prefill else sample.context
+    return encoder.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True) + sample.prefill
 
 
 def _has_no_tokenizer(arguments: dict[str, Any]) -> bool:

@@ -25,6 +25,8 @@ from lm_eval_mless.records.run import Run, Sample, TaskResult
 
 @dataclass(frozen=True)
 class ProbeOptions:
+    """The flags of `mless-probe`."""
+
     pretrained: str | None = None
     layers: str | None = None
     device: str | None = None
@@ -34,10 +36,10 @@ class ProbeOptions:
 
 
 def probe_run(run: Run, options: ProbeOptions) -> int:
-    """Returns how many prompts had to be probed."""
-    samples = [(leaf, sample) for leaf in run.leaves.values() for sample in leaf.samples.values()]
+    """Record whatever the run's record lacks, and return how many prompts that took."""
+    samples = [(task, sample) for task in run.tasks.values() if not task.is_stock for sample in task.samples.values()]
     if not samples:
-        raise ValueError("It has no samples, and so no prompts. Run lm_eval with --log_samples.")
+        raise ValueError("It has no logged prompts of a *_mless task. Run one with --log_samples.")
     earlier = None if options.force else run.record
     if earlier and _is_complete(earlier, samples, options):
         return 0
@@ -81,7 +83,7 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
     )
     record = Record(_folder_inside(run.path.parent, record_id), manifest)
     recorder = Recorder(decoder, encoder, record, CONTROL_PROBLEMS if coverage.has_control else 0)
-    prompts = [_study_prompt(leaf, sample, encoder) for leaf, sample in samples]
+    prompts = [_trial_prompt(task, sample, encoder) for task, sample in samples]
     probed = recorder.record_all(prompts, reuse=not options.force, show_progress=True)
     record.save_responses([replace(r, key="") for r in generated] or _estimated_responses(run, encoder.tokenizer))
     record.save_manifest()  # Last: until then, readers keep to any earlier record.
@@ -96,34 +98,32 @@ def _folder_inside(results_folder: Path, record_id: str) -> Path:
     return folder
 
 
-def _study_prompt(leaf: TaskResult, sample: Sample, encoder: Encoder) -> TrialPrompt:
-    placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans, sample.opening)
-    wording = 0 if leaf.info.wordings > 1 else None
-    return TrialPrompt(leaf.name, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task, wording)
+def _trial_prompt(task: TaskResult, sample: Sample, encoder: Encoder) -> TrialPrompt:
+    placed = PlacedPrompt.find(text_of(sample, encoder), sample.prompt, sample.spans, sample.prefill)
+    wording = 0 if task.info.wordings > 1 else None
+    return TrialPrompt(task.name, sample.problem_id, sample.prompt_hash, placed, sample.baseline_task, wording)
 
 
 def _is_complete(record: Record, samples: list[tuple[TaskResult, Sample]], options: ProbeOptions) -> bool:
-    """A record of format 1 is not: it lacks the untrained control and the tokens' text."""
+    """Whether the record has all that was asked for. One of format 1 lacks the control and the tokens' text."""
     manifest = record.manifest
     wanted = set(parse_layer_set(options.layers, depth=1000)) - {1} if options.layers else set()
     is_as_asked = options.dtype in (None, manifest.dtype) and options.pretrained in (None, manifest.checkpoint)
     if not (is_as_asked and manifest.layers and wanted <= set(manifest.layers) and manifest.format_version > 1):
         return False
-    return all(record.find_recording(leaf.name, sample.problem_id, sample.prompt_hash) for leaf, sample in samples)
+    return all(record.find_recording(task.name, sample.problem_id, sample.prompt_hash) for task, sample in samples)
 
 
 def _estimated_responses(run: Run, tokenizer: Any) -> list[Response]:
-    """lm-eval logs neither a response's length nor why it ended."""
+    """List the responses with their length and finish. Where the backend told neither, they are estimated."""
     responses = []
-    for leaf in run.leaves.values():
-        budget = leaf.generation.get("max_gen_toks")
-        for sample in leaf.samples.values() if leaf.generation else ():
-            for number, attempt in enumerate(sample.attempts):
-                tokens = len(tokenizer.encode(attempt.text, add_special_tokens=False))
+    for task in (task for task in run.tasks.values() if task.generation and not task.is_stock):
+        budget = task.generation.get("max_gen_toks")
+        for sample in task.samples.values():
+            for outcome in (outcome for outcome in sample.outcomes if not outcome.failure):
+                tokens = outcome.tokens or len(tokenizer.encode(outcome.text, add_special_tokens=False))
                 is_cut = isinstance(budget, int) and tokens >= budget * (1 - RETOKENIZING_SLACK)
-                finish: Finish = "length" if is_cut else "unknown"
-                wording, repeat = divmod(number, leaf.repeats)
-                responses.append(
-                    Response(leaf.name, sample.problem_id, repeat, sample.prompt_hash, tokens, finish, wording=wording)
-                )
+                finish: Finish = outcome.finish or ("length" if is_cut else "unknown")
+                place = task.name, sample.problem_id, outcome.repeat, sample.prompt_hash
+                responses.append(Response(*place, tokens, finish, wording=outcome.wording))
     return responses

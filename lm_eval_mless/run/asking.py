@@ -67,11 +67,16 @@ class Asker:
     @property
     def least_round(self) -> int:
         """The fewest generations that keep the backend busy."""
-        server, size = self.evaluation.backend.server, str(getattr(self.model, "batch_size", 1))
-        is_on_cpu = str(getattr(self.model, "device", "")) in ("cpu", "mps")
-        if server or is_on_cpu:  # A CPU loses little to a narrow batch, and nothing is asked ahead for it.
-            return server.width * _BATCHES_IN_A_ROUND if server else 0
-        return (int(size) if size.isdecimal() else _WIDTH_ON_A_GPU) * _BATCHES_IN_A_ROUND * self.model.world_size
+        model, server = self.model, self.evaluation.backend.server
+        number, index = self.problems[0]
+        requests, size = self.tasks[BASELINE][number].requests[index], str(getattr(model, "batch_size", 1))
+        if server:
+            return server.width * _BATCHES_IN_A_ROUND
+        if str(getattr(model, "device", "")) in ("cpu", "mps") or not requests[0].generates:
+            return 0  # A narrow batch costs these little, so nothing is asked ahead.
+        if hasattr(model, "sequences_at_once"):
+            size = str(model.sequences_at_once(requests))
+        return (int(size) if size.isdecimal() else _WIDTH_ON_A_GPU) * _BATCHES_IN_A_ROUND * model.world_size
 
     def fetch(self, wanted: Mapping[str, Counts]) -> dict[str, np.ndarray]:
         """Ask what is missing of these counts, and return all scores so far. This is a `Fetch`."""

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.printing import printable
 from lm_eval_mless.run.asking import Asker
-from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.plan import RunPlan
 from lm_eval_mless.run.rounds import SequentialTest
 from lm_eval_mless.run.scores import BASELINE
 from lm_eval_mless.run.sentences import ending, interval_text, name_of
@@ -38,7 +38,7 @@ class Display:
         if self.is_shown:
             print(printable(text), file=self.file, flush=True)
 
-    def plan(self, asker: Asker, plan: Plan, shows_prompts: bool) -> None:
+    def plan(self, asker: Asker, plan: RunPlan, shows_prompts: bool) -> None:
         """Say what is about to be asked and what it may cost. A dry run also shows each condition's first prompt."""
         self._names, self._round = {key: name_of(tasks[0].condition) for key, tasks in asker.tasks.items()}, 0
         number, index = asker.problems[0]
@@ -66,7 +66,7 @@ class Display:
                 f"problems, and it tests on {len(tests[0].problems)}. A larger `margin` needs fewer."
             )
 
-    def round_of_contest(self, plan: Plan, spent: int, most: int, seconds: float) -> None:
+    def round_of_contest(self, plan: RunPlan, spent: int, most: int, seconds: float) -> None:
         assert plan.contest
         names = ", ".join(self._names[name] for name in plan.contest.remaining)
         state = (
@@ -93,7 +93,7 @@ class Display:
                 table.add_row("", *(rich.text.Text(cell, "" if row[3] == "open" else "dim") for cell in row))
             self.console.print(rich.text.Text(heading, "bold"), table)
 
-    def answer(self, asker: Asker, plan: Plan, tests: list[SequentialTest], spent: int) -> None:
+    def answer(self, asker: Asker, plan: RunPlan, tests: list[SequentialTest], spent: int) -> None:
         """Print one sentence for each condition, and then whatever may have spoilt them."""
         experiment = asker.evaluation.experiment
         model = experiment.model.name or experiment.model.backend

@@ -20,7 +20,7 @@ _FLIPS, _VARIANCE_OF_THE_EFFECT = 0.13, 0.005
 
 
 @dataclass
-class Plan:
+class RunPlan:
     """What a run may ask. docs/method.md gives the rules."""
 
     problems: int

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lm_eval_mless.run.scores import BASELINE, Counts, Pairs, ScoreTable, spread
+from lm_eval_mless.run.scores import BASELINE, Counts, PairedScores, ScoreTable, spread
 from lm_eval_mless.statistics import sequential
 from lm_eval_mless.statistics.fixed import Difference, is_at_floor_or_ceiling
 from lm_eval_mless.statistics.looks import Look
@@ -29,7 +29,7 @@ class SequentialTest:
     limit: Literal["budget", "exhausted"]
     """What the last look means, if it is reached."""
     taken: list[Look] = field(default_factory=list)
-    pairs: Pairs | None = None
+    pairs: PairedScores | None = None
     """Those of the latest look."""
     conclusion: sequential.Conclusion = _UNDECIDED
     is_at_limit: bool = False
@@ -82,7 +82,7 @@ class SequentialTest:
         is_at_limit = pairs.is_share and is_at_floor_or_ceiling(*pairs.means(), self.margin)
         return judge([replace(test_of(pairs.changes()), extremes=extremes, is_at_floor_or_ceiling=is_at_limit)])[0]
 
-    def _conclusion(self, pairs: Pairs) -> sequential.Conclusion:
+    def _conclusion(self, pairs: PairedScores) -> sequential.Conclusion:
         """A conclusion counts only if it would also hold whatever the replies that never came had been."""
         if not pairs.is_whole.any():
             return _UNDECIDED

@@ -20,7 +20,7 @@ from lm_eval_mless.records.format import RECORDS_FOLDER, Stopping
 from lm_eval_mless.run.asking import Asker, chosen_problems
 from lm_eval_mless.run.display import Display
 from lm_eval_mless.run.ledger import Ledger
-from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.plan import RunPlan
 from lm_eval_mless.run.rounds import SequentialTest, run_until_settled
 from lm_eval_mless.run.scores import BASELINE, ScoreTable
 from lm_eval_mless.statistics.forecast import wordings_to_allow
@@ -92,7 +92,7 @@ class ExperimentRun:
         assert call.results_folder
         name = digest(self.evaluation.experiment.id, best and sorted(self.asker.tasks))
         self.ledger_path = call.results_folder / RECORDS_FOLDER / f"looks-{name}.json"
-        self.plan = Plan(
+        self.plan = RunPlan(
             problems=len(self.asker.problems),
             wordings={name: tasks[0].wordings for name, tasks in self.asker.tasks.items() if name != BASELINE},
             margin=settings.margin / 100,

@@ -22,7 +22,7 @@ def spread(pairs: int, problems: range, of: int) -> Counts:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PairedScores:
     """A condition's scores beside the baseline's, as [problems, trials]. A reply that never came is NaN."""
 
     ours: np.ndarray
@@ -85,11 +85,11 @@ class ScoreTable:
             self.asked |= {name: np.maximum(counts, self.asked.get(name, 0)) for name, counts in wanted.items()}
             self.scores = self.fetch(self.asked)
 
-    def pairs(self, name: str, counts: Counts) -> Pairs:
+    def pairs(self, name: str, counts: Counts) -> PairedScores:
         """Line up a condition with the baseline, on these counts alone, however far the rounds have asked ahead."""
         seen, wordings = counts > 0, counts.max()
         ours, baseline = (self.scores[key][seen, :wordings].reshape(seen.sum(), -1) for key in (name, BASELINE))
-        return Pairs(ours, baseline, np.arange(ours.shape[1]) < counts[seen, None] * self.repeats)
+        return PairedScores(ours, baseline, np.arange(ours.shape[1]) < counts[seen, None] * self.repeats)
 
     def mean(self, name: str, counts: Counts) -> float:
         """A condition's mean score on these counts, or NaN if no reply came."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lm_eval.models  # noqa: F401 (lm-eval lists its own models only while its registry is empty)
 import pytest
 from lm_eval.api.registry import model_registry
 from lm_eval.tasks import TaskManager

@@ -8,7 +8,7 @@ from scipy import stats
 from statsmodels.emplike.descriptive import DescStatUV
 
 from lm_eval_mless.run.ledger import Ledger
-from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.plan import RunPlan
 from lm_eval_mless.run.scores import spread
 from lm_eval_mless.statistics import sequential
 from lm_eval_mless.statistics.looks import Look, plan_looks
@@ -73,7 +73,7 @@ def test_false_bounds_stay_under_five_percent(name):
 
 @pytest.mark.parametrize(("effect", "most"), [(0, 12_650), (0.04, 2_970), (0.1, 660)])
 def test_the_cost_is_small_and_is_foretold(effect, most):
-    world, plan = World(), Plan(500, {"0": 16}, MARGIN)
+    world, plan = World(), RunPlan(500, {"0": 16}, MARGIN)
     mean = np.mean([settle(world.draw([effect]))[1] for _ in range(100)])
     assert mean < most
     assert plan.likely_cost(plan.tests(), effect) == pytest.approx(mean, rel=0.2)
@@ -107,7 +107,7 @@ def test_larger_budgets_keep_the_looks_taken_and_share_one_five_percent():
 
 
 def test_the_primary_condition_is_tested_alone():
-    tests = Plan(500, dict.fromkeys("abc", 16), MARGIN, primary="b").tests()
+    tests = RunPlan(500, dict.fromkeys("abc", 16), MARGIN, primary="b").tests()
     assert [test.planned[-1].spent for test in tests] == pytest.approx([0.0125, 0.025, 0.0125])
 
 

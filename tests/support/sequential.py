@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, special
 
-from lm_eval_mless.run.plan import Plan
+from lm_eval_mless.run.plan import RunPlan
 from lm_eval_mless.run.rounds import run_until_settled
 from lm_eval_mless.run.scores import BASELINE, ScoreTable
 
@@ -43,7 +43,7 @@ def settle(scores, least_round=0, **options):
     """Runs one study to its end. Returns its tests and its generations; conditions are named "0", "1" and so on."""
     names = [str(number) for number in range(len(scores) - 1)]
     planted = dict(zip([BASELINE, *names], scores[..., None], strict=True))
-    plan = Plan(scores.shape[1], dict.fromkeys(names, scores.shape[2]), **{"margin": MARGIN} | options)
+    plan = RunPlan(scores.shape[1], dict.fromkeys(names, scores.shape[2]), **{"margin": MARGIN} | options)
     table = ScoreTable(plan.problems, 1, lambda _: planted)
     list(plan.contest.run(table) if plan.contest else ())
     tests = plan.tests()

@@ -148,7 +148,7 @@ class Server:
             try:
                 return backend.model_call(messages=prompts, generate=True, gen_kwargs=settings)
             except requests.HTTPError as error:
-                if "prompt must be a string" not in error.response.text:
+                if error.response is None or "prompt must be a string" not in error.response.text:
                     raise
                 self._wants_text = True
         if len(prompts) > 1:

@@ -1,0 +1,12 @@
+# Does a hint help, or the question asked twice? Any column of the problems can go into a prompt.
+model: hf-mless
+model_args: {pretrained: HuggingFaceTB/SmolLM2-135M-Instruct}
+apply_chat_template: true
+batch_size: auto
+tasks: [custom_mless]
+metadata:
+  problems: examples/recipes/hints.csv
+  filler: []
+  templates:
+    hinted: "{instruction}\n{problem}\nHint: {hint}"
+    twice: "{instruction}\n{problem}\n{problem}"

@@ -1,0 +1,10 @@
+# Does it help to start the model's answer for it?
+model: hf-mless
+model_args: {pretrained: HuggingFaceTB/SmolLM2-135M-Instruct}
+apply_chat_template: true
+batch_size: auto
+tasks: [starter_mless]
+metadata:
+  filler: []
+  templates:
+    steps: {prefill: "Let's think step by step."}

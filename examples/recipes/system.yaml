@@ -1,0 +1,10 @@
+# Does this system prompt help?
+model: hf-mless
+model_args: {pretrained: HuggingFaceTB/SmolLM2-135M-Instruct}
+apply_chat_template: true
+batch_size: auto
+tasks: [starter_mless]
+metadata:
+  filler: []
+  templates:
+    careful: {system: You are a careful mathematician.}
