@@ -96,3 +96,12 @@ def other_tasks(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_waiting_between_retries(monkeypatch):
     monkeypatch.setattr("lm_eval_mless.harness.backends.backend.FIRST_WAIT", 0)
+
+
+@pytest.fixture
+def quick_commands(monkeypatch):
+    """Spares a command the index of lm-eval's own tasks and the drawing of charts, which take most of a tiny run."""
+    from lm_eval.tasks import TaskManager
+
+    monkeypatch.setattr(TaskManager, "__init__", functools.partialmethod(TaskManager.__init__, include_defaults=False))
+    monkeypatch.setattr("lm_eval_mless.report.output.gallery.draw", lambda groups, _: [[] for _ in groups])

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from lm_eval_mless.experiment.settings import DEFAULTS
+from lm_eval_mless.run.cli import main as mless_run
 from support.reporting import report
 from support.running import SCRIPTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-RECIPES = ["does-it-work", "how-large", "why", "backends", "report", "comparing"]
+RECIPES = ["does-it-work", "running", "how-large", "why", "backends", "report", "comparing"]
 
 
 def fenced(page, language):
@@ -25,13 +26,30 @@ def fenced(page, language):
 @pytest.mark.parametrize("page", RECIPES)
 def test_recipes(page, tmp_path):
     script = "\n".join(fenced(page, "sh"))
-    if "lm_eval " in script and not os.environ.get("MLESS_RECIPES"):
+    if re.search("lm_eval |mless-run ", script) and not os.environ.get("MLESS_RECIPES"):
         pytest.skip("these take minutes: make recipes")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
-    assert "Findings" in done.stdout or "recorded 4 prompts" in done.stdout
+    assert "Wrote " in done.stdout or "recorded 4 prompts" in done.stdout
+
+
+@pytest.mark.parametrize("recipe", sorted(ROOT.glob("examples/recipes/*.yaml")), ids=lambda path: path.stem)
+def test_each_recipe_runs_to_an_answer(recipe, llama, other_tasks, tmp_path, monkeypatch, capsys, quick_commands):
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "run.yaml").write_text(recipe.read_text().replace("arc_easy", "arc"))  # That one needs the Hub.
+    flags = (
+        f"--config {tmp_path / 'run.yaml'} --model_args pretrained={llama} --include_path {other_tasks} --device cpu"
+    )
+    flags += f" --gen_kwargs max_gen_toks=2 --budget 12 --output_path {tmp_path}" + " --best" * (recipe.stem == "best")
+    assert mless_run(flags.split()) == 0
+    assert " is not settled" in capsys.readouterr().out
+    assert report(tmp_path)["mechanism"]
+
+
+def test_the_manual_shows_a_recipe_as_it_is():
+    assert fenced("does-it-work", "yaml")[0] in (ROOT / "examples/recipes/system.yaml").read_text()
 
 
 def test_the_python_example(monkeypatch):

@@ -1,6 +1,5 @@
 """`mless-run` from its command line to its page, under real lm-eval with a scripted model."""
 
-import functools
 import json
 import os
 import socket
@@ -11,7 +10,6 @@ from pathlib import Path
 import lm_eval.models  # noqa: F401 (lm-eval lists its own models only while its registry is empty)
 import pytest
 from lm_eval.api.registry import model_registry
-from lm_eval.tasks import TaskManager
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.digest import seed_from
@@ -54,10 +52,8 @@ model_registry.register("planted", target=Planted)
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(TaskManager, "__init__", functools.partialmethod(TaskManager.__init__, include_defaults=False))
+def nothing_asked_yet(monkeypatch, quick_commands):
     monkeypatch.setattr(Planted, "asked", [])
-    monkeypatch.setattr("lm_eval_mless.report.output.gallery.draw", lambda groups, _: [[] for _ in groups])
 
 
 @pytest.fixture
