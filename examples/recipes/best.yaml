@@ -2,7 +2,6 @@
 model: hf-mless
 model_args: {pretrained: HuggingFaceTB/SmolLM2-135M-Instruct}
 apply_chat_template: true
-batch_size: auto
 tasks: [starter_mless]
 metadata:
   filler: []
