@@ -26,7 +26,23 @@ RESPONSES = 16_000
 PIECES = [
     *"{}$\\ .,*(1x=\n",
     *(r"\boxed{", r"\boxed{1}", r"\text{ cm }", r"\(", r"\[", "The answer is ", "Final answer: ", "\nProblem: "),
-    *("So ", " and ", "<think>", "</think>", "<answer>", "1,000", "if ", "which "),
+    *(
+        "Check: ",
+        "Wait, ",
+        "How many? ",
+        "。",
+        "答案：",
+        "=",
+        "\nIf it were ",
+        "So ",
+        " and ",
+        "<think>",
+        "</think>",
+        "<answer>",
+        "1,000",
+        "if ",
+        "which ",
+    ),
 ]
 
 

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from lm_eval_mless.grading.copying import copies_question
-from lm_eval_mless.grading.formulas import may_ascend, renamed, same_formula, same_relation, variables_of
+from lm_eval_mless.grading.formulas import may_ascend, renamed, same_equation, same_formula, same_region, variables_of
 from lm_eval_mless.grading.items import Group, Item, to_group, with_commas, without_clauses
 from lm_eval_mless.grading.notation import clean, join_thousands, squeezed, unwrap_text
 from lm_eval_mless.grading.rules import rewrite, rule
@@ -104,7 +104,7 @@ class _Comparison:
             are_regions = all(
                 _REGION.search(text) or group.is_ordered for text, group in ((answer, given), (gold, wanted))
             )
-            return are_regions and same_relation(with_commas(answer), with_commas(gold))
+            return are_regions and same_region(with_commas(answer), with_commas(gold))
         # "1/4 or 25%" is one value, written twice.
         is_one_value = (given.brackets == "{}" and len(wanted.items) == 1) or (" or " in gold and len(given.items) == 1)
         if is_one_value and given.items and not given.names[1:]:
@@ -153,10 +153,12 @@ class _Comparison:
         if wanted.left and not given.left and not wanted.name:
             return False  # The gold is an equation, and its right side alone is no answer.
         if given.left and wanted.left and not _name_the_same_thing(given, wanted):
-            return same_relation(f"{given.left}={given.values[0]}", f"{wanted.left}={wanted.values[0]}")
+            return same_equation(*(f"{item.left}-({item.values[0]})" for item in (given, wanted)))
         arguments = {item.argument or "x" for item in (given, wanted) if item.argument or item.name == "y"}
         for value, gold in itertools.product(given.values, wanted.values):
-            if given.argument and wanted.argument and wanted.argument not in variables_of(value):
+            if given.argument and wanted.argument and given.argument != wanted.argument:
+                if wanted.argument in variables_of(value):
+                    return False
                 value = renamed(value, {given.argument: wanted.argument})
             if self._same_values(value, gold, arguments):
                 is_worked_out = (
@@ -195,7 +197,7 @@ class _Comparison:
         has_unknown = bool(ours & theirs & _UNKNOWNS)
 
         def is_free(name: str) -> bool:
-            if name in _UNKNOWNS | arguments or (name in in_problem and name not in ("C", "c")):
+            if name in _UNKNOWNS | arguments or (name in in_problem and name[0] not in "Cc"):
                 return False
             is_usual = _USUAL_CONSTANT.match(name) and (has_unknown or name[:2] in ("C_", "c_"))
             is_period = name in "kmn" and _PERIOD.search(value) and _PERIOD.search(gold)

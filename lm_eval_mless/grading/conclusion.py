@@ -72,6 +72,7 @@ _DROP_CONFIRMATION = rewrite(
 )
 _RESULT = rule(r"(?:[=＝]|\\approx|≈)[^=＝≈\n]*", "3 + 4 = 7", "It is 7.")
 _TAIL_CHARACTERS = 1600
+_TAIL_SENTENCES = 12
 _LONGEST_SENTENCE = 500
 
 
@@ -80,7 +81,7 @@ def concluded_value(text: str, needs_connective: bool = False) -> str | None:
 
     With `needs_connective`, that sentence must open with a word such as "therefore".
     """
-    sentences = split_sentences(_DROP_NOISE(_tail(text)))
+    sentences = split_sentences(_DROP_NOISE(_tail(text)))[-_TAIL_SENTENCES:]
     number = _find_conclusion(sentences)
     if number is None:
         return None
@@ -183,7 +184,8 @@ def _adds_no_result(sentence: Sentence, conclusion: str, earlier: list[Sentence]
     if goes_on or not CONNECTIVE.match(conclusion):
         return False
     mentioned = {digits_of(value.text) for value in values_in(text)}
-    if not mentioned or mentioned & {last_result(result) for result in _RESULT.findall(f"{working}\n{conclusion}")}:
+    results = {last_result(result) for result in _RESULT.findall(working)}
+    if not mentioned or mentioned & (results | {digits_of(value.text) for value in values_in(conclusion)}):
         return False
     given = {digits_of(value.text) for value in values_in(working)}
     return mentioned <= given or sentence.opens_paragraph or bool(_LOOKS_BACK.match(text))

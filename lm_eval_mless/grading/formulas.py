@@ -30,10 +30,13 @@ _VARIABLE = rule(
     leaves="2 + 3",
 )
 _BRACE_INDEX = rewrite(r"_(\w|\\[a-z]+)", r"_{\1}", "C_1", "C_{1}", "C_{1}")
+_AS_PRIME = rewrite(rf"\\frac\{{d ?({_LETTER})\}}\{{d ?[tx]\}}", r" \1' ", r"\frac{dv}{dt}", " v' ", r"\frac{d}{2}")
 _SAFE_LETTERS = [letter for letter in string.ascii_letters if letter not in "defiCDEIOPT"]
 _CONSTANTS = {"e": sympy.E, "i": sympy.I}
-_NUMBER = rule(r"\A(?:[-+]?(?:\d+\.?\d*|\.\d+)|-?\d+/0*[1-9]\d*)\Z", "-3/4", "3/0")
-_FRACTION = rewrite(r"\A(-?)\\frac\{(\d+)\}\{(\d+)\}\Z", r"\1\2/\3", r"\frac{3}{4}", "3/4", r"1\frac{3}{4}")
+_DECIMAL = rule(r"\A[-+]?(?:\d+\.?\d*|\.\d+)\Z", "-3.5", "3/4")
+_FRACTION = rule(
+    r"\A(?P<sign>-?)(?:(?P<whole>\d*) ?\\frac\{(\d+)\}\{(0*[1-9]\d*)\}|(\d+)/(0*[1-9]\d*))\Z", r"1\frac{3}{4}", "3/0"
+)
 _IS_NO_FORMULA = rule(r"\d +\d|\A\d+:\d\d\Z|[^ -~]|\.\.\.|dots|!!|\A(?:\d{4}-\d\d-\d\d|\d+/\d+/\d{4})\Z", "2 3", "2:3")
 
 
@@ -74,8 +77,8 @@ def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> boo
     """Whether two numbers, formulas or matrices are equal wherever both are defined."""
     if not given or not wanted or squeezed(given) == squeezed(wanted):
         return bool(given and wanted)
-    if all(_NUMBER.match(_FRACTION(text)) for text in (given, wanted)):
-        return Fraction(_FRACTION(given)) == Fraction(_FRACTION(wanted))
+    if None not in (numbers := (_as_fraction(given), _as_fraction(wanted))):  # The parser is slow.
+        return numbers[0] == numbers[1]
     answer, gold = _expression(given), _expression(wanted)
     if answer is None or gold is None:
         return False
@@ -87,8 +90,22 @@ def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> boo
     return _agree(answer, gold)
 
 
-def same_relation(given: str, wanted: str) -> bool:
-    """Whether two equations, inequalities or sets of numbers are the same, as Math-Verify judges."""
+def same_equation(given: str, wanted: str) -> bool:
+    """Whether two formulas are zero at the same points: they are proportional, or solve alike for one variable."""
+    answer, gold = _expression(given), _expression(wanted)
+    if answer is None or gold is None or not gold.free_symbols or answer.free_symbols != gold.free_symbols:
+        return False
+    for symbol in sorted(gold.free_symbols, key=str):
+        slopes = [side.diff(symbol) for side in (answer, gold)]
+        if all(slope != 0 and not slope.has(symbol) for slope in slopes):
+            return _agree(answer.subs(symbol, 0) / slopes[0], gold.subs(symbol, 0) / slopes[1])
+    point = next(_trial_points(answer, gold))
+    scales = [_value_at(point, side) for side in (answer, gold)]
+    return 0 not in scales and _agree(answer * scales[1], gold * scales[0])
+
+
+def same_region(given: str, wanted: str) -> bool:
+    """Whether two inequalities or sets of numbers are the same, as Math-Verify judges."""
     answer, gold = (_parsed(unwrap_text(text)) for text in (given, wanted))
     if answer is None or gold is None:
         return False
@@ -114,14 +131,21 @@ def renamed(text: str, names: dict[str, str]) -> str:
     return _VARIABLE.sub(lambda found: f" {names[_name(found)]} " if _name(found) in names else found[0], text)
 
 
+def _as_fraction(text: str) -> Fraction | None:
+    if fraction := _FRACTION.match(text):
+        numerator, denominator = map(int, filter(None, fraction.groups()[2:]))
+        return (int(fraction["whole"] or 0) + Fraction(numerator, denominator)) * (-1 if fraction["sign"] else 1)
+    return Fraction(text) if _DECIMAL.match(text) else None
+
+
 def _name(variable: re.Match[str]) -> str:
-    return _BRACE_INDEX((variable["name"] or "").replace(" ", ""))
+    return _BRACE_INDEX((variable["name"] or "").replace(" ", "").removesuffix("(t)"))
 
 
 @functools.lru_cache(maxsize=2**14)
 def _expression(text: str) -> Any:
     r"""Parses a value. The parser misreads or rejects names such as `E_1`, `y'` and `\gamma`, so it sees others."""
-    text = unwrap_text(text)
+    text = _AS_PRIME(unwrap_text(text))
     names = sorted(variables_of(text) | ({"i"} if r"\sum" not in text and r"\prod" not in text else set()))
     stand_ins = dict(zip(names if r"\int" not in text else [], _SAFE_LETTERS, strict=False))
     text = renamed(text, stand_ins)

@@ -13,7 +13,7 @@ _WORDS_AS_COMMAS = [
 ]
 _NAME = rule(
     r"\A(?:\\(?:angle|triangle) ?)?(?:[A-Za-z]+|\\(?!pi)[a-zA-Z]+|\\text\{[^{}]*\})(?: ?[A-Z])*'*"
-    r"(?:_(?:\w|\{[^=]*\}|\\[a-z]+))? ?(?:\((?P<argument>[\w, ]+)\))?\Z",
+    r"(?:_(?:\w|\{[^=]*\}|\\[a-z]+))?(?:\^\{-1\})? ?(?:\((?P<argument>[\w, ]+)\))?\Z",
     takes="f_1(x)",
     leaves="2x",
 )

@@ -1,5 +1,6 @@
 """Reads prose with mathematics in it: its sentences, the values in one, and the value that it asserts."""
 
+import functools
 from dataclasses import dataclass
 
 from lm_eval_mless.grading.numerals import MULTIPLIER, NUMBER
@@ -64,6 +65,7 @@ _OPERATOR_BEFORE = rule(
     "- ",
 )
 _OPERATOR_AFTER = rule(r"\A(?: ?[+＋×÷^]| (?:[-*/x]|plus|minus|times|divided by) \W?\d)", " - 4", " - so")
+_ONLY_A_STEP = rule(r"\ATo [^,:=]*\Z|\b(?:multiply|divid)(?:e|ing)?\b[^,:=]* by \Z", "We divide it by ", "It grows by ")
 
 # What tells the asserted value from the others in its sentence.
 _LEADING_CLAUSE = rule(
@@ -144,6 +146,7 @@ def split_sentences(text: str) -> list[Sentence]:
     return [sentence for sentence in sentences if _LETTER_OR_DIGIT.search(sentence.text)]
 
 
+@functools.lru_cache(maxsize=64)
 def values_in(sentence: str) -> list[Value]:
     """Returns the numbers and formulas of a sentence, from left to right."""
     values = []
@@ -168,7 +171,7 @@ def asserted_value(sentence: str, last_result: str | None = None) -> str | None:
     before, after = prose[: members[0].start], prose[members[-1].end :]
     if _is_denied(before, after) or _BOUND_BEFORE.search(before) or _BOUND_AFTER.match(after):
         return None
-    if _is_a_term(before, after):
+    if _is_a_term(before, after) or _ONLY_A_STEP.search(before):
         return None
     if len(members) > 1:
         joint = r" \text{ or } " if " or " in prose[members[0].start : members[-1].end] else ", "
@@ -185,9 +188,14 @@ def digits_of(value: str) -> str:
 
 def _choose(prose: str, values: list[Value], last_result: str | None) -> Value:
     """Each clue narrows the candidates, unless it would leave none."""
+
+    def is_circumstance(value: Value) -> bool:
+        return bool(_CIRCUMSTANCE.search(prose[: value.start]))
+
     leading = _LEADING_CLAUSE.match(prose)
     start = leading.end() if leading and leading.end() <= values[-1].start else 0
-    reason = _REASON.search(prose, next(value.end for value in values if value.start >= start))
+    main = [value for value in values if value.start >= start]
+    reason = _REASON.search(prose, next((value.end for value in main if not is_circumstance(value)), main[-1].end))
     consequence = max((found.end() for found in _CONSEQUENCE.finditer(prose, 0, values[-1].start)), default=0)
     end = reason.start() if reason and reason.start() > consequence else len(prose)
     asides = [range(*aside.span()) for aside in _ASIDE.finditer(prose)]
@@ -208,7 +216,7 @@ def _choose(prose: str, values: list[Value], last_result: str | None) -> Value:
         lambda value: value is next(filter(is_result, reversed(values)), None),
         lambda value: digits_of(value.text) == last_result,
         follows_copula,
-        lambda value: not _CIRCUMSTANCE.search(prose[: value.start]),
+        lambda value: not is_circumstance(value),
     ]
     for clue in clues:
         values = list(filter(clue, values)) or values

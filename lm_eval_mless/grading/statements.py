@@ -1,6 +1,6 @@
 """Finds an answer that is stated in words, as in "Final answer: X" or "the answer is X", or in an `<answer>` tag."""
 
-from lm_eval_mless.grading.conclusion import concluded_value, last_result
+from lm_eval_mless.grading.conclusion import CHECK, concluded_value, last_result
 from lm_eval_mless.grading.rules import rule, words
 from lm_eval_mless.grading.sentences import MATH, STOPS, asserted_value, masked, values_in
 
@@ -17,7 +17,7 @@ _DOUBT_BEFORE = rule(
     rf"(?i)(?:\b(?:if|suppose|assume|assuming|think|thought)|{words('hedge')})(?: that)? ?\Z", "I think ", "I know "
 )
 _BULLET = rule(r"\A[ \t*]*\n\s*[-•] ", "\n- 4", "\n-4")
-_SENTENCE_END = rule(rf"\n|\.(?=\s|$|\*)|</answer>|[{STOPS}」]", "It is 4. So", "It is 4.5")
+_SENTENCE_END = rule(rf"\n|\.(?=\s|$|\*)|</answer>|[{STOPS}」』]|(?<=\d)'(?= )", "It is 4. So", "It is 4.5")
 _CLAUSE_END = rule(
     r"[,;]? (?:because|since|which|as|so|when|where|(?:and |but )?not|rather than|instead of)\b"
     r"|, (?:the|an?) |, and (?=[A-Za-z]{2}|I )| ?[(（](?=[^\W\d]{3})(?!or\b|maybe|sqrt)(?<![\w)]\()|; (?=[a-z]{2})"
@@ -35,6 +35,7 @@ _CASES = rule(r" or |\b(?:otherwise|even|odd)\b", "6 for even n", "6 for 2 days"
 _WORD = rule(
     r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|cot|log|exp|ln\b|pi\b|and\b|or\b)[^\W\d_]{2,}", "3 apples", r"3\pi or sqrt(2)"
 )
+_CALCULATION = rule(r"\d[^=]*[-+*/×÷][^=]*=", "3 + 4 = 7", "x = 3 + 4")
 _NUMBER_OR_FORMULA = rule(r"[\d\\]", r"\pi", "It is")
 _PLACEHOLDER = rule(r"(?i)\A(?:<[a-z_ ]+>|\[[a-z_ ]{3,}\]|\\boxed\{+\s*\}+|\.\.\.|_+)'?\Z", "<number>", "<3")
 _NOT_AN_ANSWER = rule(
@@ -57,19 +58,25 @@ def stated_answer(text: str) -> str | None:
             sentence.strip("$")
         ):
             continue
-        first_word = _WORD.search(masked(sentence))
-        opens_with_value = not first_word or _NUMBER_OR_FORMULA.search(masked(sentence), 0, first_word.start())
+        prose, rest = masked(sentence), text[cue.end() + len(sentence) + 3 :]
+        first_word = _WORD.search(prose)
+        opens_with_value = not first_word or _NUMBER_OR_FORMULA.search(prose, 0, first_word.start())
+        if cue["label"] and (not opens_with_value or _CALCULATION.search(prose)) and _works_on(rest):
+            continue  # The label heads the whole working.
         if opens_with_value and not (cue["label"] and _SECOND_VALUE.match(_leading_value(sentence) or "")):
             answer = _leading_value(sentence)
-        elif cue["label"] is None and sentence.isascii():
-            answer = sentence if " " not in sentence and not _NOT_AN_ANSWER.match(sentence) else None
-        elif "=" in (rest := text[cue.end() + len(sentence) + 3 :]) and concluded_value(rest):
-            answer = None  # The label heads the whole working.
+        elif cue["label"] or not sentence.isascii():
+            answer = _answer_in_prose(sentence, working=text[: cue.start()], is_labelled=bool(cue["label"]))
         else:
-            answer = _answer_in_prose(sentence, working=text[: cue.start()], is_labelled=cue["label"] is not None)
+            answer = None if " " in sentence or _NOT_AN_ANSWER.match(sentence) else sentence
         if answer and not answer.endswith(":"):
             return answer
     return None
+
+
+def _works_on(text: str) -> bool:
+    """Whether a text calculates and comes to a conclusion, and is no mere check."""
+    return "=" in text and not CHECK.match(text.lstrip()) and concluded_value(text) is not None
 
 
 def _first_sentence(text: str) -> str:

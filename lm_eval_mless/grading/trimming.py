@@ -21,7 +21,7 @@ _QUESTION_OR_ORDER = rule(
 _ASKS = rule(words("asks"), "How many are left?", "Is that right?")
 _SENTENCE_START = rule(r"(?<=\n)|(?<=[.!] )|(?<=[。！।])", "It is 3. Next", "It is 3.5")
 _OWN_WORKING = rule(
-    r"(?im)(?:^|[.!] )\W*(?:but|however|hmm+|step|part|check|let['’]s|let me)\b|\b(?:again|sure|really|wrong|mean)\b"
+    r"(?im)(?:^|[.!] )\W*(?:but|however|hmm+|step|schritt|paso|étape|шаг|part|check|let['’]s|let me)\b|\b(?:again|sure|really|wrong|mean)\b"
     r"|\b(?:did|have|am|should|was) I\b|\?\s*(?:no|yes|I)\b|^\d+[.)] ",
     takes="But how many did I count?",
     leaves="I have 5, but 1 breaks. How many are left?",
@@ -38,6 +38,7 @@ _ANSWER_IN_A_SENTENCE = rule(
 )
 _MAX_TRIES = 20
 _NEARBY = 400
+_LONGEST_AFTERWORD = 800
 
 
 def before_next_problem(text: str) -> str:
@@ -83,8 +84,9 @@ def _start_of_new_problem(text: str, question: re.Match[str]) -> int | None:
 
 def without_answers_in_asides(text: str) -> str:
     """Removes each check, note or "what if" that follows an answer, and boxes or states a value of its own."""
-    asides = (found for found in _ANSWER_IN_A_SENTENCE.finditer(text) if "\\boxed" in found[0] or CUE.search(found[0]))
-    for aside in reversed(list(itertools.islice(asides, _MAX_TRIES))):
+    candidates = _ANSWER_IN_A_SENTENCE.finditer(text, max(0, len(text) - _LONGEST_AFTERWORD))
+    asides = [found for found in candidates if "\\boxed" in found[0] or CUE.search(found[0])]
+    for aside in reversed(asides[-_MAX_TRIES:]):
         is_check = CHECK.match(aside[0]) and r"= \boxed" in aside[0] and not _OWN_WORKING.search(aside[0], 8)
         is_aside = WHAT_IF.match(aside[0]) or (is_check and not CUE.search(aside[0]))
         is_correction = RETRACTION.search(text, max(0, aside.start() - _NEARBY), aside.end())

@@ -50,7 +50,7 @@ _OTHER_SCRIPTS = r"\u00c0-\u024f\u0400-\u1fff\u3040-\ud7af"
 _UNIT_START = rule(
     r"(?<=[\d})a-z%°!]) ?(?=/? ?(?:\\frac\{)?(?:\\mu ?)?\\text|\\mu ?[mgsFACJ]\b|\\Omega|\\AA|[LMR]_\{?\\odot"
     r"|\\mathring\{A\}"
-    rf"|[{_OTHER_SCRIPTS}])|(?<=[\d}})%°]) (?=[A-Za-z]{{3}}"
+    rf"|[{_OTHER_SCRIPTS}])|(?<=[\d}})%°]) (?=[A-Za-zÀ-ÿ]{{3}}|US\b"
     rf"|(?:[cmkn]m|[mk]g|ft|in|yd|mi|lb|oz|m[lL]|sq|[kM]?(?:eV|Hz)|k[JWN]|Pa|hr"
     r"|[apAP]\.?[mM])\b|[mJNWg]/[a-zA-Z]|m(?:\^|\Z| s))|(?<=\d)(?=(?:[cmk]m|kg)\b|(?<=\d\d)g\Z|''\Z)"
     r"|(?<=\\pi) (?=[a-z]{3}|[cmk]m\b)",

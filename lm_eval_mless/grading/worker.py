@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import json
 import logging
 import signal
@@ -16,7 +17,10 @@ _EXTRA_MEMORY_BYTES = 512 * 2**20
 
 
 def serve(cpu_seconds: float) -> None:
+    """Answers questions until the input closes. A comparison that runs out of time ends the process."""
     logging.disable()
+    # The parser makes millions of small objects, and collecting them as often as usual takes much of its time.
+    gc.set_threshold(100_000)
     replies, sys.stdout = sys.stdout, sys.stderr
     if not equivalent(r"\frac{2}{\sqrt{2}}", r"\sqrt{2}"):
         raise RuntimeError("Math-Verify fails on a known case.")

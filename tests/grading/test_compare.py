@@ -155,6 +155,10 @@ c_1 2^n + c_2 | C_2 2^n + C_1
 \frac{(x-1)^2}{2}+C | \frac{x^2}{2} - x + C
 \frac{\pi}{4}+k\pi | \frac{\pi}{4} + n\pi, n \in \mathbb{Z}
 \frac{\pi}{4}+k\pi | \frac{\pi}{4} + n\pi
+m \frac{d v}{d t}+b v=f | \frac{dv}{dt} = \frac{f - bv}{m}
+x^2+y^2=4 | 2x^2 = 8 - 2y^2
+xy = 1 | y = \frac{1}{x}
+f^{-1}(x)=2x | 2x
 y^2 = -2x + k | y^2 = C - 2x
 \lceil n/2 \rceil + 1 | \left\lfloor \frac{n+3}{2} \right\rfloor
 n - \lfloor n/2 \rfloor | \lceil n/2 \rceil
@@ -419,6 +423,12 @@ E_1 + 2E_2 | E_2 + 2E_1
 e^{-at} | e^{-bt}
 \frac{\pi}{4}+k\pi | \frac{\pi}{4} + 2n\pi
 x=1 | y=1
+x^2+y^2=4 | x^2 + y^2 = 2
+x^2=4 | x = 2
+y=1 | x(y-1) = 0
+2x+y=0 | x + 2y = 0
+x+y=1 | x + y = x + y
+\frac{dv}{dt}=2 | \frac{v}{t} = 2
 \lfloor n/2 \rfloor | \lceil n/2 \rceil
 \lfloor n/2 \rfloor | n/2
 \lfloor x \rfloor | x
