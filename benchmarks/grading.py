@@ -20,7 +20,7 @@ from lm_eval.tasks.hendrycks_math import utils as hendrycks
 
 from lm_eval_mless import grade
 from lm_eval_mless.grading import isolation
-from lm_eval_mless.grading.extract import extract
+from lm_eval_mless.grading.extraction.extract import extract
 
 RESPONSES = 16_000
 PIECES = [

@@ -5,12 +5,10 @@ Grade(correct=True, answer='0.5', reason='right', boxed=True)
 
 Grading has four stages. The first two never see the gold, and take time linear in the response's length.
 
-1. Trim: drop the thought (thought.py), and what follows the answer (trimming.py).
-2. Extract (extract.py): take the last box (boxes.py), or else the last stated answer (statements.py), or else the
-   conclusion (conclusion.py, which reads one sentence with sentences.py).
-3. Normalise: write answer and gold as plain LaTeX (notation.py, python_notation.py).
-4. Compare (compare.py): item by item (items.py), with units (units.py) and as formulas (formulas.py). A copy of the
-   question is no answer (copying.py).
+1. Trim: drop the thought (thought.py), and what follows the answer (extraction/trimming.py).
+2. Extract: take the last box, or else the last stated answer, or else the conclusion (extraction/extract.py).
+3. Normalise: write the answer and the gold as plain LaTeX (comparison/notation.py).
+4. Compare them, item by item (comparison/compare.py).
 
 Stages 3 and 4 run in a process with limits (isolation.py, worker.py). rules.py makes the patterns of all four.
 """
@@ -18,7 +16,7 @@ Stages 3 and 4 run in a process with limits (isolation.py, worker.py). rules.py 
 from dataclasses import dataclass
 from typing import Literal
 
-from lm_eval_mless.grading.extract import extract
+from lm_eval_mless.grading.extraction.extract import extract
 from lm_eval_mless.grading.isolation import equals_gold
 from lm_eval_mless.grading.numerals import with_decimal_points
 

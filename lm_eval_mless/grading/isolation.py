@@ -43,6 +43,8 @@ def _ask(answer: str, gold: str, problem: str) -> bool | None:
 
 
 class _Worker:
+    """The comparing process. It starts when first asked, and again after it has ended."""
+
     def __init__(self) -> None:
         self.forget()
 

@@ -47,6 +47,13 @@ def rewrite(pattern: str, replacement: Replacement, takes: str, gives: str, leav
     return RULES[-1]
 
 
+def rewritten(text: str, rewrites: list[Rule]) -> str:
+    """Applies rewriting rules one after another."""
+    for step in rewrites:
+        text = step(text)
+    return text
+
+
 def words(meaning: str, english: bool = True) -> str:
     """Returns a pattern for the words with this meaning in languages.toml, in any letter case."""
     spaced, unspaced = list[str](), list[str]()

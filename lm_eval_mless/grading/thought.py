@@ -23,7 +23,7 @@ _PROMPT_TAIL = 40
 
 
 def without_thought(response: str, thinking: bool) -> tuple[str, bool]:
-    """What the response says outside its thought, and whether it ends inside one."""
+    """Returns what the response says outside its thought, and whether it ends inside one."""
     *thoughts, text = _CLOSES.split(response)
     if thinking and not thoughts:
         return "", True

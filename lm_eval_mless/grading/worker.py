@@ -1,4 +1,4 @@
-"""The process that isolation.py starts: reads `[answer, gold, problem]` lines, and replies true, false or null."""
+"""Runs as the process that isolation.py starts: reads `[answer, gold, problem]`, and replies true, false or null."""
 
 import contextlib
 import faulthandler
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from lm_eval_mless.grading.compare import equivalent
+from lm_eval_mless.grading.comparison.compare import equivalent
 
 _EXTRA_MEMORY_BYTES = 512 * 2**20
 
@@ -37,7 +37,10 @@ def serve(cpu_seconds: float) -> None:
 
 @contextlib.contextmanager
 def _ending_the_process_after(cpu_seconds: float) -> Iterator[None]:
-    """The timer's signal has no handler, so it needs no interpreter lock. A busy machine does not advance it."""
+    """Ends the process if the block takes more processor time than this. A busy machine does not advance the timer.
+
+    Its signal has no handler, so it needs no interpreter lock.
+    """
     if sys.platform == "win32":  # It has no such timer, so there the wall clock counts, generously.
         faulthandler.dump_traceback_later(10 * cpu_seconds, exit=True)
         yield

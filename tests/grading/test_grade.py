@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from lm_eval_mless import grade
 from lm_eval_mless.grading import isolation
-from lm_eval_mless.grading.extract import extract
+from lm_eval_mless.grading.extraction.extract import extract
 from lm_eval_mless.grading.thought import opens_thought
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]
@@ -86,6 +86,7 @@ def test_any_text_gets_a_verdict(pieces):
     assert not grade("".join(pieces), "987").correct
 
 
+@pytest.mark.slow
 def test_hostile_responses_get_a_verdict_from_any_thread(log):
     responses = [
         r"\boxed{9^{9^{9^{9^9}}}}",
@@ -108,6 +109,7 @@ def test_reference_solutions_are_right(math500):
     assert [p["unique_id"] for p in math500 if not grade(p["solution"], p["answer"]).correct] == []
 
 
+@pytest.mark.slow
 def test_the_next_problems_solution_is_wrong_unless_the_answers_coincide(math500):
     for problem, following in zip(math500, [*math500[1:], math500[0]], strict=True):
         coincide = problem["answer"].removeprefix("x=") == following["answer"].removeprefix("x=")
@@ -171,6 +173,7 @@ def test_a_template_that_opens_thought_is_recognised(context, is_open):
     assert opens_thought(context) == is_open
 
 
+@pytest.mark.slow
 def test_waiting_for_the_processor_does_not_count_against_a_comparison(monkeypatch):
     worker = isolation._Worker()
     monkeypatch.setattr(isolation, "CPU_SECONDS", 1)
@@ -194,9 +197,11 @@ def public_responses(public_data):
 def test_hard_public_responses(public_responses):
     verdicts = [(grade(case["response"], case["gold"]).correct, case["correct"]) for case in public_responses]
     assert sum(ours == label for ours, label in verdicts) >= 0.98 * len(verdicts)
-    assert verdicts.count((True, False)) <= 2
+    assert verdicts.count((True, False)) <= 1
+    assert verdicts.count((False, True)) <= 16
 
 
+@pytest.mark.slow
 def test_another_number_of_the_closing_sentence_is_rarely_accepted(public_responses):
     accepted = []
     for case in public_responses:

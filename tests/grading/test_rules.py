@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from lm_eval_mless.grading import compare, metrics, rules
+from lm_eval_mless.grading import metrics, rules
+from lm_eval_mless.grading.comparison import compare
 
 FOLDER = Path(rules.__file__).parent
 
@@ -24,4 +25,4 @@ def test_no_pattern_is_made_without_examples():
     assert compare._PHRASE in patterns
     assert metrics._LIGHTLY_NORMALIZED.pattern in patterns
     calls = re.compile(r"\bre\.(?:compile|search|match|fullmatch|sub|split|findall|finditer)\(")
-    assert [path.name for path in FOLDER.glob("*.py") if calls.search(path.read_text("utf-8"))] == ["rules.py"]
+    assert [path.name for path in FOLDER.rglob("*.py") if calls.search(path.read_text("utf-8"))] == ["rules.py"]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lm_eval_mless.experiment.problems.problem import Row
-from lm_eval_mless.grading.boxes import Boxes
-from lm_eval_mless.grading.statements import stated_answer
+from lm_eval_mless.grading.extraction.boxes import Boxes
+from lm_eval_mless.grading.extraction.statements import stated_answer
 
 # In JSON, "\frac", "\times" or "\neq" with one backslash is valid, and begins with a control character.
 _CONTROL_CHARACTER = re.compile(

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from lm_eval_mless.grading.notation import squeezed, unwrap_text
-from lm_eval_mless.grading.rules import rewrite, rule, words
+from lm_eval_mless.grading.comparison.notation import squeezed, unwrap_text
+from lm_eval_mless.grading.rules import rewrite, rewritten, rule, words
 
 _JOINING_WORD = f"(?:{words('and')}|{words('or')})"
 _WORDS_AS_COMMAS = [
@@ -114,9 +114,7 @@ def to_group(text: str) -> Group:
 
 def with_commas(text: str, comma: str = ",") -> str:
     """Replaces the words that join items, such as "and" and "or"."""
-    for step in _WORDS_AS_COMMAS:
-        text = step(text)
-    return text.replace(";", comma)
+    return rewritten(text, _WORDS_AS_COMMAS).replace(";", comma)
 
 
 def without_clauses(text: str) -> tuple[str, str]:

@@ -1,8 +1,8 @@
 """Tells from its text whether a response is finished, for a backend that does not say why it ended."""
 
-from lm_eval_mless.grading.conclusion import CONNECTIVE, COURTESY, TOTAL, last_result
+from lm_eval_mless.grading.extraction.conclusion import CONNECTIVE, COURTESY, TOTAL, last_result
+from lm_eval_mless.grading.extraction.sentences import STOPS, digits_of, split_sentences, values_in
 from lm_eval_mless.grading.rules import rule
-from lm_eval_mless.grading.sentences import STOPS, digits_of, split_sentences, values_in
 
 _CLOSING_MARK = rule(
     rf"(?:[.!．）{STOPS}✓✔✅∎□■\U0001f300-\U0001faff]\ufe0f?|\\\]|\\end\{{[a-z*]+\}}|\\(?:black)?square\$?|\bQED"

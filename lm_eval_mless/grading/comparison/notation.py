@@ -2,9 +2,9 @@
 
 import unicodedata
 
+from lm_eval_mless.grading.comparison.python_notation import from_python
 from lm_eval_mless.grading.numerals import NUMBER_NAMES
-from lm_eval_mless.grading.python_notation import from_python
-from lm_eval_mless.grading.rules import Rule, rewrite, rule
+from lm_eval_mless.grading.rules import Rule, rewrite, rewritten, rule
 
 _SIGNS = str.maketrans(
     {
@@ -12,8 +12,8 @@ _SIGNS = str.maketrans(
         **dict.fromkeys("×·⋅∗", r"\cdot "),
         **dict.fromkeys("°º˚", r"^\circ "),
         **dict.fromkeys("\u2009\u202f", r"\,"),
-        **dict(zip("÷\u200b≈∞±", ("/", "", r"\approx ", r"\infty ", r"\pm "), strict=True)),
-        **dict(zip("≤≥≠∪∈∅∀", (r"\le ", r"\ge ", r"\ne ", r"\cup ", r"\in ", r"\emptyset ", r"\forall "), strict=True)),
+        **{"÷": "/", "\u200b": "", "≈": r"\approx ", "∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge "},
+        **{"≠": r"\ne ", "∪": r"\cup ", "∈": r"\in ", "∅": r"\emptyset ", "∀": r"\forall "},
         **{sign: rf"\mathbb{{{letter}}}" for sign, letter in zip("ℕℤℚℝℂ", "NZQRC", strict=True)},
     }
 )
@@ -72,12 +72,10 @@ _TYPOGRAPHY = [
     rewrite(r"\\(le|ge)qslant", r"\\\1", r"\leqslant", r"\le", r"\leq"),
     rewrite(
         r"(?s)[(\[]\s*\\begin\{(?:matrix\}|array\}\{[lcr]+\})(.*?)\\end\{\w+\}\s*[)\]]",
-        *(
-            r"\\begin{pmatrix}\1\\end{pmatrix}",
-            r"[\begin{matrix}1\end{matrix}]",
-            r"\begin{pmatrix}1\end{pmatrix}",
-            "[1]",
-        ),
+        r"\\begin{pmatrix}\1\\end{pmatrix}",
+        r"[\begin{matrix}1\end{matrix}]",
+        r"\begin{pmatrix}1\end{pmatrix}",
+        "[1]",
     ),
     rewrite(r"\{bmatrix\}", "{pmatrix}", "{bmatrix}", "{pmatrix}", "{vmatrix}"),
     rewrite(r"\\langle(.*?)\\rangle", r"(\1)", r"\langle1,2\rangle", "(1,2)", "<1"),
@@ -94,7 +92,10 @@ _WORDS = [
     ),
     rewrite(
         r"^\\text\{(?!Not |Over |Under |Above |Below |Minus |Negative )[A-Z][a-z]{2,} (\d+)\}$",
-        *(r"\1", r"\text{Day 12}", "12", r"\text{Not 12}"),
+        r"\1",
+        r"\text{Day 12}",
+        "12",
+        r"\text{Not 12}",
     ),
     rewrite(
         rf"(?<=\d)(?:\^\{{\\text\{{{_ORDINAL}\}}\}}|\^?(?:\\text)?\{{{_ORDINAL}\}}|{_ORDINAL}\b)", "", "7th", "7", "7t"
@@ -110,7 +111,10 @@ _PLAIN_TEXT_FORMULAS = [
     rewrite(rf"(?<![a-zA-Z])\\?exp(?:{_IN_BRACKETS}|{_GROUP})", r"e^{\1\2}", r"\exp{t}", "e^{t}", "expand"),
     rewrite(
         r"(?<![\\a-zA-Z{])(ln|log|(?:arc)?(?:sin|cos|tan)|cot|sec|csc)(?=\s*[(_^])|(?<![\\a-zA-Z])(pi)(?![a-zA-Z])",
-        *(r"\\\1\2", "2sin(pi)", r"2\sin(\pi)", "2 sec, spin"),
+        r"\\\1\2",
+        "2sin(pi)",
+        r"2\sin(\pi)",
+        "2 sec, spin",
     ),
     rewrite(r"(?<![\\a-zA-Z])infinity", r"\\infty ", "infinity", r"\infty ", "infinite"),
     rewrite(r"\\log_\{?e\}?", r"\\ln ", r"\log_e(2)", r"\ln (2)", r"\log_2"),
@@ -135,7 +139,10 @@ _UNWRAP_TEXT = rewrite(r"\\text" + _GROUP, r" \1 ", r"\text{m}", " m ", "{m}")
 _UNWRAP_WHOLE = rewrite("^" + _GROUP + "$", r"\1", "{7}", "7", "{7}{8}")
 _JOIN_GROUPS = rewrite(
     r"(?<![\d.])[1-9]\d{0,2}(?:(?:,\d\d)*(?:,\d{3})+|(?: \d{3})+)(?!\d)",
-    *(lambda m: m[0].replace(",", "").replace(" ", ""), "58,500", "58500", "58,50"),
+    lambda m: m[0].replace(",", "").replace(" ", ""),
+    "58,500",
+    "58500",
+    "58,50",
 )
 _COMMA_SEPARATES = rule(r",(?! )|\A(?!.*, ).*(?:[(\[]|\\\{)", "(1200)", "1200, 5")
 _IDLE_SPACE = rule(r"(?<!\d) | (?!\d)", "2 x", "2 3")
@@ -143,10 +150,10 @@ _IDLE_SPACE = rule(r"(?<!\d) | (?!\d)", "2 x", "2 3")
 
 def clean(text: str) -> str:
     r"""Drops what is only typography. Words stay in `\text{}`, degrees become `°`, and percent becomes `%`."""
-    text = unicodedata.normalize("NFKC", _apply(_BEFORE_NFKC, text).translate(_SIGNS)).translate(_SIGNS)
-    text = from_python(_apply(_CHARACTERS, text.strip()).strip())
+    text = unicodedata.normalize("NFKC", rewritten(text, _BEFORE_NFKC).translate(_SIGNS)).translate(_SIGNS)
+    text = from_python(rewritten(text.strip(), _CHARACTERS).strip())
     text = _rows_as_a_list(_until_stable(_WRAPPERS, text).strip())
-    text = _apply([*_TYPOGRAPHY, *_WORDS, *_PLAIN_TEXT_FORMULAS], text)
+    text = rewritten(text, [*_TYPOGRAPHY, *_WORDS, *_PLAIN_TEXT_FORMULAS])
     if (word := unwrap_text(text).lower()) in NUMBER_NAMES:
         return str(NUMBER_NAMES.index(word))
     return " ".join(_until_stable([_UNWRAP_WHOLE], text.strip().rstrip(". ")).split())
@@ -177,13 +184,7 @@ def _rows_as_a_list(text: str) -> str:
     return ", ".join(filter(None, rows)).replace(", =", " =")
 
 
-def _apply(rewrites: list[Rule], text: str) -> str:
-    for step in rewrites:
-        text = step(text)
-    return text
-
-
 def _until_stable(rewrites: list[Rule], text: str) -> str:
-    while (changed := _apply(rewrites, text)) != text:
+    while (changed := rewritten(text, rewrites)) != text:
         text = changed
     return text

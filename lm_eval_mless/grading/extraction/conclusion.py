@@ -1,8 +1,9 @@
 """Finds the value with which a response concludes, passing over the checks, remarks and courtesies after it."""
 
+from lm_eval_mless.grading.extraction.assertion import asserted_value
+from lm_eval_mless.grading.extraction.sentences import Sentence, digits_of, split_sentences, values_in
 from lm_eval_mless.grading.numerals import NUMBER_NAMES
 from lm_eval_mless.grading.rules import rewrite, rule, words
-from lm_eval_mless.grading.sentences import Sentence, asserted_value, digits_of, split_sentences, values_in
 
 _OPENING = r"\A[\W\d]{0,8}(?:(?i:now|and|finally|just),? )?"
 CONNECTIVE = rule(rf"\A[\W\d]{{0,8}}{words('therefore')}", "Thus it is 3.", "It is 3.")

@@ -1,20 +1,17 @@
-"""Compares two formulas: by their values at trial points, and with Math-Verify where those do not tell."""
+"""Parses LaTeX into SymPy, and compares numbers, formulas, equations and inequalities."""
 
 import functools
-import itertools
-import random
 import re
 import string
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
-from math_verify import verify
 
-from lm_eval_mless.grading.notation import squeezed, unwrap_text
-from lm_eval_mless.grading.rules import rewrite, rule
+from lm_eval_mless.grading.comparison.agreement import agree, are_proportional, verified
+from lm_eval_mless.grading.comparison.notation import squeezed, unwrap_text
+from lm_eval_mless.grading.rules import rewrite, rewritten, rule
 
 _GREEK = (
     "alpha|beta|[gG]amma|[dD]elta|(?:var)?epsilon|zeta|eta|[tT]heta|kappa|[lL]ambda|mu|nu|xi|rho|sigma|tau|(?:var)?phi"
@@ -65,12 +62,6 @@ _FOR_THE_PARSER = [
     rewrite(r"(\\sqrt\[[3579]\]\{)-(\d+\})", r"(-\1\2)", r"\sqrt[3]{-8}", r"(-\sqrt[3]{8})", r"\sqrt{-8}"),
     rewrite(r"\\[lr]?vert", "|", r"\lvert x", "| x", "|x|"),
 ]
-_DIGITS = 100
-_TOLERANCE = sympy.Rational(1, 10**80)
-_STEPWISE = (sympy.floor, sympy.ceiling, sympy.Max, sympy.Min, sympy.Mod)
-_COUNTING = (*_STEPWISE, sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
-_REAL_VARIABLES = {"x", "y", "z", "t"}
-_AGREEMENTS = 4
 
 
 def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> bool:
@@ -84,10 +75,10 @@ def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> boo
         return False
     if answer.is_Matrix or gold.is_Matrix:
         is_alike = answer.is_Matrix and gold.is_Matrix and answer.shape == gold.shape
-        return is_alike and all(map(_agree, answer, gold))
+        return is_alike and all(map(agree, answer, gold))
     if up_to_a_constant:
-        return all(_agree(answer.diff(name), gold.diff(name)) for name in answer.free_symbols | gold.free_symbols)
-    return _agree(answer, gold)
+        return all(agree(answer.diff(name), gold.diff(name)) for name in answer.free_symbols | gold.free_symbols)
+    return agree(answer, gold)
 
 
 def same_equation(given: str, wanted: str) -> bool:
@@ -98,10 +89,8 @@ def same_equation(given: str, wanted: str) -> bool:
     for symbol in sorted(gold.free_symbols, key=str):
         slopes = [side.diff(symbol) for side in (answer, gold)]
         if all(slope != 0 and not slope.has(symbol) for slope in slopes):
-            return _agree(answer.subs(symbol, 0) / slopes[0], gold.subs(symbol, 0) / slopes[1])
-    point = next(_trial_points(answer, gold))
-    scales = [_value_at(point, side) for side in (answer, gold)]
-    return 0 not in scales and _agree(answer * scales[1], gold * scales[0])
+            return agree(answer.subs(symbol, 0) / slopes[0], gold.subs(symbol, 0) / slopes[1])
+    return are_proportional(answer, gold)
 
 
 def same_region(given: str, wanted: str) -> bool:
@@ -112,7 +101,7 @@ def same_region(given: str, wanted: str) -> bool:
     # "x < 2, x > 3" parses as a list of inequalities.
     if isinstance(answer, sympy.FiniteSet) and not isinstance(gold, sympy.FiniteSet):
         answer = sympy.Union(*(part.as_set() for part in answer.args))
-    return _verified(answer, gold)
+    return verified(answer, gold)
 
 
 def may_ascend(first: str, second: str) -> bool:
@@ -161,8 +150,7 @@ def _expression(text: str) -> Any:
 @functools.lru_cache(maxsize=2**14)
 def _parsed(text: str) -> Any:
     """Parses the whole text: `math_verify.parse` would search it, and settle for any part that parses."""
-    for step in _FOR_THE_PARSER:
-        text = step(text)
+    text = rewritten(text, _FOR_THE_PARSER)
     config = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
     try:
         return latex2sympy(text, is_real=True, normalization_config=None, conversion_config=config)
@@ -170,68 +158,3 @@ def _parsed(text: str) -> Any:
         raise
     except Exception:  # The parser raises plain Exception for what is not mathematics.
         return None
-
-
-def _verified(answer: Any, gold: Any) -> bool:
-    return bool(verify(gold, answer, allow_set_relation_comp=True, timeout_seconds=None, raise_on_error=True))
-
-
-def _agree(answer: Any, gold: Any) -> bool:
-    """Math-Verify alone would take any two numbers within 1e-15 for equal, and miss many equal formulas."""
-    if not answer.free_symbols and not gold.free_symbols:
-        answer, gold = answer.doit(), gold.doit()
-        verdict = _are_equal_numbers(answer, gold)
-        return answer == gold and answer.is_infinite is True and answer != sympy.zoo if verdict is None else verdict
-    powers = answer.atoms(sympy.Pow) | gold.atoms(sympy.Pow)
-    radicands = [power.base for power in powers if not power.exp.is_integer and power.base.free_symbols]
-    agreements = 0
-    for point in _trial_points(answer, gold):
-        if all(radicand.evalf(subs=point).is_nonnegative for radicand in radicands):
-            verdict = _are_equal_numbers(*(_value_at(point, side) for side in (answer, gold)))
-            is_real = all(
-                side.has(sympy.I) or _value_at(point, side).evalf().is_real
-                for side in (answer, gold)
-                if verdict is False
-            )
-            if verdict is False and is_real:
-                return False
-            agreements += bool(verdict)
-    return agreements >= _AGREEMENTS or _verified(answer, gold)
-
-
-def _value_at(point: dict[Any, Any], formula: Any) -> Any:
-    return formula.subs(point).doit() if formula.has(sympy.Sum, sympy.Product) else formula.xreplace(point)
-
-
-def _are_equal_numbers(ours: Any, theirs: Any) -> bool | None:
-    """Returns None if either is undefined or infinite."""
-    if ours.is_Rational and theirs.is_Rational:
-        return bool(ours == theirs)
-    values = [side.evalf(_DIGITS) for side in (ours, theirs)]
-    if not all(value.is_number and value.is_finite for value in values):
-        return None
-    if ours == 0 or theirs == 0:
-        return bool((ours - theirs).equals(0))
-    return bool(abs(values[0] - values[1]) <= abs(values[1]) * _TOLERANCE)
-
-
-def _trial_points(answer: Any, gold: Any) -> Iterator[dict[Any, Any]]:
-    """Yields fractions of both signs, so that |x| is not x. A formula that counts gets whole numbers instead."""
-    symbols, chance = sorted(answer.free_symbols | gold.free_symbols, key=str), random.Random(0)
-    powers = answer.atoms(sympy.Pow) | gold.atoms(sympy.Pow)
-    counts = any(side.has(*_COUNTING) for side in (answer, gold)) or any(power.base == -1 for power in powers)
-    is_stepwise = answer.has(*_STEPWISE) or gold.has(*_STEPWISE)
-    sizes = [*range(1, 40 if is_stepwise else 12)] if counts else [1, 1, 3, 3, 9, 9, 30, 300]
-    if is_stepwise and not any(power.exp.free_symbols for power in powers):
-        # The steps of floor(n / 2019) lie at the formula's own numbers.
-        own = {max(abs(number.p), number.q) for side in (answer, gold) for number in side.atoms(sympy.Rational)}
-        sizes += [size + step for size in sorted({64, 1000, *own}) for step in (0, 1)]
-    for number, size in enumerate(sizes):
-        point = {}
-        for symbol, is_first in zip(symbols, itertools.chain([True], itertools.repeat(False)), strict=False):
-            if counts and not (is_stepwise and symbol.name in _REAL_VARIABLES):
-                point[symbol] = sympy.Integer(size if is_first else chance.randint(1, size + 2))
-            else:
-                sign = -1 if number % 2 and (number == 1 or chance.random() < 0.5) else 1
-                point[symbol] = sign * size * sympy.Rational(chance.randint(100, 996), 997)
-        yield point

@@ -3,10 +3,10 @@
 import itertools
 import re
 
-from lm_eval_mless.grading.boxes import Boxes
-from lm_eval_mless.grading.conclusion import CHECK, RETRACTION, WHAT_IF, concluded_value
+from lm_eval_mless.grading.extraction.boxes import Boxes
+from lm_eval_mless.grading.extraction.conclusion import CHECK, RETRACTION, WHAT_IF, concluded_value
+from lm_eval_mless.grading.extraction.statements import CUE, stated_answer
 from lm_eval_mless.grading.rules import rule, words
-from lm_eval_mless.grading.statements import CUE, stated_answer
 
 _HEADING = rule(
     rf"(?im)^[ \t#*\[]{{0,8}}(?:(?:{words('question')}|Q(?=\d))(?: ?#?\d{{1,4}}| statement)?[ *]{{0,3}}(?:[:：.\]]|$)"
@@ -21,7 +21,8 @@ _QUESTION_OR_ORDER = rule(
 _ASKS = rule(words("asks"), "How many are left?", "Is that right?")
 _SENTENCE_START = rule(r"(?<=\n)|(?<=[.!] )|(?<=[。！।])", "It is 3. Next", "It is 3.5")
 _OWN_WORKING = rule(
-    r"(?im)(?:^|[.!] )\W*(?:but|however|hmm+|step|schritt|paso|étape|шаг|part|check|let['’]s|let me)\b|\b(?:again|sure|really|wrong|mean)\b"
+    r"(?im)(?:^|[.!] )\W*(?:but|however|hmm+|step|schritt|paso|étape|шаг|part|check|let['’]s|let me)\b"
+    r"|\b(?:again|sure|really|wrong|mean)\b"
     r"|\b(?:did|have|am|should|was) I\b|\?\s*(?:no|yes|I)\b|^\d+[.)] ",
     takes="But how many did I count?",
     leaves="I have 5, but 1 breaks. How many are left?",

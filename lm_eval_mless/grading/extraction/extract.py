@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lm_eval_mless.grading.boxes import Boxes
-from lm_eval_mless.grading.conclusion import concluded_value
-from lm_eval_mless.grading.endings import finished_part, looks_finished
-from lm_eval_mless.grading.statements import stated_answer
+from lm_eval_mless.grading.extraction.boxes import Boxes
+from lm_eval_mless.grading.extraction.conclusion import concluded_value
+from lm_eval_mless.grading.extraction.endings import finished_part, looks_finished
+from lm_eval_mless.grading.extraction.statements import stated_answer
+from lm_eval_mless.grading.extraction.trimming import before_next_problem, without_answers_in_asides
 from lm_eval_mless.grading.thought import without_thought
-from lm_eval_mless.grading.trimming import before_next_problem, without_answers_in_asides
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import sympy
 from sympy.physics import units
 from sympy.physics.units.prefixes import PREFIXES
 
-from lm_eval_mless.grading.notation import unwrap_text
+from lm_eval_mless.grading.comparison.notation import unwrap_text
 from lm_eval_mless.grading.numerals import MULTIPLIER, NUMBER_NAMES, factor_of
-from lm_eval_mless.grading.rules import rewrite, rule, words
+from lm_eval_mless.grading.rules import rewrite, rewritten, rule, words
 
 PERCENT, _DOLLAR, _EURO, _CELSIUS, _FAHRENHEIT, _AM = sympy.symbols("percent dollar euro celsius fahrenheit am")
 _SPELLINGS = {
@@ -79,7 +79,8 @@ _CHANGES_THE_VALUE = rule(
 )
 _MULTIPLIER = rule(rf"\A\s*({MULTIPLIER})", "million dollars", "miles")
 _HAS_A_NUMBER = rule(r"\d|\\pi", r"\pi", "x")
-_SIGN = rule(r"\\?\$|[€£¥₹¢%]|°(?: ?(?:\\text\{ ?)?[CF]\b(?: ?\})?)?", "20°C", "20")
+_SIGN = rule(r"\\?\$|[€£¥₹¢%°]", "20%", "20")
+_TEMPERATURE = rule(r"° ?(?:\\text\{ ?(?=[CF] ?\}))?([CF])\b(?: ?\})?", "20°C", "20°")
 _TRIGONOMETRY = rule("sin|cos|tan|cot|sec|csc", r"\sin 30°", "30°")
 _BASE = rule(
     rf"\A\(?([0-9][0-9A-F.]*|[A-F][0-9A-F]+)\)? ?(?:_ ?\{{? ?(?:base )?|\(?(?:in )?base )(\d+"
@@ -102,25 +103,27 @@ def to_quantity(text: str) -> Quantity:
     if based := _BASE.match(unwrap_text(text)):
         return Quantity(based[1], base=int(based[2]) if based[2].isdigit() else NUMBER_NAMES.index(based[2]))
     unit = None
-    if (sign := _SIGN.search(text)) and sign[0].strip("°") and sign[0].startswith("°"):
-        text, unit = _SIGN.sub("", text), _UNITS["°" + sign[0].strip(" }")[-1]]
-    for start in _UNIT_START.finditer(text):
-        value, rest = text[: start.start()], unwrap_text(text[start.end() :])
-        for step in _AS_PLAIN_WORDS:
-            rest = step(rest)
-        is_only_words = not _UNIT_WORD.sub("", rest).strip() and value.count("{") == value.count("}")
-        if is_only_words and _HAS_A_NUMBER.search(value):
-            if _CHANGES_THE_VALUE.search(rest):
-                break
-            while multiplier := _MULTIPLIER.match(rest):
-                value, rest = rf"({value})\cdot {factor_of(multiplier[1])}", rest[multiplier.end() :]
-            text, unit = value, unit or _unit_of(rest)
-            break
+    if temperature := _TEMPERATURE.search(text):
+        text, unit = _TEMPERATURE.sub("", text), _UNITS["°" + temperature[1]]
+    text, unit_words = _split_off_words(text)
+    while multiplier := _MULTIPLIER.match(unit_words):
+        text, unit_words = rf"({text})\cdot {factor_of(multiplier[1])}", unit_words[multiplier.end() :]
+    unit = unit or _unit_of(unit_words)
     if _TRIGONOMETRY.search(text):  # In sin 30°, the sign is part of the value.
         text = text.replace("°", r"\cdot\pi/180")
     if sign := _SIGN.search(text):
-        text, unit = _SIGN.sub("", text), unit or _UNITS[sign[0].lstrip("\\")[0]]
+        text, unit = _SIGN.sub("", text), unit or _UNITS[sign[0][-1]]
     return Quantity(text.strip(), unit)
+
+
+def _split_off_words(text: str) -> tuple[str, str]:
+    """Returns a number and the words after it, or the whole text if those change its value, as "or more" does."""
+    for start in _UNIT_START.finditer(text):
+        value, rest = text[: start.start()], rewritten(unwrap_text(text[start.end() :]), _AS_PLAIN_WORDS)
+        is_only_words = not _UNIT_WORD.sub("", rest).strip() and value.count("{") == value.count("}")
+        if is_only_words and _HAS_A_NUMBER.search(value):
+            return (text, "") if _CHANGES_THE_VALUE.search(rest) else (value, rest)
+    return text, ""
 
 
 @functools.cache

@@ -1,8 +1,9 @@
 """Finds an answer that is stated in words, as in "Final answer: X" or "the answer is X", or in an `<answer>` tag."""
 
-from lm_eval_mless.grading.conclusion import CHECK, concluded_value, last_result
+from lm_eval_mless.grading.extraction.assertion import asserted_value
+from lm_eval_mless.grading.extraction.conclusion import CHECK, concluded_value, last_result
+from lm_eval_mless.grading.extraction.sentences import MATH, STOPS, masked, values_in
 from lm_eval_mless.grading.rules import rule, words
-from lm_eval_mless.grading.sentences import MATH, STOPS, asserted_value, masked, values_in
 
 CUE = rule(
     rf"(?im)(?P<label>(?:\bfinal answer|(?:^|(?<=[.!:,] )|(?<=[「'\"]))[#*_> ]{{0,6}}answer|(?-i:(?<![a-z])Answer)"

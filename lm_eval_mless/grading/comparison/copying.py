@@ -3,12 +3,12 @@
 import math
 from decimal import Decimal
 
-from lm_eval_mless.grading.notation import join_thousands, squeezed
+from lm_eval_mless.grading.comparison.notation import squeezed
 from lm_eval_mless.grading.numerals import NUMBER_NAMES
-from lm_eval_mless.grading.rules import rewrite, rule
+from lm_eval_mless.grading.rules import rewrite, rewritten, rule
 
 _NUMBER = rule(r"\d*\.?\d+", "2.5", "two")
-_GROUPED_NUMBER = rule(r"\d+(?:(?:,|\{,\}|,\\!)\d{3})+(?:\.\d+)?", "1,200", "1, 200")
+_JOIN_THOUSANDS = rewrite(r"(?<=\d)(?:,|\{,\}|,\\!)(?=\d{3})", "", "1,200", "1200", "1, 200")
 _AS_PLAIN_ARITHMETIC = [
     rewrite(r"\\cdot|\\times|(?<=\d)x(?=\d)", "*", r"3\times4", "3*4", "3x"),
     rewrite(r"\\div|:|\}\{", "/", r"\frac{3}{4}", r"\frac{3/4}", "3"),
@@ -30,16 +30,10 @@ def copies_question(answer: str, gold: str, problem: str) -> bool:
         # Where the gold is a fraction, 6/8 is a way to write it, unless the problem has written it so.
         if "/" in gold:
             return answer in _plain(problem)
-    given = [
-        *_NUMBER.findall(problem),
-        *(join_thousands(n.replace("{,}", ",").replace("\\!", "")) for n in _GROUPED_NUMBER.findall(problem)),
-    ]
+    given = _NUMBER.findall(problem) + _NUMBER.findall(_JOIN_THOUSANDS(problem))
     given += [str(value) for value, name in enumerate(NUMBER_NAMES) if name in problem.lower().split()]
     return set(map(Decimal, _NUMBER.findall(answer))) <= set(map(Decimal, given))
 
 
 def _plain(text: str) -> str:
-    text = squeezed(text)
-    for step in _AS_PLAIN_ARITHMETIC:
-        text = step(text)
-    return text
+    return rewritten(squeezed(text), _AS_PLAIN_ARITHMETIC)
