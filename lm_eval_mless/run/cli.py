@@ -82,7 +82,7 @@ def _lm_eval_arguments(words: list[str], parser: argparse.ArgumentParser) -> arg
     from lm_eval.config.evaluate_config import EvaluatorConfig
     from lm_eval.utils import setup_logging
 
-    from lm_eval_mless.harness.registration import register
+    from lm_eval_mless.harness.registration import MODEL_NAME, register
 
     register()
     commands = argparse.ArgumentParser().add_subparsers()
@@ -100,6 +100,8 @@ def _lm_eval_arguments(words: list[str], parser: argparse.ArgumentParser) -> arg
         parser.error("--predict_only grades nothing, so no question could be settled")
     if not (arguments.tasks or given.get("tasks")):
         parser.error("name a task, as in --tasks math500_mless")
+    if (arguments.model or given.get("model")) == MODEL_NAME and "batch_size" not in {*vars(arguments), *given}:
+        arguments.batch_size = "auto"  # Here, unlike in the model, lm-eval's default of 1 can be told from a choice.
     arguments.log_samples = True
     arguments.output_path = arguments.output_path or given.get("output_path") or _DEFAULT_OUTPUT
     setup_logging(arguments.verbosity or given.get("verbosity") or "WARNING")

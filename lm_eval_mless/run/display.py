@@ -56,10 +56,10 @@ class Display:
             f"{plan.problems:,} problems of {experiment.problem_set} in {wordings}."
         )
         likely, large = (plan.likely_cost(tests, effect) for effect in (0, 2 * plan.margin))
-        self.say(
-            f"This takes at most {plan.greatest_cost(tests):,} generations: likely about {likely:,} if there is no "
-            f"effect, and {large:,} for an effect of {200 * plan.margin:g} points."
-        )
+        most = plan.greatest_cost(tests)
+        fewer = f"about {likely:,} if there is no effect, and {large:,} for one of {200 * plan.margin:g} points"
+        likely_cost = fewer if min(likely, large) < 0.9 * most else "all of them"
+        self.say(f"This takes at most {most:,} generations, and likely {likely_cost}.")
         if len(tests[0].problems) < (fewest := fewest_problems_for_a_bound(plan.margin)):
             self.say(
                 f"It can find an effect, but showing that one is under {100 * plan.margin:g} points takes {fewest} "

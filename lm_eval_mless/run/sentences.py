@@ -2,7 +2,8 @@
 
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.run.rounds import SequentialTest
-from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound
+from lm_eval_mless.run.scores import PairedScores
+from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound, is_at_floor_or_ceiling
 
 
 def name_of(condition: Condition) -> str:
@@ -31,9 +32,12 @@ def ending(name: str, test: SequentialTest, higher_is_better: bool) -> str:
     if test.conclusion.is_within_margin:
         return f"{name} changes too little to matter, by less than {margin} points either way: {measured}."
     if test.is_at_limit:
-        edge = "lowest" if pairs.means()[1] < 0.5 else "highest"
-        return f"{name} cannot be judged here, because both prompts score near the {edge} possible: {measured}."
+        return f"{name} cannot be judged here, because {_at_the_limit(pairs)}: {measured}."
     return f"{name} is not settled, because {_cause(test)}{_ruled_out(test, found, higher_is_better)}: {measured}."
+
+
+def _at_the_limit(pairs: PairedScores) -> str:
+    return f"both prompts score near the {'lowest' if pairs.means()[1] < 0.5 else 'highest'} possible"
 
 
 def _cause(test: SequentialTest) -> str:
@@ -44,10 +48,12 @@ def _cause(test: SequentialTest) -> str:
 
 
 def _ruled_out(test: SequentialTest, found: Difference, higher_is_better: bool) -> str:
-    """With too few problems, or replies missing, not even the interval's ends can be relied on."""
+    """Word the interval's ends as what is ruled out. With too few problems or missing replies, nothing is."""
     assert test.pairs
     if test.pairs.failed or not test.pairs.is_share:
         return ""
+    if is_at_floor_or_ceiling(*test.pairs.means(), test.margin):
+        return f", and {_at_the_limit(test.pairs)}"
     reach = [max(end, 0.0) for end in (found.high, -found.low)][:: 1 if higher_is_better else -1]
     if any(size <= 0 or len(test.pairs.ours) < fewest_problems_for_a_bound(size) for size in reach):
         return ""

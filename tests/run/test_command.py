@@ -17,7 +17,7 @@ from lm_eval_mless.probe.cli import main as probe
 from lm_eval_mless.run.cli import main
 from support.reporting import report
 from support.running import answers, recordings
-from support.scripted import Scripted
+from support.scripted import Scripted, completion, serving
 
 
 class Planted(Scripted):
@@ -214,6 +214,53 @@ def test_code_is_not_run_without_consent_and_stock_tasks_are_pointed_to_any_mles
         True,
         [],
     )
+
+
+def assert_agrees(printed, row, scale=100, form="+.1f"):
+    low, high = (format(scale * row[end], form) for end in ("ci_low", "ci_high"))
+    (sentence,) = [
+        line for line in printed.splitlines() if line.startswith("  ") and " problems" in line and "(" in line
+    ]
+    assert f"({low} to {high}) on {row['n']} problems" in sentence
+    assert (" helps" in sentence, " hurts" in sentence) == (row["verdict"] == "helps", row["verdict"] == "hurts")
+    return sentence
+
+
+def test_with_sampled_repeats_and_replies_that_never_come_the_report_still_agrees(tmp_path, capsys):
+    def answer(request):
+        luck = seed_from(request["messages"], request["seed"]) % 100
+        return completion(None if luck < 4 else rf"\boxed{{{43 if luck < 70 else 8}}}")
+
+    settings = json.dumps({"filler": "mless", "repeats": 2, "wordings": 4})
+    with serving(answer) as (url, sent):
+        words = f"--model local-chat-completions --model_args model=m,base_url={url},num_concurrent=3 -o {tmp_path}"
+        words += " --tasks starter_mless --apply_chat_template --gen_kwargs temperature=1"
+        assert main([*words.split(), "--metadata", settings]) == 0
+    (row,) = report(tmp_path)["comparisons"]
+    assert "whose replies never came" in assert_agrees(capsys.readouterr().out, row)
+    assert len(sent) == 2 * 40 * 4 * 2 + 2 * row["failed"]
+
+
+def test_a_metric_that_is_no_share_is_tested_without_a_margin(other_tasks, tmp_path, capsys):
+    words = ["--model", "planted", "--include_path", str(other_tasks), "-o", str(tmp_path), "--tasks", "any_mless"]
+    assert main([*words, "--metadata", '{"base_task": "lambada", "filler": "mless"}']) == 0
+    (row,) = report(tmp_path)["comparisons"]
+    assert "points" not in assert_agrees(capsys.readouterr().out, row, scale=1, form="+.3g")
+
+
+def test_a_terminal_shows_each_interval_as_a_bar(run, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    bars = [line for line in run("noisy", margin=4)[1].splitlines() if "noisy" in line and "=" in line]
+    assert bars[0].count("=") > 2 * bars[-1].count("=") > 0
+
+
+def test_hiding_runs_and_arm_is_refused(llama, tmp_path, capsys):
+    assert main([*tiny_run(llama, "hf-mless", tmp_path), "--limit=6", "--model_args", "hide_filler=1"]) == 0
+    (row,) = report(tmp_path)["comparisons"]
+    assert (row["task"], row["looks"]) == ("starter_mless3_hide_1", 1)
+    assert_agrees(capsys.readouterr().out, row)
+    assert main([*tiny_run(llama, "hf-mless", tmp_path), "--model_args", "arm=true"]) == 1
+    assert "changes the baseline too" in capsys.readouterr().err
 
 
 def tiny_run(llama, backend, output):
