@@ -172,6 +172,7 @@ n \cdot n! | (n+1)! - n!
 \frac{n(n+1)}{2} | \sum_{k=1}^{n} k
 (-1)^{n+1} | -(-1)^n
 4^n | 2^{2n}
+\sqrt{gh^2} | h\sqrt{g}
 \max(a,b) | \frac{a+b+|a-b|}{2}
 \frac{1}{2a}(\exp{a*t} - \exp{-a*t}) | x(t) = \frac{1}{a} \sinh(at)
 \sqrt{2} \cos (2 t-\pi / 4) | \cos 2t + \sin 2t
@@ -304,6 +305,73 @@ y = 2*x**3 | y = 2x^3
 6150 | 6{,}150
 (1.5,2) | (1{,}5; 2)
 100000 | 1,00,000
+f(x)=x^2 | f(x) = x^2 \text{ for all } x \in \mathbb{R}.
+f(x)=x^2 | f(x)=x^2,\ x\in\mathbb{R}
+f(x)=x^2 | \text{The only solution is } f(x) = x^2
+f(x)=x^2 | f(x) = x^2 \text{ is the only such function}
+f(x)=x^2 | f(x) = x^2 \text{ satisfies the equation}
+6 | n = 6 \text{ works}
+6 | \text{Only } n = 6
+6 | 6 \text{ is the answer}
+6 | 6 \text{ ways in total}
+6 | 6 \text{ (the only solution)}
+6 | 6 \text{ with equality when } a = b
+6 | 6 \text{ at } (1, 2)
+6 | 6 \text{ apples are left}
+2n-1 | 2n-1 \text{ for } n \geq 1
+2n-1 | 2n-1 \text{ moves}
+2n | 2n \text{ moves}
+\frac{n}{2} | \frac{n}{2} \text{ coins}
+\frac{mg}{k} | \frac{mg}{k} \text{ meters}
+f(x)=cx | f(x) = \lambda x
+f(x)=cx | f(x) = \alpha x, \ \alpha \in \mathbb{R}
+f(x)=cx | f(x) = ax \text{ for some } a \in \mathbb{R}
+f(x)=cx | f(x) = kx, \text{ where } k \text{ is a real constant}
+f(x)=x+c | f(x) = x - k
+f(x)=c | f(x) = k
+f(n)=n+c | f(n) = n + d
+y=Ce^{2x} | y = Ae^{2x}
+Ce^{2x} | y = ke^{2x}
+-\cos x + C | C_0 - \cos x
+\frac{1}{\sqrt{1-v^2/c^2}} | \frac{c}{\sqrt{c^2-v^2}}
+\sec^2 x | 1+\tan^2 x
+\binom{2n}{n} | {2n \choose n}
+2^{n}-1 | \sum_{i=0}^{n-1} 2^i
+\frac{100!}{2^{50}} | \frac{100!}{4^{25}}
+\frac{d !}{2 k(d-k) !} | \frac{1}{2k}\cdot\frac{d!}{(d-k)!}
+k \geqslant 2 | k \geq 2
+[\frac{1}{2}, 8] | \frac12 \le k \le 8
+(-\infty, 0) \cup\{1\} | \{1\} \cup (-\infty, 0)
+(0,1.5) | 0 < x < 1.5
+x \ne 2 | (-\infty,2)\cup(2,\infty)
+9.8 | 9.8\,\text{N/kg}
+9.8 | 9.8\ \mathrm{kg \cdot m^2}
+9.8 | 9.8 \text{ m s}^{-1}
+9.8 | 9.8\,\mathrm{W\,m^{-2}\,K^{-4}}
+9.8 | 9.8\,\mathrm{g/cm^{3}}
+9.8 | 9.8 \text{ mol/L}
+9.8 | 9.8 \text{ M}
+9.8 | 9.8\,\unit{m}
+9.8 | 9.8 \text{\AA}^3
+9.8 | 9.8\,\text{\textmu m}
+9.8 | 9.8 \upmu\text{m}
+9.8 | 9.8 \, {\rm cm}
+9.8 | 9.8 \, \mathrm{\AA}
+9.8 | 9.8\,k\Omega
+9.8 | 9.8 \ nm
+9.8 | 9.8 \text{ g CO}_2
+9.8 | 9.8 \, ^\circ \mathrm{C}/\text{min}
+9.8 | \approx 9.8
+9.8 | \sim 9.8
+2e-3 | 2 \times 10^{-3}\,\mathrm{s}^{-1}
+2**0.5 | \sqrt2
+math.sqrt(3)/2 | \frac{\sqrt3}{2}
+3*np.pi | 3π
+exp(-x**2/2) | e^{-x^2/2}
+x*sin(x)**2 | x\sin^2 x
+4,5,6 | [4,5,6]
+(4,5,6) | 4;5;6
+0.5,1.5 | 0{,}5; 1{,}5
 """
 UNEQUAL = r"""
 \frac{1}{3} | 0.333333
@@ -423,6 +491,8 @@ E_1 + 2E_2 | E_2 + 2E_1
 e^{-at} | e^{-bt}
 \frac{\pi}{4}+k\pi | \frac{\pi}{4} + 2n\pi
 x=1 | y=1
+|a|\sqrt{b} | a\sqrt{b}
+a-b | \sqrt{(a-b)^2}
 x^2+y^2=4 | x^2 + y^2 = 2
 x^2=4 | x = 2
 y=1 | x(y-1) = 0
@@ -511,6 +581,49 @@ __import__('os').getpid() | 1
 3,5 | 3{,}5
 6.15 | 6{,}150
 6 | 6{,}150
+6 | 6 \text{ with remainder } 2
+6 | 6 \text{ is the minimum and 8 the maximum}
+6 | 6 \text{ for } n = 1
+6 | 6 \text{ is the maximum, 2 the minimum}
+6 | 6 \text{ to the power } 2
+6 | 6 \text{ when } n \text{ is even}
+6 | 6 \text{ is the value of } y
+2n | 2n \text{ for all even } n
+2n | 2k \text{ for all } k
+6 | 6 \text{ is the only exception}
+6 | 6 \text{ fails}
+6 | 6 \text{ does not work}
+6 | 6 \text{ percent more or less}
+6 | 6\text{k}
+6 | 6\text{ pi}
+6 | 6 \text{ i}
+6 | 6 \text{ factorial}
+6 | 6\lambda
+6 | 6 N^2
+6 | 6 \text{ cubed}
+6 | 6 \pm 1
+6 | 6+
+6 | 6^{6}
+6 | -6 \text{ m}
+1 | 1 \pmod 4
+0 | 0/0
+x | x \text{ or } -x
+|x| | x
+\sqrt{x^2+1} | x\sqrt{1+1/x^2}
+\arcsin(\sin x) | x
+x^2+C | x^2+K+x
+f(x)=x^2+c | f(x)=kx^2+c
+f(x)=x^n | f(x)=x^m + 1
+(1,2) | (1,2]
+[1,2] | (1,2)
+(1,2,3) | (1,2),3
+x<2 | x\le 2
+x<2 | x>2
+x<2 | y<2
+1,2 | 1 \le x \le 2
+12 | 1,2
+1.2 | 1,2
+3:4 | 4:3
 """
 
 

@@ -14,7 +14,7 @@ _DIGITS = 100
 _TOLERANCE = sympy.Rational(1, 10**80)
 _STEPWISE = (sympy.floor, sympy.ceiling, sympy.Max, sympy.Min, sympy.Mod)
 _COUNTING = (*_STEPWISE, sympy.factorial, sympy.binomial, sympy.Sum, sympy.Product)
-_REAL_VARIABLES = {"x", "y", "z", "t"}
+REAL_VARIABLES = {"x", "y", "z", "t"}
 _AGREEMENTS = 4
 
 
@@ -80,9 +80,10 @@ def _trial_points(answer: Any, gold: Any) -> Iterator[dict[Any, Any]]:
     for number, size in enumerate(sizes):
         point = {}
         for symbol in symbols:
-            if counts and not (is_stepwise and symbol.name in _REAL_VARIABLES):
+            if counts and not (is_stepwise and symbol.name in REAL_VARIABLES):
                 point[symbol] = sympy.Integer(size if symbol == symbols[0] else chance.randint(1, size + 2))
             else:
-                sign = -1 if number % 2 and (number == 1 or chance.random() < 0.5) else 1
+                is_negative = number == 1 or (number % 2 and symbol == symbols[number // 2 % len(symbols)])
+                sign = -1 if is_negative and not symbol.is_positive else 1
                 point[symbol] = sign * size * sympy.Rational(chance.randint(100, 996), 997)
         yield point

@@ -21,6 +21,9 @@ _STATEMENT = rule(
 _UNWRAP_NUMBER = rewrite(r"\A\\text\{([^{}]*\d[^{}]*)\}\Z", r"\1", r"\text{9 cm}", "9 cm", r"\text{cm}")
 
 _DOMAIN = rule(r"\\mathbb ?\{?([NZQRC])", r"\mathbb{Z}", "Z")
+_DROP_QUANTIFIER = rewrite(
+    r"(?:for (?:all|every|each)|\\forall)\b(?: [a-z]{2,})* ?[a-z]\b", "", "for all real n", "", "for any k"
+)
 _PYTHON_LOG = rule(r"(?<![\\.\w])log\(", "log(2)", "np.log(2)")
 
 
@@ -50,7 +53,8 @@ def _equivalent(answer: str, gold: str, problem: str) -> bool:
     gold, gold_clause = without_clauses(_UNWRAP_NUMBER(gold))
     if (ours := _DOMAIN.findall(clause)) and (theirs := _DOMAIN.findall(gold_clause)) and set(ours) != set(theirs):
         return False
-    matcher = Matcher(problem, declared=set(LONE_LETTER.findall(f"{clause} {gold_clause}")))
+    declared = LONE_LETTER.findall(_DROP_QUANTIFIER(f"{clause} {gold_clause}"))
+    matcher = Matcher(problem, set(declared))
     # A gold of `100,200` is one number or two, and `1,000` is one.
     golds = {join_thousands(gold)} | (set() if ",0" in gold else {gold})
     return any(matcher.same_answers(join_thousands(answer), reading) for reading in sorted(golds))

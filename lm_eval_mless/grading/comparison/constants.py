@@ -33,7 +33,7 @@ def same_but_for_constants(value: str, gold: str, problem: str, arguments: set[s
     def is_free(name: str) -> bool:
         signs = (
             declared - _UNKNOWNS - arguments,
-            arguments and name[0].isalpha(),
+            arguments,
             _USUAL_CONSTANT.match(name) and (has_unknown or name.startswith(("C_", "c_"))),
             name in "kmn" and _PERIOD.search(value) and _PERIOD.search(gold),
         )
@@ -45,5 +45,7 @@ def same_but_for_constants(value: str, gold: str, problem: str, arguments: set[s
     is_integral = has_unknown and any(_ADDED_CONSTANT.search(text) for text in (value, gold))
     # C_1 and C_2 may change places, but mx + b is not bx + m.
     orders = itertools.permutations(gold_free) if free != gold_free or "_" in free[0] else [tuple(free)]
-    renamings = (dict(zip(free, order, strict=True)) for order in orders)
+    renamings = [dict(zip(free, order, strict=True)) for order in orders]
+    if len(free) == 1 and free != gold_free and arguments:  # f(x) = x - k is f(x) = x + c.
+        renamings.append({free[0]: f"(-{gold_free[0]})"})
     return any(same_formula(renamed(value, names), gold, up_to_a_constant=is_integral) for names in renamings)

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 
-from lm_eval_mless.grading.comparison.agreement import agree, are_proportional, verified
+from lm_eval_mless.grading.comparison.agreement import REAL_VARIABLES, agree, are_proportional, verified
 from lm_eval_mless.grading.comparison.notation import squeezed, unwrap_text
 from lm_eval_mless.grading.rules import rewrite, rewritten, rule
 
@@ -76,6 +76,10 @@ def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> boo
     if answer.is_Matrix or gold.is_Matrix:
         is_alike = answer.is_Matrix and gold.is_Matrix and answer.shape == gold.shape
         return is_alike and all(map(agree, answer, gold))
+    if len(symbols := gold.free_symbols) > 1 and "|" not in given + wanted and "vert" not in given + wanted:
+        # Parameters are positive, as in physics: sqrt(g h^2) is h sqrt(g).
+        positive = {old: sympy.Symbol(old.name, positive=True) for old in symbols if old.name not in REAL_VARIABLES}
+        answer, gold = answer.xreplace(positive), gold.xreplace(positive)
     if up_to_a_constant:
         return all(agree(answer.diff(name), gold.diff(name)) for name in answer.free_symbols | gold.free_symbols)
     return agree(answer, gold)

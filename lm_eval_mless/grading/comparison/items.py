@@ -25,26 +25,27 @@ _MOST_SIGNS = 3
 
 # The words of a clause that only says over what a letter ranges, or that the value is the one asked for.
 _RANGE_WORDS = (
-    r"for|all|any|every|each|some(?! x)|where|with|and|being|is|are|an?|the|of|in|arbitrary|fixed|constants?"
-    r"|integration|real|reals"
+    r"for|all|any|every|each|some(?! x)|where|with|and|being|is|are|an?|the|in|arbitrary|fixed|constants?"
+    r"|of integration|which|real|reals"
     r"|numbers?|integers?|positive|natural|rational|non-?negative|only|unique|sole|possible|such|solutions?|answer"
     r"|values?"
     r"|functions?|m(?:ax|in)imum|(?:small|larg)est|approx(?:imately)?|exactly|respectively|[A-Za-z](?:_\{?\d\}?)?"
 )
 _CLAUSE = rule(
-    r"[,;]? ?\(?(?:\\text\{[ ,;(]*|(?<= ))(?:for|where|with|is|are|when|at|attained|achieved|because|since"
+    r"[,;]? ?\(?(?:\\text\{[ ,;(]*|(?<= ))(?:for|where|which|with|is|are|when|at|attained|achieved|because|since"
     r"|respectively)\b.*"
-    r"|[,;]? ?\(?\\forall.*|[,;( ] ?\(?[a-zA-Z](?:_\d)?(?:, ?[a-zA-Z](?:_\d)?)* ?(?:\\in ?\\mathbb"
+    r"|[,;]? ?\(?\\forall.*|[,;( ] ?\(?(?:[a-zA-Z]|\\alpha|\\lambda)(?:_\d)?(?:, ?[a-zA-Z](?:_\d)?)* ?(?:\\in ?\\mathbb"
     r"|\\text\{ ?(?:is|are|an?y?|const)).*"
     r"| ?(?:\\text\{ ?\(|\( ?\\text\{)(?:approx|exact|the |m(?:ax|in)imum|rounded|to \w+ (?:dec|sig)).*",
     takes=r"x^2 \text{ for all } x",
     leaves=r"5 \text{ forks}",
 )
 _HARMLESS_CLAUSE = rule(
-    rf"\A(?!\W*(?:is|are) (?!the\b))(?:[ ,;.()]|(?:{_RANGE_WORDS})\b|\\forall|\\in\b"
+    rf"\A(?!\W*(?:is|are) (?!the\b))(?:[ ,;.()]|(?:{_RANGE_WORDS})\b|\\(?:forall|in|alpha|lambda)\b"
     rf"|\\mathbb ?\{{?[NZQRC]\}}?(?:[_^]\{{?[>+*0]+\}}?)?)*+"
-    r"(?:(?<=all [a-z] )(?:>|\\geq?) ?[012]|(?<=all [a-z])(?:>|\\geq?) ?[012])?\W*\Z"
-    r"|\A\W*(?:(?:attained |achieved )?(?:when|at) [a-z](?: ?= ?[a-z])* ?= ?[^a-z=]+\Z|(?:because|since|rounded|to)\b)",
+    r"(?:(?:(?<=all [a-z] )|(?<=all [a-z])|(?<=for n )|(?<=for n))(?:>|\\geq?) ?[012])?\W*\Z"
+    r"|\A\W*(?:(?:attained |achieved |with equality )?(?:when|at) (?:[a-z] ?= ?)*(?:[a-z]|[^a-z=]+)\Z"
+    r"|(?:because|since|rounded|to \w+ (?:dec|sig)\w*)\b)",
     takes=r"for all x \in \mathbb{R}",
     leaves="for x < 0",
 )

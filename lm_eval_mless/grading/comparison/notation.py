@@ -50,6 +50,8 @@ _CHARACTERS = [
     rewrite(r"^(['\"`])(.+)\1$|^[‘“](.+)[’”]$|^\*\*(.+)\*\*$", r"\2\3\4", "**7**", "7", "2**7"),
 ]
 _WRAPPERS = [
+    rewrite(r"\{\\rm |\\unit\{", r"\\text{", r"{\rm cm}", r"\text{cm}", r"\rm"),
+    rewrite(r"\\(?:text|up)mu", r"\\mu", r"\upmu", r"\mu", r"\mu"),
     rewrite(
         r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|mathsf|underline)" + _GROUP, r" \1", r"\bm{7}", " 7", r"\bar{7}"
     ),
@@ -86,6 +88,7 @@ _TYPOGRAPHY = [
     rewrite(r"\^\{(?:\\prime ?)+\}", lambda m: "'" * m[0].count("prime"), r"y^{\prime}", "y'", "y^p"),
 ]
 _WORDS = [
+    rewrite(r"\A(?:\\sim |\\text\{ ?(?:[Tt]he )?(?:only|unique) solution is ?\})", "", r"\sim 7", "7", r"\sin 7"),
     rewrite(r"^\s*\\text\{\s*(?:about|approximately)", r"\\text{", r"\text{about 7}", r"\text{ 7}", r"\text{over 7}"),
     rewrite(
         r"(?i)^\\text\{\s*(?:(?:the )?(?:final )?answer(?: is)?:?)?\s*\}", "", r"\text{Answer:}7", "7", r"\text{no}"
@@ -117,6 +120,7 @@ _PLAIN_TEXT_FORMULAS = [
         "2 sec, spin",
     ),
     rewrite(r"(?<![\\a-zA-Z])infinity", r"\\infty ", "infinity", r"\infty ", "infinite"),
+    rewrite(r"\{([^{}]+)\\choose([^{}]+)\}", r"\\binom{\1}{\2}", r"{4\choose2}", r"\binom{4}{2}", "{4}"),
     rewrite(r"\\log_\{?e\}?", r"\\ln ", r"\log_e(2)", r"\ln (2)", r"\log_2"),
     rewrite(r"\\sqrt\s*(\d)", r"\\sqrt{\1}", r"\sqrt2", r"\sqrt{2}", r"\sqrt[3]{2}"),
     rewrite(r"\\frac\s*(\w)", r"\\frac{\1}", r"\frac12", r"\frac{1}2", r"\frac{1}{2}"),

@@ -48,7 +48,7 @@ _POWERS = {"square": 2, "sq": 2, "cubic": 3, "cu": 3}
 
 _OTHER_SCRIPTS = r"\u00c0-\u024f\u0400-\u1fff\u3040-\ud7af"
 _UNIT_START = rule(
-    r"(?<=[\d})a-z%°!]) ?(?=/? ?(?:\\frac\{)?(?:\\mu ?)?\\text|\\mu ?[mgsFACJ]\b|\\Omega|\\AA|[LMR]_\{?\\odot"
+    r"(?<=[\d})a-z%°!]) ?(?=/? ?(?:\\frac\{)?(?:\\mu ?)?\\text|\\mu ?[mgsFACJ]\b|[kM]?\\Omega|\\AA|[LMR]_\{?\\odot"
     r"|\\mathring\{A\}"
     rf"|[{_OTHER_SCRIPTS}])|(?<=[\d}})%°]) (?=[A-Za-zÀ-ÿ]{{3}}|US\b"
     rf"|(?:[cmkn]m|[mk]g|ft|in|yd|mi|lb|oz|m[lL]|sq|[kM]?(?:eV|Hz)|k[JWN]|Pa|hr"
@@ -59,7 +59,7 @@ _UNIT_START = rule(
 )
 _AS_PLAIN_WORDS = [
     rewrite(r"\\frac\{(.*)\}\{(.*)\}", r"\1/\2", r"\frac{m}{s}", "m/s", "m/s"),
-    rewrite(r"_\{?\\odot", "sun", r"M_\odot", "Msun", "M_1"),
+    rewrite(r"_\{?(?:\\odot|\d)", "", r"M_\odot", "M", "M_x"),
     rewrite(r"\\mu\s*", "mu", r"\mu m", "mum", "m"),
     rewrite(r"\\mathring\{A\}|\\overset\{\\circ\}\{A\}", "AA", r"\mathring{A}", "AA", "A"),
     rewrite(r"\\cdot|\\times|\\(?=Omega|AA)|[*(),'-](?!\d)", " ", r"N\cdot m", "N  m", "s^-2"),
@@ -69,16 +69,17 @@ _AS_PLAIN_WORDS = [
 ]
 _UNIT_WORD = rule(rf"(/)|([A-Za-z$€£%°{_OTHER_SCRIPTS}]+)(?:\^(-?\d))?", "s^-2", "2")
 _CHANGES_THE_VALUE = rule(
-    r"(?i)\b(?:and|no|least|most|plus|minus|factorial|half|halves|root|is|was|wrong|times|thirds?|quarters? of"
+    r"(?i)\b(?:and|no|least|most|plus|minus|factorial|half|halves|root|is|was|wrong|fails|invalid|rejected|times"
+    r"|thirds?|quarters? of"
     r"|(?:four|fif|six|seven|eigh|nin|ten|twelf|\w+teen|\w+tie|hundred|thousand|million)ths?"
-    r"|(?-i:[iexyz])|sin|cos|tan|cot|sec x|log|ln|if|otherwise|even|odd|mod)\b"
+    r"|(?-i:[iexyz]|\Ak\Z)|sin|cos|tan|cot|sec x|log|ln|if|otherwise|even|odd|mod)\b"
     r"|^(?:squared|cubed|over|(?:more|less) than)\b"
     rf"|{words('or')}|{words('not')}|{words('hedge')}|[半割余]|以[上下]",
     takes="or more",
     leaves="more pears",
 )
 _MULTIPLIER = rule(rf"\A\s*({MULTIPLIER})", "million dollars", "miles")
-_HAS_A_NUMBER = rule(r"\d|\\pi", r"\pi", "x")
+_HAS_A_NUMBER = rule(r"\d|\\(?:pi|frac|sqrt)", r"\pi", "x")
 _SIGN = rule(r"\\?\$|[€£¥₹¢%°]", "20%", "20")
 _TEMPERATURE = rule(r"° ?(?:\\text\{ ?(?=[CF] ?\}))?([CF])\b(?: ?\})?", "20°C", "20°")
 _TRIGONOMETRY = rule("sin|cos|tan|cot|sec|csc", r"\sin 30°", "30°")
