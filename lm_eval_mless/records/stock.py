@@ -96,7 +96,7 @@ def _read_task(logged: LoggedTask, is_subtask: bool, asked: str | None, skipped:
         if not found and _is_declared_a_mean(metric, config) and abs(task.scores[metric.name]) < 1e100:
             return task
         own = [found_line for found_line in found if found_line[0].filter == metric.filter]
-        if own and all(isinstance(values.get(metric.name), int | float) for _, values, _ in own):
+        if any(isinstance(values.get(metric.name), int | float) for _, values, _ in own):
             samples = {sample.problem_id: sample for sample in _samples(own, task, is_subtask)}
             if is_mean(task := replace(task, samples=samples, size=len(samples))):
                 return task
@@ -114,7 +114,7 @@ def _read_lines(source: lines.SampleSource, logged: LoggedTask, config: _StockCo
         seen[line.doc_id] += 1
     size = typed(logged.size or {"effective": len(seen)}, Size, "n-samples: ")
     # Some releases count all documents as effective, although --samples chose a few.
-    if len(seen) < size.effective and size.effective != size.original:
+    if len(seen) < size.effective and (size.effective != size.original or not seen):
         raise UnusableFile(f"cut off or corrupt: {len(seen)} documents, where the results have {size.effective}")
     return found
 
@@ -141,7 +141,7 @@ def _samples(found: _Lines, task: TaskResult, is_subtask: bool) -> Iterator[Samp
     metric = task.info.metric
     for line, values, place in sorted(found, key=lambda found_line: found_line[0].doc_id):
         problem_id = f"{task.name}/{line.doc_id}" if is_subtask else str(line.doc_id)
-        score, context = lines.number_in(values, metric.name, place), lines.context_of(line, place)
+        score, context = lines.number_in(values, metric.name, f"{task.name}, {place}"), lines.context_of(line, place)
         document_id = line.document_id
         yield Sample(
             problem_id=problem_id,

@@ -148,6 +148,20 @@ def test_the_empty_template_that_older_releases_log_is_no_chat_template(tmp_path
     assert compare(tmp_path / "new", baseline=tmp_path / "old").differences.empty
 
 
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda text: text.replace('"acc": 1.0', '"acc": null', 1), "quiz, line 1: acc"),
+        (lambda text: "".join(text.splitlines(keepends=True)[:20]), "samples of quiz are cut off"),
+        (lambda text: "", "0 documents"),
+    ],
+)
+def test_damaged_stock_samples_are_named(damage, reason, tmp_path):
+    path = next(plant_stock(tmp_path, {"quiz": OLD, "other": OLD}).parent.glob("samples_quiz*"))
+    path.write_text(damage(path.read_text()))
+    assert [reason in file["reason"] for file in report(tmp_path)["skipped"]] == [True]
+
+
 def test_stock_results_are_never_a_dead_end(tmp_path):
     plant_stock(tmp_path / "one", {"quiz": OLD})
     plant_stock(tmp_path / "other", {"exam": NEW}, day=2)
