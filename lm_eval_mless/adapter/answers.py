@@ -117,7 +117,7 @@ class Answers:
         self.responses = good
         if not handed_out <= good.keys():
             advice = "Run the same command again, and they are" if self.record else "With decoding=rows, they can be"
-            raise RuntimeError(
+            raise ValueError(
                 f"Earlier rounds used answers of a path that has now failed its check. {advice} generated without it."
             )
 

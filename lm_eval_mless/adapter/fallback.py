@@ -41,7 +41,7 @@ class Fallback:
             advice = (
                 "Run the same command again, and it goes on without" if self.folder else "Pass decoding=rows to avoid"
             )
-            raise RuntimeError(f"The {self.path.name} path left CUDA unusable: {reason}. {advice} that path.")
+            raise OSError(f"The {self.path.name} path left CUDA unusable: {reason}. {advice} that path.")
         reclaim_memory()
         self._move_on(outcome, reason)
         self._skip_marked_paths()

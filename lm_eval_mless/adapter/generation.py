@@ -32,6 +32,16 @@ def why_stock(lm: LoadedLM, options: Options) -> str | None:
     return why_unsupported(lm.decoder)
 
 
+def sequences_at_once(lm: LoadedLM, path: DecodingPath, options: Options, longest: int) -> int:
+    """Return the batch size: the user's, or else the largest that is of use and fits the memory."""
+    if lm.fixed_batch_size or why_unsupported(lm.decoder):
+        return lm.fixed_batch_size or lm.max_sequences or _UNTESTED_FAMILY_BATCH
+    forward = Forward(lm.decoder, Sampling())
+    if isinstance(path, PagedPath) and not why_stock(lm, options):
+        return path.limits(forward, longest, lm.max_sequences).running
+    return rows_that_fit(forward, longest, lm.max_sequences, lm.world_size)
+
+
 class Generator:
     """Finishes sequences, and remembers from round to round what it has checked, shrunk and warned of."""
 
@@ -58,7 +68,8 @@ class Generator:
         long = [sequence for sequence in sequences if sequence.longest > steady]
         ways = []
         if short and reason:
-            ways.append((STOCK, self._on_stock(short, options, self._stock_batch_size(short), reason, progress)))
+            size = sequences_at_once(lm, path, options, max(sequence.longest for sequence in short))
+            ways.append((STOCK, self._on_stock(short, options, size, reason, progress)))
         elif short:
             ways.append((path.name, self._on_engine(short, options, path, progress)))
         if long:  # One at a time, since in a batch the longest would set the frequencies for all.
@@ -105,10 +116,3 @@ class Generator:
         lm = self.lm
         limits = path.limits(forward, max(s.longest for s in sequences), lm.max_sequences, lm.world_size)
         return replace(limits, running=lm.fixed_batch_size or limits.running, draft_tokens=lm.arguments.draft_tokens)
-
-    def _stock_batch_size(self, sequences: list[Sequence]) -> int:
-        lm = self.lm
-        if why_unsupported(lm.decoder):
-            return lm.fixed_batch_size or lm.max_sequences or _UNTESTED_FAMILY_BATCH
-        forward, longest = Forward(lm.decoder, Sampling()), max(sequence.longest for sequence in sequences)
-        return lm.fixed_batch_size or rows_that_fit(forward, longest, lm.max_sequences, lm.world_size)

@@ -1,4 +1,4 @@
-"""`--model hf-mless`: takes lm-eval's requests, and hands each to the evaluation that it belongs to."""
+"""`--model hf-mless`: takes lm-eval's requests, and hands each to the run that it belongs to."""
 
 import contextlib
 import datetime
@@ -9,9 +9,9 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from lm_eval_mless.adapter.dates import template_date, with_fixed_date
-from lm_eval_mless.adapter.evaluation import Evaluation
 from lm_eval_mless.adapter.likelihoods import Score
 from lm_eval_mless.adapter.loading import LoadedLM
+from lm_eval_mless.adapter.run import RecordedRun
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness import internals
 from lm_eval_mless.harness.call import current_call
@@ -29,7 +29,7 @@ class MlessLM(LoadedLM):
         call = current_call()
         warn_of_missing_output(call)  # Before minutes go into loading.
         self._has_warned_of_output = call is not None
-        self._evaluation: Evaluation | None = None
+        self._run: RecordedRun | None = None
         self._description: dict[str, Any] = {}
         self._template_dates: dict[Path | None, datetime.datetime] = {}
         super().__init__(pretrained, **arguments)
@@ -39,8 +39,8 @@ class MlessLM(LoadedLM):
         """A hash of the weights. It is computed once in an evaluation, since they may be trained between two."""
         if current_call() is None:
             return weights_fingerprint(self.model)
-        with self._evaluating() as evaluation:
-            return evaluation.weights
+        with self._running() as run:
+            return run.weights
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         return [reply.text for reply in self.reply_to(requests, disable_tqdm=disable_tqdm)]
@@ -52,8 +52,13 @@ class MlessLM(LoadedLM):
 
         `mless-run` calls this once a round, and gives as `expected_requests` how many its whole run may make.
         """
-        with self._evaluating("generate_until") as evaluation:
-            return evaluation.reply_to(requests, expected_requests, is_quiet=disable_tqdm)
+        with self._running("generate_until") as run:
+            return run.reply_to(requests, expected_requests, is_quiet=disable_tqdm)
+
+    def sequences_at_once(self, requests: list[Instance]) -> int:
+        """Return how many generation requests like these would be in flight, so that a round can fill the device."""
+        with self._running() as run:
+            return run.sequences_at_once(requests)
 
     def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[Score]:
         if not all(isinstance(request, TrialRequest) for request in requests):
@@ -61,8 +66,8 @@ class MlessLM(LoadedLM):
         if not any(isinstance(request, TrialRequest) for request in requests):
             self._release_cache()
             return super().loglikelihood(requests, disable_tqdm)
-        with self._evaluating("loglikelihood") as evaluation:
-            return evaluation.score(requests, is_quiet=disable_tqdm)
+        with self._running("loglikelihood") as run:
+            return run.score(requests, is_quiet=disable_tqdm)
 
     def loglikelihood_rolling(self, *args: Any, **kwargs: Any) -> Any:
         self._refuse_under_intervention()
@@ -90,37 +95,37 @@ class MlessLM(LoadedLM):
 
     def get_model_info(self) -> dict[str, Any]:
         """Describe the run for the results. lm-eval calls this last, so the evaluation ends here."""
-        if self._evaluation or not self._description:
-            self._description = (self._evaluation or Evaluation(self, None)).describe()
-        self._end_evaluation()
+        if self._run or not self._description:
+            self._description = (self._run or RecordedRun(self, None)).describe()
+        self._end_run()
         return super().get_model_info() | {"mless": self._description}
 
     @contextlib.contextmanager
-    def _evaluating(self, request_type: str | None = None) -> Iterator[Evaluation]:
-        """Yield the evaluation that the caller is part of. A new one begins if the last has ended or failed."""
+    def _running(self, request_type: str | None = None) -> Iterator[RecordedRun]:
+        """Yield the run that the caller is part of. A new one begins if the last has ended or failed."""
         call = current_call()
-        if not (self._evaluation and self._evaluation.includes(call, request_type)):
-            self._end_evaluation()
-        evaluation = self._evaluation = self._evaluation or Evaluation(self, call)
-        evaluation.call = call
-        if request_type and not self._has_warned_of_output and not evaluation.records_root:
+        if not (self._run and self._run.includes(call, request_type)):
+            self._end_run()
+        run = self._run = self._run or RecordedRun(self, call)
+        run.call = call
+        if request_type and not self._has_warned_of_output and not run.records_root:
             self._has_warned_of_output = True
             logger.warning("No --output_path and no record_dir: no attention is kept, and nothing to restart from.")
         try:
-            yield evaluation
+            yield run
         except BaseException:
-            self._end_evaluation()
+            self._end_run()
             raise
         if not (call and call.saves_itself):
-            evaluation.release_cache()  # Outside `simple_evaluate`, nothing will tell us of the end.
+            run.release_cache()  # Outside `simple_evaluate`, nothing will tell us of the end.
 
-    def _end_evaluation(self) -> None:
+    def _end_run(self) -> None:
         self._release_cache()
-        self._evaluation = None
+        self._run = None
 
     def _release_cache(self) -> None:
-        if self._evaluation:
-            self._evaluation.release_cache()
+        if self._run:
+            self._run.release_cache()
 
     def _refuse_under_intervention(self) -> None:
         if self.intervention:

@@ -119,7 +119,7 @@ def test_answers_that_were_finished_before_a_crash_are_checked_too(paged, expect
 def test_a_failed_check_stops_a_run_whose_earlier_rounds_used_the_path(paged, expected, monkeypatch):
     ask_in_rounds(monkeypatch)
     from_the_answer(4, monkeypatch, spoil_the_cache)
-    with pytest.raises(RuntimeError, match=r"Earlier rounds .* Run the same command again"):
+    with pytest.raises(ValueError, match=r"Earlier rounds .* Run the same command again"):
         paged()
     run = paged()
     assert (answers(run), paths_of(run)) == (expected, ["rows"] * 8)
@@ -129,7 +129,7 @@ def test_a_failed_check_stops_a_run_whose_earlier_rounds_used_the_path(paged, ex
 def test_after_a_failure_that_ends_cuda_the_same_command_goes_on_without_the_path(paged, expected, monkeypatch):
     from_the_answer(4, monkeypatch, crash)
     monkeypatch.setattr(fallback, "_is_lost", lambda device: True)
-    with pytest.raises(RuntimeError, match=r"left CUDA unusable.* Run the same command again"):
+    with pytest.raises(OSError, match=r"left CUDA unusable.* Run the same command again"):
         paged()
     run = paged()
     assert (answers(run), paths_of(run)) == (expected, ["paged"] * 4 + ["rows"] * 4)

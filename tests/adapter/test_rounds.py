@@ -1,9 +1,10 @@
 """Several calls of the model inside one `simple_evaluate`, as `mless-run` makes them, are one run."""
 
 import pytest
+from lm_eval.api.instance import Instance
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.adapter import evaluation
+from lm_eval_mless.adapter import run as recorded_run
 from lm_eval_mless.adapter.model import MlessLM
 from lm_eval_mless.probe import recorder
 from lm_eval_mless.records.folder import Record
@@ -23,8 +24,8 @@ def test_rounds_share_a_record_and_do_the_fixed_work_once(llama, tmp_path, monke
     whole = run_mless(llama, tmp_path / "whole", limit=4, settings=SETTINGS)
     run_mless(llama, tmp_path / "rounds", limit=1, settings=SETTINGS)
     ask_in_rounds(monkeypatch)
-    monkeypatch.setattr(evaluation, "CONTROL_PROBLEMS", 3)
-    once = [(evaluation, "weights_fingerprint"), (recorder, "shuffled_weights"), (Record, "responses_of_all_runs")]
+    monkeypatch.setattr(recorded_run, "CONTROL_PROBLEMS", 3)
+    once = [(recorded_run, "weights_fingerprint"), (recorder, "shuffled_weights"), (Record, "responses_of_all_runs")]
     calls = [count_calls(monkeypatch, *function) for function in once]
     log.clear(), capsys.readouterr()
 
@@ -59,3 +60,9 @@ def test_the_whole_runs_size_decides_on_compiling(llama, tmp_path, monkeypatch):
     for folder, limit, compiles in (("small", 2, False), ("small", 3, False), ("large", 3, True), ("large", 1, True)):
         run = run_mless(llama, tmp_path / folder, {"decoding": "paged"}, limit=limit, settings=SETTINGS)
         assert run.link["decoding"].endswith(", compiled") == compiles
+
+
+@pytest.mark.parametrize(("arguments", "expected"), [({}, 64), ({"max_batch_size": 9}, 9), ({"batch_size": 5}, 5)])
+def test_the_model_tells_how_many_requests_fill_it(arguments, expected, llama):
+    request = Instance("generate_until", {}, ("What is 1 + 1?", {"max_gen_toks": 8}), 0)
+    assert MlessLM(llama, **arguments).sequences_at_once([request]) == expected

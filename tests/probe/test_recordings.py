@@ -220,7 +220,7 @@ def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_gen
 
 
 def test_the_control_is_measured_on_the_first_problems_only(llama, tmp_path, monkeypatch):
-    monkeypatch.setattr("lm_eval_mless.adapter.evaluation.CONTROL_PROBLEMS", 2)
+    monkeypatch.setattr("lm_eval_mless.adapter.run.CONTROL_PROBLEMS", 2)
     run = run_mless(llama, tmp_path, tokens=1, limit=3, settings={"filler": []})
     assert [seen.untrained is not None for *_, seen in recordings(run)] == [True, True, False]
 

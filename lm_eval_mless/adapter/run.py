@@ -1,4 +1,4 @@
-"""One evaluation of a model: the state that its calls share, however many rounds of requests it makes."""
+"""Holds what the calls of the model share during one evaluation, however many rounds of requests that makes."""
 
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ import torch
 from lm_eval.api.instance import Instance
 
 from lm_eval_mless.adapter.answers import Answers
+from lm_eval_mless.adapter.generation import sequences_at_once
 from lm_eval_mless.adapter.jobs import plan_jobs
 from lm_eval_mless.adapter.likelihoods import Likelihoods, Score
 from lm_eval_mless.adapter.loading import LoadedLM
@@ -23,7 +24,7 @@ from lm_eval_mless.probe.recorder import Recorder
 from lm_eval_mless.records.folder import Record
 
 
-class Evaluation:
+class RecordedRun:
     """Records and answers requests into one record, under one run id. Each part is made when it is first needed."""
 
     def __init__(self, lm: LoadedLM, call: LmEvalCall | None) -> None:
@@ -33,7 +34,7 @@ class Evaluation:
         self.seed: int | None = None
 
     def includes(self, call: LmEvalCall | None, request_type: str | None) -> bool:
-        """Tell whether a call of the model is a further part of this evaluation."""
+        """Tell whether a call of the model is a further part of this run."""
         started, our_start = (call and call.started), (self.call and self.call.started)
         if started or our_start:
             return started == our_start
@@ -57,6 +58,11 @@ class Evaluation:
         self._record_attention(requests, is_quiet)
         self.release_cache()
         return self.likelihoods.complete(requests, self.seed, is_quiet)
+
+    def sequences_at_once(self, requests: list[Instance]) -> int:
+        """Return how many generation requests like these would be in flight."""
+        (job,) = plan_jobs(self.lm, [max(requests, key=lambda request: len(request.args[0]))], self.seed)
+        return sequences_at_once(self.lm, self.paths[0], job.options, job.sequence.longest)
 
     def describe(self) -> dict[str, Any]:
         """Return what the results say of the run, as their `config.mless`."""
