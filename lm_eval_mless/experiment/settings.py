@@ -71,6 +71,11 @@ _SETTINGS = {
         dict[Literal[(*_COLUMN_ROLES, "id")], str | Annotated[list[str], Meta(min_length=1)]],  # type: ignore[valid-type]
         f"a map that names a column for any of: {', '.join(_COLUMN_ROLES)}",
     ),
+    "where": _Setting(
+        {},
+        dict[str, str | int | Annotated[list[str | int], Meta(min_length=1)]],
+        'a map that gives columns their wanted values, as in {"level": [1, 2, 3]}',
+    ),
     "base_task": _Setting(None, _Text | None, "the name of one task or group"),
     "metric": _Setting(None, _Text | None, "the name of one metric"),
 }
@@ -82,6 +87,7 @@ _NEEDS_OUR_TASK = {
     "repeats": "its own `repeats` and filters decide how responses count",
     "problems": "it loads its own data",
     "columns": "it loads its own data",
+    "where": "it loads its own data, from which --samples can choose",
 }
 _BELONGS_IN_A_TEMPLATE = {
     **dict.fromkeys(("system", "system_prompt", "system_instruction"), ("system", "--system_instruction")),
@@ -113,6 +119,7 @@ class Settings:
     """In points."""
     problems: Path | None
     columns: dict[str, list[str]]
+    where: dict[str, list[str]]
     base_task: str | None
     metric: str | None
     given: dict[str, Any]
@@ -142,6 +149,7 @@ def parse_settings(metadata: Mapping[str, Any], wraps_a_task: bool = False) -> S
         margin=values["margin"],
         problems=Path(values["problems"]).expanduser() if values["problems"] else None,
         columns=_columns(values["columns"]),
+        where={name: [*map(str, one if isinstance(one, list) else [one])] for name, one in values["where"].items()},
         base_task=values["base_task"],
         metric=values["metric"],
         given=msgspec.to_builtins(given),

@@ -24,6 +24,12 @@ from lm_eval_mless.records.format import FORMAT_VERSION, TaskInfo
 from lm_eval_mless.redaction import redacted
 
 
+class _NoModel(DummyLM):
+    """Stands in where someone builds the requests only to look at them. DummyLM would download a tokenizer."""
+
+    tokenizer = None
+
+
 class Evaluation:
     """What the tasks of one experiment share during one call of lm-eval."""
 
@@ -38,7 +44,7 @@ class Evaluation:
     ) -> None:
         """`options` are those that lm-eval passes to a task's `build_all_requests`."""
         self.settings, self.call = settings, call
-        self.model = call.model or DummyLM()  # Someone may build the requests only to look at them.
+        self.model = call.model or _NoModel()
         self.chat_template: Callable[..., Any] | None = options.get("chat_template")
         self.reasoning = thought.Reasoning.of(self.model, bool(self.chat_template))
         self.backend = Backend(self.model, call)

@@ -45,12 +45,16 @@ HUB_SETS = {
 
 
 def load_problems(
-    problem_set: str, path: Path | None, chosen: dict[str, list[str]] | None = None, used_columns: Collection[str] = ()
+    problem_set: str,
+    path: Path | None,
+    chosen: dict[str, list[str]] | None = None,
+    used_columns: Collection[str] = (),
+    where: dict[str, list[str]] | None = None,
 ) -> list[Problem]:
     """Loads a problem set, which is a key of HUB_SETS, `starter` or `custom`.
 
-    `path` and `chosen` are the `problems` and `columns` settings. `used_columns` are those that a template sends to
-    the model, and they are checked for damage as the problem's text is.
+    `path`, `chosen` and `where` are the `problems`, `columns` and `where` settings. `used_columns` are those that a
+    template sends to the model, and they are checked for damage as the problem's text is.
     """
     hub = HUB_SETS.get(problem_set)
     if problem_set == "starter":
@@ -71,6 +75,8 @@ def load_problems(
     source = path or (hub and hub.repository)
     if not problems:
         raise ProblemsError(f"{source}: holds no problems.")
+    if where:
+        problems = _selected(problems, where)
     if problem_set == "math":
         problems = _interleaved(problems)
     first = problems[0]
@@ -141,6 +147,29 @@ def _warn_of_suspicions(rows: list[Row]) -> None:
     notes = [firsts[cause] + (f" ({count} rows are like it)." if count > 1 else ".") for cause, count in counts.items()]
     if notes:
         logger.warning(printable(f"These are read as typed, so check them. {' '.join(notes)}"))
+
+
+def _selected(problems: list[Problem], where: dict[str, list[str]]) -> list[Problem]:
+    """Keeps the problems that have a wanted value in each named column. A value that none has is taken for a slip."""
+    rows = [problem.columns | {"subject": problem.subject, "level": problem.level} for problem in problems]
+    wanted = {column_name(name): values for name, values in where.items()}
+    for name, values in wanted.items():
+        present = sorted({row.get(name, "") for row in rows} - {""})
+        if not present:
+            raise ProblemsError(f"`where` names `{name}`, but no problem has such a column.")
+        if missing := [value for value in values if value not in present]:
+            some = printable(", ".join(repr(value[:40]) for value in present[:12]))
+            raise ProblemsError(
+                f"`where` asks for the `{name}` {missing[0]!r}, which no problem has. Some are: {some}."
+            )
+    kept = [
+        problem
+        for problem, row in zip(problems, rows, strict=True)
+        if all(row.get(name) in values for name, values in wanted.items())
+    ]
+    if not kept:
+        raise ProblemsError("No problem meets all of `where` at once.")
+    return kept
 
 
 def _interleaved(problems: list[Problem]) -> list[Problem]:

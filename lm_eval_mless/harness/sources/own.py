@@ -41,7 +41,7 @@ class ProblemSet(Source):
     def __init__(self, name: str, settings: Settings) -> None:
         templates = [condition.text for condition in settings.conditions if condition.template_name]
         used = {column for template in templates for column in possible_columns(template)}
-        self.problems = load_problems(name, settings.problems, settings.columns, used)
+        self.problems = load_problems(name, settings.problems, settings.columns, used, settings.where)
         self.problems_id = digest(sorted((p.problem_id, p.problem, p.answer) for p in self.problems))
         self.columns = frozenset(column for problem in self.problems for column in problem.columns)
         self.style, self.wording_seed = settings.conditions[0].style, settings.seed
