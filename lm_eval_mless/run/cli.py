@@ -102,6 +102,9 @@ def _lm_eval_arguments(words: list[str], parser: argparse.ArgumentParser) -> arg
         parser.error("name a task, as in --tasks math500_mless")
     if (arguments.model or given.get("model")) == MODEL_NAME and "batch_size" not in {*vars(arguments), *given}:
         arguments.batch_size = "auto"  # Here, unlike in the model, lm-eval's default of 1 can be told from a choice.
+    if getattr(arguments, "metadata", None) and isinstance(given.get("metadata"), dict):
+        # lm-eval would drop all of the file's settings for one on the command line, and so run another experiment.
+        arguments.metadata = given["metadata"] | arguments.metadata
     arguments.log_samples = True
     arguments.output_path = arguments.output_path or given.get("output_path") or _DEFAULT_OUTPUT
     setup_logging(arguments.verbosity or given.get("verbosity") or "WARNING")

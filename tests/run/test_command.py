@@ -172,6 +172,15 @@ def test_best_ranks_the_candidates_and_tests_only_the_winner(run, tmp_path):
     assert [tasks[name].info.stopping.selection.rank for name in ("good", "fair")] == [1, 2]
 
 
+def test_a_setting_on_the_command_line_joins_those_of_the_config_file(tmp_path, capsys):
+    config = {"model": "planted", "tasks": ["starter_mless"], "metadata": {"filler": "mful", "filler_length": 3}}
+    (tmp_path / "run.yaml").write_text(json.dumps(config))
+    flags = ["--metadata", '{"filler_length": 4}', "--output_path", str(tmp_path), "--dry_run"]
+    assert main(["--config", str(tmp_path / "run.yaml"), *flags]) == 0
+    shown = capsys.readouterr().out
+    assert "\nhe he he he\n" in shown and "/ /" not in shown
+
+
 def test_it_takes_a_config_file_and_any_task(other_tasks, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     config = {
