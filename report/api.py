@@ -15,9 +15,7 @@ from lm_eval_mless.statistics.verdicts import Requirement
 
 from .analysis import Analysis, Request, Source, analyse
 from .output import fields
-from .sections import findings
-from .sections.blocks import Finding, Text
-from .sections.notes import note_text
+from .sections import findings, summary
 
 Results = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -49,14 +47,11 @@ class Findings:
     def _paragraphs(self) -> list[tuple[str, list[str]]]:
         """The findings and notes, as headings with their sentences."""
         analysis = self._analysis
-        blocks = findings.section(analysis).blocks
         found = [
-            (block.subject, [f"{one.conclusion} {one.evidence}".strip() for one in block.statements])
-            for block in blocks
-            if isinstance(block, Finding)
+            (block.subject, [f"{one.conclusion} {one.evidence}".strip() for one in block.statements + block.minor])
+            for block in [*summary.what_differs(analysis), *findings.blocks(analysis)]
         ]
-        notes = [block.text for block in blocks if isinstance(block, Text)]
-        notes += [f"{study.title}: {note_text(note)}" for study in analysis.studies for note in study.notes]
+        notes = findings.notices(analysis)
         notes += [f"Skipped {file.path}: {file.reason}" for file in analysis.skipped]
         return [*found, ("Notes", notes)] if notes else found
 

@@ -14,6 +14,10 @@ def _heads(text: str) -> list[int]:
     return list(dict.fromkeys(map(int, parts)))
 
 
+def _ids(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",")]
+
+
 def _margin(text: str) -> float:
     from lm_eval_mless.experiment.settings import checked_margin
 
@@ -45,6 +49,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--figures", type=Path, metavar="DIR", help="also write each chart as PDF and PNG")
     add("--heads", type=_heads, metavar="12,13,14", help="heads to draw (default: the three most changed)")
     add("--problem", metavar="ID", help="the problem whose curves are drawn (default: the first)")
+    add(
+        "--explore",
+        type=_ids,
+        default=[],
+        metavar="ID,ID|all",
+        help="problems for the explorer (default: flipped ones)",
+    )
     # Released abbreviations, which the newer flags would make ambiguous.
     add("--out", "--ou", "--o", dest="output", type=Path, help=argparse.SUPPRESS)
     add("--mar", "--ma", "--m", dest="markdown", type=Path, help=argparse.SUPPRESS)
@@ -74,6 +85,7 @@ def main(argv: list[str] | None = None) -> int:
         margin=given.margin,
         baseline=[given.baseline] if given.baseline else [],
         metric=given.metric,
+        explore=given.explore,
     )
     try:
         analysis = analyse(request)
@@ -102,7 +114,7 @@ def main(argv: list[str] | None = None) -> int:
     except (ReportError, OSError) as error:
         print(printable(f"mless-report: {error}"), file=sys.stderr)
         return 1
-    terminal.show(sections, analysis.skipped)
+    terminal.show(analysis)
     print(printable(f"Wrote {page}"))
     if given.require and not analysis.meets(given.require):
         short = ", ".join(f"{one.task_name} of {one.model}" for one in analysis.falling_short(given.require))

@@ -11,8 +11,11 @@ from lm_eval_mless.digest import seed_from
 @dataclass(frozen=True)
 class Filler:
     label: str
-    description: str
-    """For a reader of the report."""
+    """Its name in the JSON, which follows the paper's."""
+    noun: str
+    """What it consists of, for a reader of the report."""
+    name: Callable[[int], str]
+    """Gives the same with its length."""
     unit: str = ""
     """What is repeated."""
     words: Callable[[int, str, int], list[str]] | None = None
@@ -32,11 +35,17 @@ def _counting(length: int, problem_id: str, seed: int) -> list[str]:
 
 
 FILLERS = {
-    "mless": Filler("w/ Mless", "a run of slashes, as meaningless filler", unit="/"),
-    "mful": Filler("w/ Mful", "the word “he” repeated, as meaningful filler", unit="he"),
-    "random": Filler("Random sentence", "everyday sentences without numbers", words=_random_words, is_seeded=True),
-    "newline": Filler("Separator only", "the line break that filler would add, and no filler"),
-    "count": Filler("w/ Count", "counting, 1 2 3", words=_counting),
+    "mless": Filler("w/ Mless", "slashes", lambda n: f"{n} slash{'es' * (n != 1)}", unit="/"),
+    "mful": Filler("w/ Mful", "the word “he”", lambda n: f"“he” {n} time{'s' * (n != 1)}", unit="he"),
+    "random": Filler(
+        "Random sentence",
+        "unrelated words",
+        lambda n: f"{n} unrelated word{'s' * (n != 1)}",
+        words=_random_words,
+        is_seeded=True,
+    ),
+    "newline": Filler("Separator only", "a line break", lambda _: "a line break"),
+    "count": Filler("w/ Count", "counting", lambda n: f"the numbers 1 to {n}", words=_counting),
 }
 
 

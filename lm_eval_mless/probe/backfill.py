@@ -33,11 +33,13 @@ class ProbeOptions:
     dtype: str | None = None
     trust_remote_code: bool = False
     force: bool = False
+    limit: int | None = None
 
 
 def probe_run(run: Run, options: ProbeOptions) -> int:
     """Record whatever the run's record lacks, and return how many prompts that took."""
-    samples = [(task, sample) for task in run.tasks.values() if not task.is_stock for sample in task.samples.values()]
+    tasks = [task for task in run.tasks.values() if not task.is_stock]
+    samples = [(task, sample) for task in tasks for sample in list(task.samples.values())[: options.limit]]
     if not samples:
         raise ValueError("It has no logged prompts of a *_mless task. Run one with --log_samples.")
     earlier = None if options.force else run.record
@@ -74,6 +76,7 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
         estimated_lengths=not generated,
         checkpoint=checkpoint.name,
         limits=coverage.limits,
+        problem_limit=options.limit,
     )
     record_id = digest(
         (FORMAT_VERSION, fingerprints.weights_fingerprint(decoder.model), manifest.versions, device.type),

@@ -7,6 +7,12 @@ from pathlib import Path
 from lm_eval_mless.printing import printable
 
 
+def _problems(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mless-probe",
@@ -16,6 +22,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="results folders or files")
     parser.add_argument("--pretrained", metavar="MODEL", help="the checkpoint (default: as in the results)")
     parser.add_argument("--layers", "--record_layers", help="layers beside the first, as in 2,3 or 1-3")
+    parser.add_argument("--limit", type=_problems, metavar="N", help="record only each task's first N problems")
+    parser.add_argument("--l", dest="layers", help=argparse.SUPPRESS)  # A released abbreviation.
     parser.add_argument("--device", help="default: cuda, then mps, then cpu")
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="default: the run's")
     parser.add_argument(

@@ -73,13 +73,17 @@ class Record:
         try:
             return from_tensors(_tensors_in(path), layer, self._has_checksums)
         except FileNotFoundError:
+            if limit := self.manifest.problem_limit:
+                raise LookupError(
+                    f"Only the first {limit} problems were recorded. mless-probe adds the rest."
+                ) from None
             raise UnreadableRecording(path, f"{subject} is missing") from None
         except (OSError, UnusableFile) as error:
             raise UnreadableRecording(path, f"{subject} is cut off or corrupt: {error}") from error
 
     def find_recording(self, task: str, problem_id: str, prompt_hash: str) -> Recording | None:
         """Read a prompt's recording of the first recorded layer, if it is there and whole."""
-        with contextlib.suppress(UnreadableRecording):
+        with contextlib.suppress(LookupError):
             return self.recording(task, problem_id, prompt_hash, self.manifest.layers[0])
         return None
 

@@ -141,6 +141,8 @@ class Manifest:
     """What `mless-probe` loaded."""
     limits: list[str] = field(default_factory=list)
     """What could not be recorded of this model, and why."""
+    problem_limit: int | None = None
+    """With `mless-probe --limit`, only this many of each task's first problems were recorded."""
 
     def __getattr__(self, name: str) -> dict[str, Any] | None:
         if name in vars(self).get("interventions", ()):

@@ -9,13 +9,13 @@ import rich.table
 import rich.text
 from tqdm import tqdm
 
+from lm_eval_mless.experiment import names
 from lm_eval_mless.harness.requests import TrialRequest
 from lm_eval_mless.printing import printable
 from lm_eval_mless.run.asking import Asker
 from lm_eval_mless.run.plan import RunPlan
 from lm_eval_mless.run.rounds import SequentialTest
-from lm_eval_mless.run.scores import BASELINE
-from lm_eval_mless.run.sentences import ending, interval_text, name_of
+from lm_eval_mless.run.sentences import ending, interval_text
 from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound
 
 _HALF_BAR = 15
@@ -40,20 +40,18 @@ class Display:
 
     def plan(self, asker: Asker, plan: RunPlan, shows_prompts: bool) -> None:
         """Say what is about to be asked and what it may cost. A dry run also shows each condition's first prompt."""
-        self._names, self._round = {key: name_of(tasks[0].condition) for key, tasks in asker.tasks.items()}, 0
+        self._names, self._round = _names_of(asker), 0
         number, index = asker.problems[0]
         for key, tasks in asker.tasks.items() if shows_prompts else ():
             request = tasks[number].requests[index][0]
-            self.say(
-                f"--- {'baseline' if key == BASELINE else self._names[key]}, problem {request.trial.problem_id} ---"
-            )
+            self.say(f"--- {self._names[key]}, problem {request.trial.problem_id} ---")
             self.say(f"{_as_sent(request)}\n")
         tests, experiment = plan.tests(), asker.evaluation.experiment
-        names = ", ".join(self._names[name] for name in plan.wordings)
+        tested = ", ".join(self._names[name] for name in plan.wordings)
         wordings = f"up to {experiment.wordings} wordings" if experiment.wordings > 1 else "one wording"
         self.say(
-            f"{'Choosing the best of' if plan.contest else 'Testing'} {names} against the baseline, on "
-            f"{plan.problems:,} problems of {experiment.problem_set} in {wordings}."
+            f"{'Choosing the best of' if plan.contest else 'Testing'} {tested} against the plain prompt, on "
+            f"{plan.problems:,} problems of {_problem_set(asker)} in {wordings}."
         )
         likely, large = (plan.likely_cost(tests, effect) for effect in (0, 2 * plan.margin))
         most = plan.greatest_cost(tests)
@@ -68,11 +66,9 @@ class Display:
 
     def round_of_contest(self, plan: RunPlan, spent: int, most: int, seconds: float) -> None:
         assert plan.contest
-        names = ", ".join(self._names[name] for name in plan.contest.remaining)
+        left = ", ".join(self._names[name] for name in plan.contest.remaining)
         state = (
-            f"{names} go on"
-            if len(plan.contest.remaining) > 1
-            else f"{names} wins, and is now tested on the other half"
+            f"{left} go on" if len(plan.contest.remaining) > 1 else f"the winner is {left}, to be tested on the rest"
         )
         self.say(f"{self._heading(spent, most, seconds)}: {state}.")
 
@@ -97,17 +93,16 @@ class Display:
         """Print one sentence for each condition, and then whatever may have spoilt them."""
         experiment = asker.evaluation.experiment
         model = experiment.model.name or experiment.model.backend
-        self.say(f"\n{model} on {experiment.problem_set}, after {spent:,} generations:")
+        self.say(f"\n{model} on {_problem_set(asker)}, after {spent:,} generations:")
         cautions: dict[str, None] = {}
         for test in tests:
             tasks = asker.tasks[test.condition]
-            name = name_of(tasks[0].condition) + (f", the best of {len(plan.wordings)}," if plan.contest else "")
-            self.say(f"  {ending(name, test, plan.higher_is_better)}")
+            name = names.capitalized(names.action(tasks[0].condition, _names_of(asker)[test.condition]))
+            best = f", the best of {len(plan.wordings)}," if plan.contest else ""
+            self.say(f"  {ending(name + best, test, plan.higher_is_better)}")
             cautions |= dict.fromkeys(caution for task in tasks if task.requests for caution in task.cautions())
             if tasks[0].wordings == 1 and not asker.evaluation.settings.base_task:
-                cautions[
-                    f"{name_of(tasks[0].condition)} was asked in one wording, and its result may be that one's luck."
-                ] = None
+                cautions[f"{name} was tried in one wording, and its result may be that one's luck."] = None
         for caution in cautions:
             self.say(f"  Caution: {caution}")
         if any(test.end == "budget" for test in tests):
@@ -117,6 +112,15 @@ class Display:
         self._round += 1
         remaining = f" of at most {most:,}, at most {tqdm.format_interval(seconds)} to go" if most > spent else ""
         return f"Round {self._round}, {spent:,} generations{remaining}"
+
+
+def _names_of(asker: Asker) -> dict[str, str]:
+    plain = names.plain_names(tasks[0].condition for tasks in asker.tasks.values())
+    return {key: plain[tasks[0].condition] for key, tasks in asker.tasks.items()}
+
+
+def _problem_set(asker: Asker) -> str:
+    return names.problem_set_name(asker.evaluation.experiment.problem_set, asker.evaluation.settings.given)
 
 
 def _as_sent(request: TrialRequest) -> str:

@@ -1,14 +1,8 @@
 """Words how each condition ended, in one plain sentence."""
 
-from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.run.rounds import SequentialTest
 from lm_eval_mless.run.scores import PairedScores
 from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound, is_at_floor_or_ceiling
-
-
-def name_of(condition: Condition) -> str:
-    """The name that the user gave a template, or a filler's own."""
-    return condition.template_name or condition.name
 
 
 def interval_text(found: Difference, is_share: bool) -> str:
@@ -18,7 +12,7 @@ def interval_text(found: Difference, is_share: bool) -> str:
 
 
 def ending(name: str, test: SequentialTest, higher_is_better: bool) -> str:
-    """Say what a finished test has shown."""
+    """Say what a finished test has shown. `name` is the sentence's subject, as in `Adding 55 slashes`."""
     found, pairs, margin = test.difference, test.pairs, f"{100 * test.margin:g}"
     if found is None or pairs is None:
         return f"{name} could not be compared, because its replies never came."

@@ -6,6 +6,7 @@ In reading order: `results` holds one condition's outcomes, `merging` adds up it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from .candidates import compare_runs
 from .comparisons import Comparison
 from .contrasts import CausalTest, Contrast, causal_tests, contrasts_against, neighbours
 from .errors import ReportError
+from .headline import Headline, choose_headline
 from .pooling import Pooled, pool
 from .rankings import Ranking, rank
 from .regrade import regraded
@@ -45,6 +47,8 @@ class Request:
     """In points; by default each run's own."""
     baseline: Sequence[Source] = ()
     metric: str | None = None
+    explore: Sequence[str] = ()
+    """The ids of the problems that the explorer must hold, or `all`."""
 
 
 @dataclass
@@ -77,8 +81,28 @@ class Analysis:
         """Whether it is about changes to the prompt in our tasks, and not only about whole runs."""
         return not self.request.baseline and any(not study.results[0].task.is_stock for study in self.studies)
 
+    @cached_property
+    def headline(self) -> Headline | None:
+        return choose_headline(self.studies, self.pooled, is_of_runs=bool(self.request.baseline))
+
+    @property
+    def by_importance(self) -> list[Study]:
+        """The studies: the headline's first, and then each by its most important comparison."""
+
+        def importance(study: Study) -> tuple[object, ...]:
+            is_first = bool(self.headline and study is self.headline.study)
+            return not is_first, not study.comparisons, [one.importance for one in study.by_importance[:1]]
+
+        return sorted(self.studies, key=importance)
+
     def table_of(self, study: Study) -> int:
         return next(number for number, ranking in enumerate(self.rankings, 1) if study in ranking.studies)
+
+    def heading(self, study: Study) -> str:
+        """Give a study's title, with its problem set where the report has several."""
+        names = {one.results[0].problem_set_name for one in self.studies}
+        is_telling = len(names) > 1 and not self.request.baseline
+        return f"{study.title} on {study.results[0].problem_set_name}" if is_telling else study.title
 
     def views_of(self, study: Study) -> list[LayerView]:
         return [view for view in self.views if view.study is study]
@@ -167,10 +191,9 @@ def _refuse_what_is_not_there(analysis: Analysis) -> None:
     if not analysis.studies:
         raise ReportError("The runs stopped before they had any answers to test.")
     known = dict.fromkeys(problem for task in tasks for problem in task.samples)
-    if request.problem_id is not None and request.problem_id not in known:
-        raise ReportError(
-            f"No run has the problem {request.problem_id!r}. Ids look like: {', '.join(list(known)[:3])}."
-        )
+    for problem in (request.problem_id, *(() if list(request.explore) == ["all"] else request.explore)):
+        if problem is not None and problem not in known:
+            raise ReportError(f"No run has the problem {problem!r}. Ids look like: {', '.join(list(known)[:3])}.")
     most_heads = max((view.heads for view in analysis.views), default=None)
     if request.heads and most_heads and max(request.heads) > most_heads:
         raise ReportError(f"--heads must be from 1 to {most_heads}, not {max(request.heads)}.")

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH
 from lm_eval_mless.records.format import Stopping
 from lm_eval_mless.records.run import Sample
 from lm_eval_mless.statistics import fixed, sequential
@@ -52,6 +53,14 @@ class Comparison:
     @property
     def verdict(self) -> Verdict:
         return self.judgement.verdict
+
+    @property
+    def importance(self) -> tuple[float, ...]:
+        """A key that sorts the primary comparison first, then verdicts by size, then bounds, then the open ones."""
+        judgement, length = self.judgement, self.result.condition.length
+        size = 0 if self.verdict == "inconclusive" else abs(self.difference.value)
+        is_usual = length in (0, DEFAULT_LENGTH) and not self.result.intervention
+        return not judgement.is_primary, -size, judgement.is_open, -judgement.n, not is_usual
 
     @property
     def stopping(self) -> Stopping | None:

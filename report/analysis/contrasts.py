@@ -38,9 +38,14 @@ class CausalTest:
     """The filler under the intervention, against the plain filler."""
 
     @cached_property
+    def ids(self) -> list[str]:
+        """The problems that all three conditions ran."""
+        return sorted(set(self.plain.ids) & set(self.altered.ids) & set(self.change.ids))
+
+    @cached_property
     def remaining(self) -> fixed.Estimate | None:
         """The share of the filler's effect that remains, on the problems that all three ran, if that can be told."""
-        ids = sorted(set(self.plain.ids) & set(self.altered.ids) & set(self.change.ids))
+        ids = self.ids
         if self.plain.verdict == "inconclusive" or not ids:
             return None
         looks = possible_looks(self.plain.result, self.altered.result)

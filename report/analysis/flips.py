@@ -16,6 +16,10 @@ class Flip:
     after: Sample
 
     @property
+    def problem_id(self) -> str:
+        return self.after.problem_id
+
+    @property
     def shown(self) -> int:
         """Of several responses, the number of a pair that shows the change, and so has one wording."""
         pairs = enumerate(zip(self.before.outcomes, self.after.outcomes, strict=True))

@@ -51,6 +51,12 @@ class Measured:
         return [outcome for sample in self.samples.values() for outcome in sample.outcomes]
 
     @cached_property
+    def trials(self) -> tuple[object, ...]:
+        """A key that is equal where two measurements are of the same trials, and show the same figures."""
+        keys = frozenset((key, outcome.key) for key, sample in self.samples.items() for outcome in sample.outcomes)
+        return keys, self.n, round(self.accuracy.value, 12), self.characters
+
+    @cached_property
     def kind(self) -> ScoreKind:
         task, name = self.result.task, self.result.metric.name
         if not task.info.is_wrapped:

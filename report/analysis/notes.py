@@ -25,7 +25,7 @@ ResultsTopic = Literal[
     "no_counterpart",
     "not_pooled",
 ]
-ComparisonTopic = Literal["paired_on_a_part", "crossed_runs", "contexts_differ", "failed", "copies", "unmatched"]
+ComparisonTopic = Literal["crossed_runs", "contexts_differ", "failed", "copies", "unmatched"]
 
 
 @dataclass(frozen=True)

@@ -31,11 +31,6 @@ class Pooled:
         return self.members[0][1].result
 
     @cached_property
-    def effects(self) -> list[fixed.Difference]:
-        """Each member's own effect on the shared problems."""
-        return [comparison.difference_on(self.ids) for _, comparison in self.members]
-
-    @cached_property
     def models_disagree(self) -> bool:
         """Whether the models' effects differ by more than chance, and do not all have one verdict."""
         verdicts = {comparison.verdict for _, comparison in self.members}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from lm_eval_mless.digest import digest
@@ -53,8 +53,8 @@ def short_names(models: set[str]) -> dict[str, str]:
 
 
 def _give_titles(rankings: list[Ranking]) -> None:
-    models = [study.model for ranking in rankings for study in ranking.studies]
-    short = short_names(set(models))
+    studies = [study for ranking in rankings for study in ranking.studies]
+    short, counts = short_names({study.model for study in studies}), Counter(study.model for study in studies)
     for number, ranking in enumerate(rankings, 1):
         for study in ranking.studies:
-            study.title = short[study.model] + (f" [leaderboard {number}]" if models.count(study.model) > 1 else "")
+            study.title = short[study.model] + (f" (table {number})" if counts[study.model] > 1 else "")

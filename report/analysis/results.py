@@ -1,9 +1,11 @@
 """The results of one condition on one model, whichever runs they came from."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from lm_eval_mless.experiment import names
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition
 from lm_eval_mless.experiment.templates import INSTRUCTION
 from lm_eval_mless.grading import Grade
@@ -27,6 +29,8 @@ class ConditionResult:
     """If several runs add up, this has the samples of all."""
     model: str
     """A name that runs share only if they ran the same weights in the same way."""
+    condition_name: str
+    """In plain words, and distinct within the report."""
     own_baseline: "ConditionResult | None" = None
     """What the same runs gave without the condition. For that result itself, it is None."""
     earlier_runs: dict[str, Run] = field(default_factory=dict)
@@ -73,7 +77,31 @@ class ConditionResult:
         return f"{self.task.name}_{self.intervention.identity}" if self.intervention else self.task.name
 
     @property
+    def name(self) -> str:
+        """What a reader calls it, as in `55 slashes hidden in layer 1`."""
+        if self.run_label or self.task.is_stock:
+            return self.run_label or "as run"
+        if (applied := self.intervention) is None:
+            return self.condition_name
+        if applied.acts_on_filler:
+            return f"{self.condition_name} hidden in {re.sub('-$', ' and up', applied.settings)}"
+        title = f"{applied.title} ({applied.settings})" if self.names_settings else applied.title
+        return title if self.condition.is_baseline else f"{self.condition_name} with {title}"
+
+    @property
+    def action(self) -> str:
+        """The name as the subject of a sentence, as in `adding 55 slashes`."""
+        if self.run_label or self.task.is_stock:
+            return self.name
+        return f"using {self.name}" if self.condition.is_baseline else names.action(self.condition, self.name)
+
+    @property
+    def problem_set_name(self) -> str:
+        return names.problem_set_name(self.task.problem_set, self.task.info.settings)
+
+    @property
     def label(self) -> str:
+        """Its name in the JSON, as in `w/ Mless`."""
         if self.run_label or self.task.is_stock:
             return self.run_label or "as run"
         if (applied := self.intervention) is None:

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from lm_eval_mless.experiment.names import plain_names
 from lm_eval_mless.records.run import Run
 
 from . import identity, notes
@@ -11,6 +13,14 @@ from .measured import Measured
 from .merging import merged
 from .pairs import Pairs, best_pairs, pair_conditions
 from .results import ConditionResult, Problem
+
+
+@dataclass(frozen=True)
+class Group:
+    """Conditions that were compared on the same trials, with the baseline's figures on just those."""
+
+    baseline: Measured
+    comparisons: list[Comparison]
 
 
 @dataclass(eq=False)
@@ -35,6 +45,29 @@ class Study:
     @property
     def measured(self) -> list[Measured]:
         return [*filter(None, [self.baseline]), *(c.treated for c in self.comparisons), *self.uncompared]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The comparisons by their trials, the largest first. Only figures within one group may be set side by side."""
+        found: dict[tuple[object, ...], Group] = {}
+        for comparison in self.comparisons:
+            found.setdefault(comparison.baseline.trials, Group(comparison.baseline, [])).comparisons.append(comparison)
+        # A run that stopped by itself has no score on the whole set to rank it by.
+        if self.baseline and not (found and self.is_sequential):
+            found.setdefault(self.baseline.trials, Group(self.baseline, []))
+        return sorted(found.values(), key=lambda group: -group.baseline.n)
+
+    @property
+    def rows(self) -> list[tuple[Measured, Comparison | None]]:
+        """All that was measured, with each group's baseline before its conditions."""
+        rows: list[tuple[Measured, Comparison | None]] = []
+        for group in self.groups:
+            rows += [(group.baseline, None), *((one.treated, one) for one in group.comparisons)]
+        return rows + [(measured, None) for measured in self.uncompared]
+
+    @property
+    def by_importance(self) -> list[Comparison]:
+        return sorted(self.comparisons, key=lambda comparison: comparison.importance)
 
     @property
     def results(self) -> list[ConditionResult]:
@@ -62,9 +95,10 @@ def results_of(runs: list[Run]) -> list[ConditionResult]:
     """List the results of the runs' tasks, each linked to its own run's baseline, in the order of the runs."""
     own_texts = {task.condition.text or task.condition.template_name for run in runs for task in run.tasks.values()}
     ranks = {text: rank for rank, text in enumerate(sorted(own_texts - {""}))}
+    names = plain_names(task.condition for run in runs for task in run.tasks.values())
     results: list[ConditionResult] = []
     for run, model in zip(runs, identity.model_names(runs), strict=True):
-        of_run = {name: ConditionResult(run, task, model) for name, task in run.tasks.items()}
+        of_run = {name: ConditionResult(run, task, model, names[task.condition]) for name, task in run.tasks.items()}
         for result in of_run.values():
             plain = run.baseline_of(result.task)
             result.own_baseline = of_run[plain.name] if plain and plain is not result.task else None
@@ -140,7 +174,6 @@ def _build_study(
     main = Measured.of(largest) if largest else None
     study_notes = [
         *notes.rerun_notes(_passed_over(members, conditions + used)),
-        *(notes.AboutComparison("paired_on_a_part", c) for c in comparisons if main and _is_on_a_part(c, main)),
         *notes.comparison_notes(comparisons),
         *_notes_on_uncompared(uncompared, baselines),
         *notes.pairing_notes(comparisons),
@@ -206,13 +239,6 @@ def _passed_over(members: list[ConditionResult], used: list[ConditionResult]) ->
     # The baseline of a run with an intervention on the filler came along unasked.
     asked_for = [result for result in members if not (result.is_baseline and result.run.intervention)]
     return [result for result in asked_for if (result.task_name, result.run.path) not in counted]
-
-
-def _is_on_a_part(comparison: Comparison, main: Measured) -> bool:
-    """Tell whether a fixed comparison's baseline has other figures than the one that heads the study."""
-    own = comparison.baseline
-    is_same = (own.n, round(own.accuracy.value, 12)) == (main.n, round(main.accuracy.value, 12))
-    return bool(comparison.ids) and not comparison.stopping and not is_same
 
 
 def _notes_on_uncompared(uncompared: list[ConditionResult], baselines: list[ConditionResult]) -> list[notes.Note]:

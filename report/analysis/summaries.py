@@ -32,15 +32,12 @@ class MeanCurve:
     def __init__(self) -> None:
         self.sums = np.zeros((3, 0, _MEAN_CURVE_POSITIONS))
         """Counts, sums and sums of squares."""
-        self.origin = 0
 
-    def add(self, curve: np.ndarray, origin: int | None) -> None:
-        """Add one prompt's curve. With an `origin`, curves line up there, and the first token, a sink, is left out."""
-        start = 0
-        if origin is not None:
-            self.origin, first = _ROOM_BEFORE_THE_FILLER, max(1, origin - _ROOM_BEFORE_THE_FILLER)
-            curve, start = curve[:, first:], first + self.origin - origin
-        curve = curve[:, : _MEAN_CURVE_POSITIONS - start].astype(float)
+    def add(self, curve: np.ndarray, origin: int) -> None:
+        """Add one prompt's curve. Curves line up at their `origin`, and the first token, a sink, is left out."""
+        first = max(1, origin - _ROOM_BEFORE_THE_FILLER)
+        start = first + _ROOM_BEFORE_THE_FILLER - origin
+        curve = curve[:, first : first + _MEAN_CURVE_POSITIONS - start].astype(float)
         if not self.sums.size:
             self.sums = np.zeros((3, len(curve), _MEAN_CURVE_POSITIONS))
         known = np.isfinite(curve)
@@ -49,15 +46,16 @@ class MeanCurve:
             total[:, start : start + curve.shape[1]] += term
 
     def band(self, head: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give the positions, the mean and half its interval, as far as at least half the prompts reach."""
-        reached = np.flatnonzero(self.sums[0, head] >= self.sums[0, head].max() / 2)
+        """Give the positions from the origin, the mean and half its interval, where half the prompts have a token."""
+        enough = self.sums[0, head].max() / 2
+        reached = np.flatnonzero(self.sums[0, head] >= enough)
         places = np.arange(reached[0], reached[-1] + 1)
         count, total, squares = self.sums[:, head, places]
-        count = np.where(count > 0, count, np.nan)
+        count = np.where(count >= max(enough, 1), count, np.nan)
         mean = total / count
         with np.errstate(divide="ignore", invalid="ignore"):
             variance = np.maximum(0, squares - count * mean**2) / (count - 1)
-            return places - self.origin, mean, statistics.t_quantile(count) * np.sqrt(variance / count)
+            return places - _ROOM_BEFORE_THE_FILLER, mean, statistics.t_quantile(count) * np.sqrt(variance / count)
 
 
 def aligned_curve(recording: Recording) -> np.ndarray:
@@ -73,8 +71,9 @@ class Measurements:
     """What one condition's recordings of one layer come to. It holds only numbers, so a worker can hand it back."""
 
     example: Recording | None = None
-    aligned: MeanCurve = field(default_factory=MeanCurve)
     full: MeanCurve = field(default_factory=MeanCurve)
+    plain: MeanCurve = field(default_factory=MeanCurve)
+    """The baseline's curve, with each token at the position that it has in `full`."""
     series: defaultdict[str, list[np.ndarray | float]] = field(default_factory=lambda: defaultdict(list))
     """By name, a value for each problem."""
 
@@ -87,14 +86,15 @@ class Measurements:
         for name, value in (values | {"filler_tokens": len(seen.filler), "filler_start": seen.filler.start}).items():
             self.series[name].append(value)
 
-    def add_curves(self, seen: Recording, baseline: Recording | None, origin: int | None) -> None:
-        curve = aligned_curve(seen)
-        self.aligned.add(curve, origin)
+    def add_curves(self, seen: Recording, baseline: Recording) -> None:
+        # Wordings and questions differ in length, so the same position is not the same place.
+        origin = (seen.filler or seen.question).start
+        is_shared = (seen.aligned >= 0) & (seen.aligned < baseline.received.shape[1])
+        plain = np.where(is_shared, baseline.received[:, seen.aligned * is_shared], np.nan)
         self.full.add(seen.received, origin)
-        if baseline is not None:
-            # Without the first token, whose share can dwarf all others.
-            end = min(curve.shape[1], baseline.received.shape[1])
-            self.series["head_change"].append(np.nansum(np.abs(curve[:, 1:end] - baseline.received[:, 1:end]), 1) / end)
+        self.plain.add(plain, origin)
+        # Without the first token, whose share can dwarf all others.
+        self.series["head_change"].append(np.nansum(np.abs(seen.received - plain)[:, 1:], 1) / max(is_shared.sum(), 1))
 
     @property
     def has_control(self) -> bool:
@@ -154,10 +154,12 @@ class LayerView:
     """Of the examples; None if the problem that was asked for is not recorded here."""
     baseline: Summary | None
     treated: list[Summary]
+    lead: Summary | None
+    """The most important change to the prompt that has recordings. Its curves are drawn and its claims judged."""
 
     @property
     def title(self) -> str:
-        return f"{self.study.title} Layer {self.layer}"
+        return f"{self.study.title}, layer {self.layer}"
 
     @property
     def heads(self) -> int:
@@ -165,8 +167,10 @@ class LayerView:
 
     @property
     def featured(self) -> list[Summary]:
+        """The lead, and then one condition of each other kind."""
         chosen = featured([summary.result for summary in self.treated])
-        return [summary for summary in self.treated if summary.result in chosen]
+        others = [summary for summary in self.treated if summary.result in chosen and summary is not self.lead]
+        return [self.lead, *others] if self.lead else others
 
     @property
     def fillers(self) -> list[Summary]:
@@ -202,15 +206,16 @@ def summarize(studies: list[Study], problem_id: str | None, skipped: list[Skippe
 def _view(study: Study, measured: _MeasuredLayer) -> LayerView:
     pairs = zip(study.results, measured.treated, strict=True)
     treated = [Summary(result=result, **vars(numbers)) for result, numbers in pairs if numbers.n]
-    plain = None if measured.lead is None else study.results[measured.lead].own_baseline
+    result = None if measured.lead is None else study.results[measured.lead]
+    lead, plain = next((one for one in treated if one.result is result), None), result and result.own_baseline
     baseline = Summary(result=plain, **vars(measured.baseline)) if plain and measured.baseline.n else None
-    return LayerView(study, measured.layer, measured.problem_id, baseline, treated)
+    return LayerView(study, measured.layer, measured.problem_id, baseline, treated, lead)
 
 
 def _measure(problem_id: str | None, study: Study) -> tuple[list[_MeasuredLayer], list[Skipped]]:
     layers = sorted({layer for run in study.runs if run.record for layer in run.record.manifest.layers})
     readers = [_LayerReader(layer) for layer in layers]
-    measured = [_measure_layer(study.results, reader, problem_id) for reader in readers]
+    measured = [_measure_layer(study, reader, problem_id) for reader in readers]
     return measured, list({file: None for reader in readers for file in reader.unreadable})
 
 
@@ -237,15 +242,17 @@ class _LayerReader:
         return seen
 
 
-def _measure_layer(results: list[ConditionResult], reader: _LayerReader, problem_id: str | None) -> _MeasuredLayer:
+def _measure_layer(study: Study, reader: _LayerReader, problem_id: str | None) -> _MeasuredLayer:
+    results = study.results
     measured = _MeasuredLayer(reader.layer, [Measurements() for _ in results])
     recorded = {
         result: numbers
         for result, numbers in zip(results, measured.treated, strict=True)
         if not result.is_baseline and any(reader.read(result, problem) for problem in result.task.samples)
     }
-    # Only the first filler's mean curves are drawn. Its own run's baseline is sure to have been probed alike.
-    lead = next(iter(featured([result for result in recorded if not result.intervention])), None)
+    # Only the lead's mean curves are drawn. Its own run's baseline is sure to have been probed alike.
+    ranked = [*(comparison.result for comparison in study.by_importance), *results]
+    lead = next((result for result in ranked if result in recorded and not result.intervention), None)
     measured.lead = results.index(lead) if lead else None
     for problem in dict.fromkeys(problem for result in recorded for problem in result.task.samples):
         recordings = {result: seen for result in recorded if (seen := reader.read(result, problem))}
@@ -254,12 +261,9 @@ def _measure_layer(results: list[ConditionResult], reader: _LayerReader, problem
         if lead is None or lead not in recordings:
             continue
         reference = reader.read(lead.own_baseline, problem) if lead.own_baseline else None
-        # Wordings differ in length, so that the same position is not the same place.
-        origin = (recordings[lead].filler or recordings[lead].question).start if lead.task.info.wordings > 1 else None
-        recorded[lead].add_curves(recordings[lead], reference, origin)
         if reference:
+            recorded[lead].add_curves(recordings[lead], reference)
             measured.baseline.add(reference)
-            measured.baseline.add_curves(reference, None, origin)
         if reference and measured.problem_id is None and problem_id in (None, problem):
             measured.problem_id, measured.baseline.example = problem, reference
             for result, seen in recordings.items():

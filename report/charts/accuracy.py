@@ -1,161 +1,177 @@
-"""Accuracy and its paired differences. These charts are narrow enough for a phone, and grow downwards."""
+"""Accuracy as bars, and its paired differences as dots. Each condition stands beside the baseline on its own trials."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from lm_eval_mless.statistics.fixed import Estimate
+from lm_eval_mless.statistics.verdicts import Judgement
 
+from ..analysis import Analysis
+from ..analysis.comparisons import Comparison
+from ..analysis.measured import Measured
 from ..analysis.pooling import Pooled
-from ..analysis.rankings import Ranking
 from ..analysis.results import ConditionResult, featured
 from ..analysis.studies import Study
-from .canvas import Chart, add_legend, colour, error_bars, in_groups, panels, wrapped
-from .numbers import amount, axis_of
+from .canvas import Chart, colour, error_bars
+from .listing import Line, Stanza, in_charts, listing
+from .numbers import amount, axis_of, change, measure_name, outcome, problems
 
-_ROWS_PER_CHART = 50
-_MAX_GROUPS = 60
+_MOST_PARTS = 60
 _MARGIN_COLOUR = "#e8ecef"
+_MARGIN_NOTE = " The grey band holds the effects that are too small to matter."
+
+Drawing = Callable[[], Iterable[Chart]]
 
 
-@dataclass(frozen=True)
-class _Row:
-    name: str
-    result: ConditionResult | None = None
-    """None for a heading."""
-    estimate: Estimate | None = None
-    margin: float | None = None
-    is_pooled: bool = False
+def bars(analysis: Analysis, lead: ConditionResult | None = None) -> list[Drawing]:
+    """Plan the bar charts of all that was measured. The one that holds `lead` comes first."""
+    stanzas = []
+    for ranking in analysis.rankings:
+        studies, first = ranking.studies, ranking.studies[0]
+        if len(studies) > 1 and all(len(study.rows) == 1 for study in studies):
+            lines = [_bar(study.rows[0][0], None, study.title) for study in studies]
+            stanzas.append(Stanza(first.results[0].problem_set_name, lines, _size(first.rows[0][0])))
+        else:
+            stanzas += (stanza for study in studies for stanza in _bar_stanzas(analysis, study))
+    charts = list(_by_scale(stanzas))
+    charts.sort(key=lambda chart: not any(line.result is lead for stanza in chart for line in stanza.lines))
+    return [partial(_bar_chart, chart) for chart in charts]
 
 
-def bars(ranking: Ranking, number: int) -> Iterator[Chart]:
-    rows, is_share = [], all(study.is_share for study in ranking.studies)
-    for study in ranking.studies:
-        rows += [_Row(study.title), *(_Row(m.result.label, m.result, m.accuracy) for m in study.measured)]
-    scale, label = axis_of(ranking.studies[0].results[0], is_share)
-    for group in in_groups(rows, _ROWS_PER_CHART):
-        figure, axes = _listing(group)
-        for place, row in enumerate(group):
-            if row.result and row.estimate:
-                values, errors = error_bars([row.estimate], scale)
-                axes.barh([place], values, 0.75, xerr=errors, error_kw={"lw": 0.8}, color=colour(row.result))
-                beside: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "va": "center", "size": 8}
-                axes.annotate(amount(row.estimate.value, is_share), (1.02, place), **beside)
-        axes.set_xlabel(label)
-        caption = (
-            f"Leaderboard {number}, with 95% intervals. Overlapping intervals decide nothing; paired differences do."
+def _bar_stanzas(analysis: Analysis, study: Study) -> Iterator[Stanza]:
+    title = analysis.heading(study)
+    for group in study.groups:
+        lines = [_bar(comparison.treated, comparison.judgement) for comparison in group.comparisons]
+        yield Stanza(title, lines, _size(group.baseline), reference=_bar(group.baseline, None))
+    for alone in study.uncompared:
+        yield Stanza(title, [_bar(alone, None)], f"{_size(alone)}, not compared")
+
+
+def _bar(measured: Measured, judgement: Judgement | None, name: str = "") -> Line:
+    score = amount(measured.accuracy.value, measured.result.is_share)
+    moved = f"{_change(judgement)}  {outcome(judgement).removesuffix(' to matter')}" if judgement else ""
+    return Line(name or measured.result.name, measured.result, measured.accuracy, (score, moved))
+
+
+def _bar_chart(stanzas: list[Stanza]) -> Iterator[Chart]:
+    figure, axes, heights = listing(stanzas)
+    scale, label = _axis(stanzas, is_change=False)
+    for stanza, places in zip(stanzas, heights, strict=True):
+        values, errors = error_bars([line.estimate for line in stanza.lines], scale)
+        colours = [colour(line.result) for line in stanza.lines]
+        axes.barh(places, values, 0.7, xerr=errors, error_kw={"lw": 0.7, "ecolor": "#24292f"}, color=colours)
+        if stanza.reference and len(places) > 1:
+            axes.vlines(values[0], places[0] - 0.45, places[-1] + 0.45, "#24292f", ":", lw=0.8)
+    axes.set_xlabel(label)
+    caption = "Each whisker is the 95% interval of one score alone."
+    if any(line.figures[1] for stanza in stanzas for line in stanza.lines):
+        caption += " They can overlap where a difference is sure, because it is measured problem by problem."
+    yield Chart("accuracy", caption, figure)
+
+
+def differences(analysis: Analysis) -> Iterator[Chart]:
+    """Draw each condition's difference from its baseline."""
+    stanzas = [
+        Stanza(
+            analysis.heading(study), [_dot(one, one.result.name) for one in group.comparisons], _size(group.baseline)
         )
-        yield Chart("accuracy", caption, figure)
-
-
-def differences(ranking: Ranking, number: int) -> Iterator[Chart]:
-    rows = []
-    for study in (study for study in ranking.studies if study.comparisons):
-        rows.append(_Row(study.title))
-        for c in study.comparisons:
-            rows.append(
-                _Row(c.result.label + ("" if c.ids else " (unpaired)"), c.result, c.difference, c.judgement.margin)
-            )
-    corrected = "sequential" if ranking.studies[0].is_sequential else "uncorrected"
-    caption = f"Leaderboard {number}: differences from the baseline, with {corrected} 95% intervals."
-    yield from _dot_charts("differences", caption, rows)
+        for study in analysis.studies
+        for group in study.groups
+        if group.comparisons
+    ]
+    caption = "Differences from the baseline, with 95% intervals. One that crosses zero may be chance."
+    yield from _dot_charts("differences", caption, stanzas)
 
 
 def forest(pooled: list[Pooled]) -> Iterator[Chart]:
-    for benchmark in dict.fromkeys((found.result.task.problem_set, found.result.metric) for found in pooled):
-        rows = []
-        for found in (found for found in pooled if (found.result.task.problem_set, found.result.metric) == benchmark):
-            result, margin = found.result, found.judgement.margin
-            rows.append(_Row(result.label))
-            rows += [
-                _Row(s.title, result, effect, margin)
-                for (s, _), effect in zip(found.members, found.effects, strict=True)
-            ]
-            rows.append(_Row("Pooled", result, found.judgement.difference, margin, is_pooled=True))
-        caption = f"Each model and their mean (the diamond) on shared problems of {benchmark[0]}, with 95% intervals."
-        yield from _dot_charts(f"forest {benchmark[0]}", caption, rows)
-
-
-def _dot_charts(name: str, caption: str, rows: list[_Row]) -> Iterator[Chart]:
-    results = [row.result for row in rows if row.result]
-    for group in in_groups(rows, _ROWS_PER_CHART):
-        scale, label = axis_of(results[0], all(result.is_share for result in results), is_change=True)
-        figure, axes = _listing(group)
-        for place, row in enumerate(group):
-            if row.margin:
-                axes.barh(place, 2 * scale * row.margin, 1, -scale * row.margin, color=_MARGIN_COLOUR, lw=0)
-            if row.result and row.estimate:
-                _dots(axes, [place], [row.estimate], row.result, scale, row.is_pooled)
-        _centre_on_zero(axes, label)
-        yield Chart(
-            name, caption + (" The grey band is the margin." if any(row.margin for row in group) else ""), figure
-        )
+    """Draw each condition's effect on every model, as the findings give it, and the mean over the models."""
+    stanzas = []
+    for found in pooled:
+        lines = [_dot(comparison, study.title, shows_n=True) for study, comparison in found.members]
+        judgement, name = found.judgement, "mean (models disagree)" if found.models_disagree else "mean"
+        figures = _change(judgement), f"n = {judgement.n:,}"
+        lines.append(Line(name, found.result, judgement.difference, figures, judgement.margin, is_mean=True))
+        stanzas.append(Stanza(f"{found.result.name}, on {found.result.problem_set_name}", lines))
+    caption = "Each model on its own n problems, and as a diamond their mean on those that all ran, with 95% intervals."
+    yield from _dot_charts("forest", caption, stanzas)
 
 
 def breakdown(study: Study) -> Iterator[Chart]:
-    chosen = featured([c.result for c in study.comparisons if c.ids])
-    comparisons = [c for c in study.comparisons if c.result in chosen]
-    samples = {problem: c.result.task.samples[problem] for c in comparisons for problem in c.ids}
-    groups = {key: sorted({getattr(s, key) for s in samples.values()} - {""}) for key in ("subject", "level")}
-    groups = {key: values for key, values in groups.items() if 1 < len(values) <= _MAX_GROUPS}
-    if not groups:
-        return
-    scale, label = axis_of(comparisons[0].result, study.is_share, is_change=True)
-    height = max(map(len, groups.values())) * (0.08 * len(comparisons) + 0.14)
-    figure, [row] = panels(1, len(groups), 3.0, max(height, 1.2), left=2.0, legend=len(comparisons))
-    for axes, (key, values) in zip(row, groups.items(), strict=True):
-        for rank, comparison in enumerate(comparisons):
-            parts = [[p for p in comparison.ids if getattr(samples[p], key) == value] for value in values]
-            offset = 0.7 * ((rank + 0.5) / len(comparisons) - 0.5)
-            places = [place + offset for place, ids in enumerate(parts) if ids]
-            _dots(axes, places, [comparison.difference_on(ids) for ids in parts if ids], comparison.result, scale)
-        sizes = [sum(getattr(sample, key) == value for sample in samples.values()) for value in values]
-        _name_rows(axes, [wrapped(f"{value} ({size})", 29, lines=1) for value, size in zip(values, sizes, strict=True)])
-        _centre_on_zero(axes, label)
-        by = "subtask" if comparisons[0].result.task.info.is_wrapped else key
-        axes.set_title(wrapped(f"{study.title} by {by} (exploratory)", 42))
-    add_legend(figure)
-    caption = (
-        "Exploratory: these many small comparisons are uncorrected, so some will stand out by chance. "
-        "Brackets give the number of problems."
-    )
-    yield Chart(f"{study.title} breakdown", caption, figure)
+    """Draw the main conditions' differences within each subject and level."""
+    chosen = featured([comparison.result for comparison in study.comparisons if comparison.ids])
+    comparisons = [comparison for comparison in study.by_importance if comparison.result in chosen]
+    for field in ("subject", "level"):
+        stanzas = [stanza for comparison in comparisons if (stanza := _parts(comparison, field))]
+        caption = f"{study.title}. These many small comparisons are not corrected, so some will stand out by chance."
+        yield from _dot_charts(f"{study.title} by {field}", caption, stanzas)
 
 
-def _listing(rows: list[_Row]) -> tuple[Figure, Axes]:
-    figure, [[axes]] = panels(1, 1, 2.4, 0.2 * len(rows) + 0.2, left=2.2, above=0.05, right=0.55, legend=0)
-    _name_rows(axes, [wrapped(row.name, 31 if row.result else 26, lines=1) for row in rows])
-    axes.tick_params(axis="y", length=0)
-    for label, row in zip(axes.get_yticklabels(), rows, strict=True):
-        label.set_fontweight("normal" if row.result else "bold")
-    return figure, axes
+def _parts(comparison: Comparison, field: str) -> Stanza | None:
+    result, parts = comparison.result, defaultdict[str, list[str]](list)
+    for problem in comparison.ids:
+        parts[getattr(result.task.samples[problem], field)].append(problem)
+    parts.pop("", None)
+    if not 1 < len(parts) <= _MOST_PARTS:
+        return None
+    lines = []
+    for name, ids in sorted(parts.items()):
+        found = comparison.difference_on(ids)
+        lines.append(Line(name, result, found, (change(found.value, result.is_share), f"n = {len(ids):,}")))
+    return Stanza(result.name, lines, f"by {'subtask' if result.task.info.is_wrapped else field}")
 
 
-def _name_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.4, -0.6)
+def _dot(comparison: Comparison, name: str, shows_n: bool = False) -> Line:
+    judgement = comparison.judgement
+    remark = f"n = {judgement.n:,}" if shows_n else outcome(judgement).removesuffix(" to matter")
+    name += "" if comparison.ids else " (unpaired)"
+    return Line(name, comparison.result, judgement.difference, (_change(judgement), remark), judgement.margin)
 
 
-def _dots(
-    axes: Axes,
-    places: list[float],
-    found: Sequence[Estimate],
-    result: ConditionResult,
-    scale: float,
-    is_pooled: bool = False,
-) -> None:
-    values, errors = error_bars(found, scale)
-    marker = "D" if is_pooled else "s" if result.intervention else "o"
-    axes.errorbar(
-        values, places, xerr=errors, fmt=marker, ms=6 if is_pooled else 4, color=colour(result), label=result.label
-    )
+def _dot_charts(name: str, caption: str, stanzas: list[Stanza]) -> Iterator[Chart]:
+    for chart in _by_scale(stanzas):
+        figure, axes, heights = listing(chart)
+        scale, label = _axis(chart, is_change=True)
+        for stanza, places in zip(chart, heights, strict=True):
+            for line, place in zip(stanza.lines, places, strict=True):
+                _draw_dot(axes, line, place, scale)
+            axes.vlines(0, places[0] - 0.5, places[-1] + 0.5, "black", lw=0.7)
+        reach = 1.05 * max(filter(math.isfinite, map(abs, axes.get_xlim())))
+        axes.set(xlim=(-reach, reach), xlabel=label)
+        has_margin = any(line.margin for stanza in chart for line in stanza.lines)
+        yield Chart(name, caption + _MARGIN_NOTE * has_margin, figure)
 
 
-def _centre_on_zero(axes: Axes, label: str) -> None:
-    reach = 1.05 * max(filter(math.isfinite, map(abs, axes.get_xlim())))
-    axes.axvline(0, color="black", lw=0.7)
-    axes.set(xlim=(-reach, reach), xlabel=label)
+def _draw_dot(axes: Axes, line: Line, place: int, scale: float) -> None:
+    if line.margin:
+        axes.barh(place, 2 * scale * line.margin, 1, -scale * line.margin, color=_MARGIN_COLOUR, lw=0)
+    values, errors = error_bars([line.estimate], scale)
+    marker, size = ("D", 6) if line.is_mean else ("o", 4.5)
+    axes.errorbar(values, [place], xerr=errors, fmt=marker, ms=size, elinewidth=1.4, color=colour(line.result))
+
+
+def _by_scale(stanzas: list[Stanza]) -> Iterator[list[Stanza]]:
+    """Share stanzas out between charts. All shares can have one axis, and any other metric needs its own."""
+    scales = defaultdict[str, list[Stanza]](list)
+    for stanza in stanzas:
+        results = [line.result for line in (stanza.reference, *stanza.lines) if line]
+        scales["" if all(result.is_share for result in results) else results[0].metric.name].append(stanza)
+    return (chart for same in scales.values() for chart in in_charts(same))
+
+
+def _axis(stanzas: list[Stanza], is_change: bool) -> tuple[float, str]:
+    results = [line.result for stanza in stanzas for line in stanza.lines]
+    names = {measure_name(result) for result in results}
+    return axis_of(names.pop() if len(names) == 1 else "Score", all(one.is_share for one in results), is_change)
+
+
+def _change(judgement: Judgement) -> str:
+    return change(judgement.difference.value, judgement.margin is not None)
+
+
+def _size(measured: Measured) -> str:
+    """Say what a measurement rests on. Two may share their problems, and differ in the number of wordings."""
+    answers = len(measured.outcomes)
+    return problems(measured.n) + (f", {answers:,} answers" if answers > measured.n else "")

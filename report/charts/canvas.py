@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from lm_eval_mless.statistics.fixed import Estimate
 from ..analysis.results import ConditionResult
 
 # Okabe and Ito's colour-blind-safe palette, and for the user's own units Paul Tol's.
-BASELINE_COLOUR = "#6b6b6b"
+BASELINE_COLOUR = "#858b92"
 _COLOURS = {
     "none": BASELINE_COLOUR,
     "mless": "#0072b2",
@@ -32,8 +33,16 @@ _COLOURS = {
 _INTERVENTION_COLOUR = "#d55e00"
 _TEXT_COLOURS = ("#cc79a7", "#332288", "#999933", "#882255", "#44aa99", "#aa4499")
 _STYLE = {
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": 8.5,
+    "axes.titlesize": 8.5,
+    "axes.edgecolor": "#8c959f",
+    "axes.linewidth": 0.7,
+    "xtick.color": "#8c959f",
+    "ytick.color": "#8c959f",
+    "xtick.labelcolor": "black",
+    "ytick.labelcolor": "black",
+    "legend.handlelength": 1.4,
+    "legend.columnspacing": 1.2,
     "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -45,7 +54,11 @@ _STYLE = {
     "pdf.fonttype": 42,
 }
 _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
-_LEGEND_COLUMN_INCHES = 1.9
+TEXT_WIDTH = 5.5
+"""In inches. No chart is wider, so each goes into a paper at its own size."""
+CHARACTER_WIDTH = 0.066
+"""In inches, on average."""
+_LEGEND_CHARACTERS = 44
 
 
 @dataclass(frozen=True)
@@ -91,51 +104,48 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
 def panels(
     rows: int,
     columns: int,
-    width: float,
     height: float,
-    left: float = 0.85,
-    below: float = 0.55,
-    above: float = 0.45,
-    right: float = 0.2,
-    legend: int = 4,
+    width: float = TEXT_WIDTH,
+    left: float = 0.68,
+    below: float = 0.48,
+    above: float = 0.3,
+    right: float = 0.1,
 ) -> tuple[Figure, list[list[Axes]]]:
-    """Make a grid of axes, with margins in inches and room above for `legend` entries.
+    """Make a grid of axes, from the height of each, the width of the whole and the margins around each, in inches.
 
     The margins are fixed because matplotlib's automatic layout doubles the time that a report takes.
     """
-    total_width = columns * (left + width) + right
-    top = 0.1 + 0.2 * -(-legend // _legend_columns(total_width))
-    total_height = rows * (above + height + below) + top
-    figure = Figure(figsize=(total_width, total_height))
+    panel_width = (width - right) / columns - left
+    total_height = rows * (above + height + below)
+    figure = Figure(figsize=(width, total_height))
     grid: list[list[Axes]] = [[] for _ in range(rows)]
     for row, axes_in_row in enumerate(grid):
         for column in range(columns):
-            x, y = column * (left + width) + left, (rows - 1 - row) * (above + height + below) + below
-            axes = figure.add_axes((x / total_width, y / total_height, width / total_width, height / total_height))
+            x, y = column * (left + panel_width) + left, (rows - 1 - row) * (above + height + below) + below
+            axes = figure.add_axes((x / width, y / total_height, panel_width / width, height / total_height))
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-            axes.xaxis.set_label_coords(0.5, -0.3 / height)
-            axes.yaxis.set_label_coords(-0.55 / width, 0.5)
+            axes.xaxis.set_label_coords(0.5, -0.27 / height)
+            axes.yaxis.set_label_coords(-0.48 / panel_width, 0.5)
             axes_in_row.append(axes)
     return figure, grid
 
 
 def add_legend(figure: Figure) -> None:
+    """Add one legend for all panels, in room that is added below them."""
     handles = {
-        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        wrapped(label, _LEGEND_CHARACTERS, lines=1): handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    labels = [wrapped(label, 26, lines=1) for label in handles]
-    figure.legend(
-        list(handles.values()),
-        labels,
-        loc="upper center",
-        ncols=_legend_columns(figure.get_figwidth()),
-        borderaxespad=0.2,
-    )
-
-
-def _legend_columns(width: float) -> int:
-    return max(1, int(width / _LEGEND_COLUMN_INCHES))
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width / (0.4 + CHARACTER_WIDTH * max(map(len, handles), default=0))))
+    room = 0.05 + 0.19 * math.ceil(len(handles) / columns)
+    for axes in figure.axes:
+        x, y, across, up = axes.get_position().bounds
+        axes.set_position((x, (y * height + room) / (height + room), across, up * height / (height + room)))
+    figure.set_figheight(height + room)
+    figure.legend(list(handles.values()), list(handles), loc="lower center", ncols=columns, borderaxespad=0)
 
 
 def in_groups(items: list[Any], size: int) -> list[list[Any]]:
@@ -154,8 +164,8 @@ def dots_side_by_side(axes: Axes, estimates: dict[ConditionResult, list[Estimate
         values, errors = error_bars(row)
         x = np.arange(1, len(row) + 1) + 0.6 * ((rank + 0.5) / len(estimates) - 0.5)
         if not is_control:
-            axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(result), label=result.label)
+            axes.errorbar(x, values, errors, fmt="o", ms=3.5, color=colour(result), label=result.name)
         elif row:
             axes.plot(x, values, "x", ms=4, color=colour(result))
     if is_control and any(estimates.values()):
-        axes.plot([], [], "kx", ms=4, label="Untrained")
+        axes.plot([], [], "kx", ms=4, label="untrained layer")

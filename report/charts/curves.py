@@ -1,85 +1,61 @@
 """Draws one panel of attention curves."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from lm_eval_mless.printing import printable
+from lm_eval_mless.experiment.names import PLAIN_PROMPT
 
 from ..analysis.summaries import LayerView, Summary, aligned_curve
-from .canvas import colour, wrapped
+from .canvas import BASELINE_COLOUR, colour
 
-SINK_NOTE = " Where the first token draws far more attention than any other, it is left out of the plotted range."
-_SINK_RATIO = 1.5
-_TITLE_CHARACTERS = 40
+_FILLER_COLOUR = "#f3e6c8"
 
 
-@dataclass
-class CurvePainter:
-    """Paints the panels of one chart, and keeps the note that its caption needs."""
-
-    is_mean: bool = False
-    has_left_out_sink: bool = False
-
-    @property
-    def note(self) -> str:
-        return SINK_NOTE if self.has_left_out_sink else ""
-
-    def paint(self, axes: Axes, view: LayerView, head: int, summaries: list[Summary], is_aligned: bool) -> None:
-        """Draw one head's curves. `head` counts from 1."""
-        curves = [self._curve(summary, head - 1, is_aligned) for summary in summaries]
-        is_lined_up = self.is_mean and bool(summaries[-1].full.origin)
-        rest = max(_peak(values[1:]) for _, values, _ in curves)
-        first = int(not is_lined_up and any(values[0] > _SINK_RATIO * rest for _, values, _ in curves))
-        self.has_left_out_sink |= bool(first)
-        for summary, (x, values, half) in zip(summaries, curves, strict=True):
-            x, values, shade = x[first:], values[first:], colour(summary.result)
-            axes.plot(x, values, color=shade, label=summary.result.label)
-            if half is not None:
-                axes.fill_between(x, values - half[first:], values + half[first:], color=shade, alpha=0.25, lw=0)
-        axes.set_ylim(0, 1.18 * max(1e-6, *(_peak(values[first:]) for _, values, _ in curves)))
-        if not is_aligned:
-            self._shade_fillers(axes, summaries)
-        title = f"{view.title} Head {head}"
-        if len(title) > _TITLE_CHARACTERS:
-            title = f"{wrapped(view.study.title, _TITLE_CHARACTERS, lines=1)}\nLayer {view.layer} Head {head}"
-        axes.set_title(printable(title))
-        axes.set(
-            xlabel=("Tokens from the filler's place" if is_lined_up else "Token position") + " (aligned)" * is_aligned,
-            ylabel="Average attention weight",
-        )
-
-    def _curve(self, summary: Summary, head: int, is_aligned: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        if self.is_mean:
-            return (summary.aligned if is_aligned else summary.full).band(head)
-        assert summary.example
-        values = (aligned_curve(summary.example) if is_aligned else summary.example.received)[head]
-        return np.arange(len(values)), values, None
-
-    def _shade_fillers(self, axes: Axes, summaries: list[Summary]) -> None:
-        spans = [self._filler(summary) for summary in summaries]
-        for summary, span in zip(summaries, spans, strict=True):
-            if span:
-                axes.axvspan(span.start - 0.5, span.stop - 0.5, color=colour(summary.result), alpha=0.1, lw=0)
-        if span := max(spans, key=len):
-            axes.text(
-                (span.start + span.stop) / 2,
-                0.98,
-                "filler",
-                transform=axes.get_xaxis_transform(),
-                ha="center",
-                va="top",
-                size=8,
-            )
-
-    def _filler(self, summary: Summary) -> range:
-        if not self.is_mean:
-            assert summary.example
-            return summary.example.filler
-        start, size = (int(np.median(np.array(summary.series[name]))) for name in ("filler_start", "filler_tokens"))
-        return range(size) if summary.full.origin else range(start, start + size)
+class _Curve(NamedTuple):
+    x: np.ndarray
+    values: np.ndarray
+    half_interval: np.ndarray | None
 
 
-def _peak(values: np.ndarray) -> float:
-    return float(values[np.isfinite(values)].max(initial=0))
+def with_and_without(axes: Axes, view: LayerView, head: int) -> None:
+    """Draw a head's mean curve under the lead condition, and the plain prompt's at the same tokens' places."""
+    assert view.lead
+    _draw(axes, _Curve(*view.lead.plain.band(head - 1)), BASELINE_COLOUR, PLAIN_PROMPT)
+    _draw(axes, _Curve(*view.lead.full.band(head - 1)), colour(view.lead.result), view.lead.result.name)
+    _shade(axes, range(int(np.median(np.array(view.lead.series["filler_tokens"])))))
+    _finish(axes, f"Tokens from the start of the {'filler' if view.lead.result.has_filler else 'question'}")
+
+
+def one_problem(axes: Axes, head: int, summaries: list[Summary], is_aligned: bool) -> None:
+    """Draw a head's curves on the example problem, with the filler taken out if `is_aligned`, or else shaded."""
+    examples = [(summary.result, summary.example) for summary in summaries if summary.example]
+    for result, seen in examples:
+        values = (aligned_curve(seen) if is_aligned else seen.received)[head - 1]
+        _draw(axes, _Curve(np.arange(1, len(values)), values[1:], None), colour(result), result.name)
+    if not is_aligned:
+        _shade(axes, max((seen.filler for _, seen in examples), key=len))
+    _finish(axes, "Token position, without the filler" if is_aligned else "Token position")
+
+
+def _draw(axes: Axes, curve: _Curve, shade: str, label: str) -> None:
+    x, values, half = curve
+    axes.plot(x, values, color=shade, label=label, lw=1.2, solid_joinstyle="round")
+    if half is not None:
+        axes.fill_between(x, values - half, values + half, color=shade, alpha=0.22, lw=0)
+
+
+def _shade(axes: Axes, filler: range) -> None:
+    if filler:
+        axes.axvspan(filler.start - 0.5, filler.stop - 0.5, color=_FILLER_COLOUR, alpha=0.6, lw=0, zorder=0)
+        middle = (filler.start + filler.stop) / 2
+        axes.text(middle, 0.97, "filler", transform=axes.get_xaxis_transform(), ha="center", va="top", color="#7a5c17")
+
+
+def _finish(axes: Axes, label: str) -> None:
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in axes.lines])
+    axes.set_ylim(0, 1.18 * float(values[np.isfinite(values)].max(initial=1e-6)))
+    axes.margins(x=0.01)
+    axes.locator_params("x", nbins=7)
+    axes.set(xlabel=label, ylabel="Attention received")

@@ -1,10 +1,12 @@
-"""Numbers as text, for charts and sections alike."""
+"""Numbers and conclusions as text, for charts and sections alike."""
 
 import math
 
 from lm_eval_mless.statistics.fixed import Estimate
+from lm_eval_mless.statistics.verdicts import Judgement
 
 from ..analysis.results import ConditionResult
+from ..analysis.summaries import Summary
 
 
 def amount(value: float, is_share: bool = True) -> str:
@@ -21,11 +23,29 @@ def interval(estimate: Estimate, is_share: bool = True) -> str:
     return f"{change(estimate.low, is_share)} to {change(estimate.high, is_share)}"
 
 
+def problems(count: int) -> str:
+    return f"{count:,} problem{'s' * (count != 1)}"
+
+
+def recorded(summaries: list[Summary]) -> str:
+    """Say on how many problems these conditions were recorded."""
+    if len({summary.n for summary in summaries}) == 1:
+        return problems(summaries[0].n)
+    return ", ".join(f"{problems(summary.n)} for {summary.result.name}" for summary in summaries)
+
+
 def with_interval(estimate: Estimate, digits: int = 3) -> str:
     if math.isnan(estimate.value):
         return "–"
     ends = "" if math.isnan(estimate.low) else f" ({estimate.low:.{digits}f} to {estimate.high:.{digits}f})"
     return f"{estimate.value:.{digits}f}{ends}"
+
+
+def outcome(judgement: Judgement) -> str:
+    """Give a comparison's conclusion in a word or two."""
+    if judgement.verdict != "inconclusive":
+        return judgement.verdict
+    return "not settled" if judgement.is_open else "too small to matter"
 
 
 def measure_name(result: ConditionResult) -> str:
@@ -34,7 +54,7 @@ def measure_name(result: ConditionResult) -> str:
     return "Log-likelihood" if result.metric.name == "perplexity" else result.metric.name
 
 
-def axis_of(result: ConditionResult, is_share: bool, is_change: bool = False) -> tuple[float, str]:
+def axis_of(measure: str, is_share: bool, is_change: bool) -> tuple[float, str]:
     """Give the factor to multiply values by, and the axis's label."""
-    name = f"Difference in {measure_name(result).lower()}" if is_change else measure_name(result)
+    name = f"Difference in {measure.lower()}" if is_change else measure
     return (100, f"{name} ({'points' if is_change else '%'})") if is_share else (1, name)

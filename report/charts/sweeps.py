@@ -1,42 +1,47 @@
-"""Accuracy over the filler's length."""
+"""A filler's effect over its length."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
+from lm_eval_mless.experiment.names import filler_name
 
-from ..analysis.measured import Measured
+from ..analysis.comparisons import Comparison
 from ..analysis.studies import Study
 from .canvas import Chart, add_legend, colour, error_bars, panels, wrapped
-from .numbers import axis_of
+from .numbers import axis_of, measure_name, problems
 
 
 def lengths(study: Study) -> Iterator[Chart]:
-    by_position = defaultdict[str, defaultdict[str, list[Measured]]](lambda: defaultdict(list))
+    """Draw differences, not scores: lengths that ran on other problems would otherwise seem to differ."""
+    by_position = defaultdict[str, defaultdict[str, list[Comparison]]](lambda: defaultdict(list))
     for comparison in study.comparisons:
         condition = comparison.result.condition
         if condition.length and not comparison.result.intervention:
             seed = f", seed {condition.seed}" if condition.seed else ""
-            by_position[condition.position][condition.filler_label + seed].append(comparison.treated)
+            by_position[condition.position][filler_name(condition) + seed].append(comparison)
     for position, lines in by_position.items():
-        if study.baseline is None or all(len(line) < 2 for line in lines.values()):
-            continue
-        scale, label = axis_of(study.baseline.result, study.is_share)
-        figure, [[axes]] = panels(1, 1, 5, 2.6, legend=len(lines) + 1)
-        plain, grey = study.baseline.accuracy, colour(study.baseline.result)
-        axes.axhline(scale * plain.value, color=grey, ls="--", label=study.baseline.result.label)
-        if np.isfinite(plain.low):
-            axes.axhspan(scale * plain.low, scale * plain.high, color=grey, alpha=0.1, lw=0)
-        run = sorted({measured.result.condition.length for line in lines.values() for measured in line})
-        for rank, (name, line) in enumerate(lines.items()):
-            aside = 0.4 * ((rank + 0.5) / len(lines) - 0.5)  # So that no point hides another.
-            places = [run.index(measured.result.condition.length) + aside for measured in line]
-            values, errors = error_bars([measured.accuracy for measured in line], scale)
-            axes.errorbar(
-                places, values, errors, fmt="o-", ms=4, elinewidth=0.8, color=colour(line[0].result), label=name
-            )
-        axes.set_xticks(range(len(run)), [str(length) for length in run])
-        axes.set(xlabel="Filler length (units)", ylabel=label, title=wrapped(f"{study.title}, position {position}", 70))
-        add_legend(figure)
-        caption = "The lengths that were run, evenly spaced. Bars, and the baseline's band, are 95% intervals."
-        yield Chart(f"{study.title} lengths {position}", caption, figure)
+        if any(len(line) > 1 for line in lines.values()):
+            yield _chart(study, position, lines)
+
+
+def _chart(study: Study, position: str, lines: dict[str, list[Comparison]]) -> Chart:
+    scale, label = axis_of(measure_name(study.results[0]), study.is_share, is_change=True)
+    figure, [[axes]] = panels(1, 1, 2.4)
+    axes.axhline(0, color="black", lw=0.7)
+    run = sorted({one.result.condition.length for line in lines.values() for one in line})
+    sizes = {one.treated.n for line in lines.values() for one in line}
+    for rank, (name, line) in enumerate(lines.items()):
+        aside = 0.4 * ((rank + 0.5) / len(lines) - 0.5)  # So that no point hides another.
+        places = [run.index(one.result.condition.length) + aside for one in line]
+        values, errors = error_bars([one.difference for one in line], scale)
+        axes.errorbar(places, values, errors, fmt="o-", ms=4, elinewidth=0.8, color=colour(line[0].result), label=name)
+        for place, value, one in zip(places, values, line, strict=True) if len(sizes) > 1 else ():
+            axes.annotate(f"n = {one.treated.n}", (place, value), (4, 4), textcoords="offset points", size=6.5)
+    axes.set_xticks(range(len(run)), [str(length) for length in run])
+    axes.set(xlabel="Filler length", ylabel=label, title=wrapped(f"{study.title}, position {position}", 70, lines=1))
+    add_legend(figure)
+    shared = problems(min(sizes)) if len(sizes) == 1 else "n problems"
+    caption = (
+        f"Each length against the plain prompt on the same {shared}, with 95% intervals. Lengths are evenly spaced."
+    )
+    return Chart(f"{study.title} lengths {position}", caption, figure)

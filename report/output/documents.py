@@ -2,8 +2,10 @@
 
 from lm_eval_mless.printing import printable
 
-from ..sections.blocks import Block, Finding, Passage, Section, Table, Text, walk
-from .tables import as_latex, as_markdown, markdown_text
+from ..sections.blocks import Block, Finding, Lead, Passage, Section, Table, Text, walk
+from .latex import as_latex
+from .pieces import joined
+from .tables import as_markdown, markdown_text
 
 _TABLES_BETWEEN_PAGE_BREAKS = 12  # LaTeX can hold back only so many floats.
 
@@ -12,22 +14,26 @@ def to_markdown(sections: list[Section]) -> str:
     parts = []
     for section in (section for section in sections if section.in_markdown):
         if written := list(filter(None, map(_markdown, walk(section.blocks)))):
-            parts += [f"## {section.title}", markdown_text(section.help), *written]
+            parts += filter(None, [f"## {section.title}", markdown_text(section.help), *written])
     return "\n\n".join(parts) + "\n"
 
 
 def _markdown(block: Block) -> str:
     match block:
         case Table():
-            return as_markdown(block)
+            return joined(as_markdown(block)).rstrip()
+        case Lead(statement, remarks):
+            return (
+                f"**{markdown_text(statement.conclusion)}** {markdown_text(' '.join([statement.evidence, *remarks]))}"
+            )
         case Text(text):
             return markdown_text(text)
-        case Finding(subject, statements):
-            lines = (f"- {markdown_text(f'{found.conclusion} {found.evidence}')}" for found in statements)
+        case Finding(subject, statements, minor):
+            lines = (f"- {markdown_text(f'{found.conclusion} {found.evidence}')}" for found in statements + minor)
             return "\n".join([f"**{markdown_text(subject)}**\n", *lines])
         case Passage(title, text, is_code):
             body = "\n".join(f"    {line}" for line in printable(text).splitlines()) if is_code else markdown_text(text)
-            return f"**{markdown_text(title)}**\n\n{body}"
+            return f"**{markdown_text(title)}**\n\n{body}" if title else body
         case _:
             return ""
 
@@ -35,6 +41,6 @@ def _markdown(block: Block) -> str:
 def to_latex(sections: list[Section]) -> str:
     parts = [r"% Needs \usepackage{booktabs}."]
     tables = (block for section in sections for block in walk(section.blocks) if isinstance(block, Table))
-    for number, table in enumerate(tables, 1):
-        parts += [as_latex(table), *[r"\clearpage"] * (number % _TABLES_BETWEEN_PAGE_BREAKS == 0)]
+    for number, piece in enumerate((piece for table in tables for piece in as_latex(table)), 1):
+        parts += [joined([piece]).rstrip(), *[r"\clearpage"] * (number % _TABLES_BETWEEN_PAGE_BREAKS == 0)]
     return "\n\n".join(parts) + "\n"

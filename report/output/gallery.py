@@ -5,13 +5,13 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..analysis.parallel import forked_map
 from ..charts.canvas import Chart, chart_style
 
-_PIXELS_PER_INCH = 100
+_PIXELS_PER_INCH = 102  # Two charts of a paper's text width then fill the page's.
 _FILE_KINDS = ("pdf", "png")
 
 
@@ -26,13 +26,28 @@ class Image:
     """By suffix."""
 
 
+class FileNames:
+    """Turns titles into file names, and numbers those that would be the same."""
+
+    def __init__(self) -> None:
+        self.used = Counter[str]()
+
+    def new(self, title: str) -> str:
+        name = re.sub(r"[^a-z0-9]+", "-", title.lower())[-120:].strip("-") or "untitled"
+        self.used[name] += 1
+        return f"{name}_{self.used[name]}" if self.used[name] > 1 else name
+
+
 def draw(groups: Sequence[Callable[[], Iterable[Chart]]], folder: Path | None) -> list[list[Image]]:
     """Draw the groups of charts in parallel, and with a `folder`, also save each chart there."""
     kinds = _FILE_KINDS if folder else ()
     with chart_style():
         images = forked_map(lambda group: [_image(chart, kinds) for chart in group()], groups)
-    if folder:
-        _save(itertools.chain(*images), folder)
+    names = FileNames()
+    images = [[replace(image, name=names.new(image.name)) for image in group] for group in images]
+    for image in itertools.chain(*images) if folder else ():
+        for kind, content in image.files.items():
+            Path(folder or "", f"{image.name}.{kind}").write_bytes(content)
     return images
 
 
@@ -42,17 +57,4 @@ def _image(chart: Chart, kinds: Iterable[str]) -> Image:
     svg = re.sub(rb'd="[^"]*"', lambda path: re.sub(rb"(\.\d\d)\d+", rb"\1", path[0]), chart.render("svg"))
     width, height = (round(inches * _PIXELS_PER_INCH) for inches in chart.figure.get_size_inches())
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
-    return Image(_file_name(chart.name), source, chart.caption, width, height, files)
-
-
-def _file_name(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", name.lower())[-120:].strip("-")
-
-
-def _save(images: Iterable[Image], folder: Path) -> None:
-    used = Counter[str]()
-    for image in images:
-        used[image.name] += 1
-        number = f"_{used[image.name]}" if used[image.name] > 1 else ""
-        for kind, content in image.files.items():
-            (folder / f"{image.name}{number}.{kind}").write_bytes(content)
+    return Image(chart.name, source, chart.caption, width, height, files)

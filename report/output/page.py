@@ -13,23 +13,25 @@ from markupsafe import Markup
 
 from lm_eval_mless.printing import printable
 
-from ..sections.blocks import Charts, Finding, Fold, Section, Table, Widget, walk
+from ..sections.blocks import Charts, Lead, Section, Table, Widget, walk
 from . import gallery
-from .tables import as_csv, as_latex, as_markdown
+from .latex import as_latex
+from .tables import as_csv, as_markdown
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _VENDOR = _TEMPLATES / "vendor"
-_OWN_SCRIPTS = ("common.js", "page.js", "prose.js", "explorer.js", "flips.js")
+_OWN_SCRIPTS = ("common.js", "address.js", "page.js", "tables.js", "prose.js", "curve.js", "explorer.js", "flips.js")
+_FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
 
 
 def render_page(sections: list[Section], figures: Path | None = None) -> str:
+    """Return the page's HTML. With `figures`, each chart is also saved in that folder."""
     blocks = [block for section in sections for block in walk(section.blocks)]
     charts = [block for block in blocks if isinstance(block, Charts)]
     tables = [block for block in blocks if isinstance(block, Table)]
     data = {name: _packed(value) for block in blocks if isinstance(block, Widget) for name, value in block.data()}
-    data["tables"] = _packed(
-        [{"csv": as_csv(t), "md": as_markdown(t) + "\n", "tex": as_latex(t) + "\n"} for t in tables]
-    )
+    data["tables"] = _packed([{kind: list(map(vars, write(t))) for kind, write in _FORMATS.items()} for t in tables])
+    names = gallery.FileNames()
     scripts = [_text(path) for path in sorted(_VENDOR.glob("*.js"))]
     scripts.append("\n".join(_text(_TEMPLATES / name) for name in _OWN_SCRIPTS))
 
@@ -42,10 +44,11 @@ def render_page(sections: list[Section], figures: Path | None = None) -> str:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["id"] = id
     return environment.get_template("page.html").render(
         sections=sections,
-        models=[block for block in blocks if isinstance(block, Finding) and block.model_id],
-        anchors={(s.id, block.model_id) for s in sections for block in s.blocks if isinstance(block, Fold)},
+        lead=next(block for block in blocks if isinstance(block, Lead)),
+        table_names={id(table): names.new(table.title) for table in tables},
         images=dict(zip(charts, gallery.draw([block.draw for block in charts], figures), strict=True)),
         data=data,
         licences=_text(_VENDOR / "LICENSES.txt"),

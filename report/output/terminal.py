@@ -1,67 +1,83 @@
-"""The findings, the leaderboard and the plan in the terminal."""
+"""The findings and one table in the terminal. The rest is for the page."""
 
 import itertools
 
 import rich.box
 import rich.console
+import rich.padding
 import rich.table
 import rich.text
 
 from lm_eval_mless.printing import printable
-from lm_eval_mless.records.parsing import Skipped
 
-from ..sections.blocks import Block, Cell, Finding, Fold, Passage, Section, Table, Text, walk
+from ..analysis import Analysis
+from ..sections import findings, leaderboard, summary
+from ..sections.blocks import Finding, Statement, Table
 
-_STYLES = {"helps": "bold green", "hurts": "bold red", "bounded": "bold blue", "open": "bold"}
-_NARROW = 150
+_STYLES = {"helps": "bold green", "hurts": "bold red", "bounded": "bold blue", "open": "bold", "warning": "bold yellow"}
+_WIDTH = 100
+_MOST_NOTICES = 4
 
 
-def show(sections: list[Section], skipped: list[Skipped]) -> None:
-    console = rich.console.Console()
-    if not console.is_terminal:
-        console.width = 220
-    # The findings come last, where they stay in view.
-    first, *others = (section for section in sections if section.in_terminal)
-    for section in [*others, first]:
-        console.print(_plain(section.title, "bold underline"))
-        for block in walk(section.blocks):
-            _show_block(console, block)
+def show(analysis: Analysis) -> None:
+    """Print what was found."""
+    console = rich.console.Console(highlight=False)
+    console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
+    if analysis.headline and len(analysis.studies) > 1:
+        _print(console, _sentences(summary.lead(analysis).statement))
         console.print()
-    for file in skipped:
+    for finding in [*summary.what_differs(analysis), *findings.blocks(analysis)]:
+        _show_finding(console, finding)
+    _show_table(console, leaderboard.overview(analysis))
+    notices = findings.notices(analysis)
+    for notice in notices[:_MOST_NOTICES]:
+        _print(console, _plain(notice, "yellow"))
+    if others := notices[_MOST_NOTICES:]:
+        _print(console, _plain(f"The page has further notes on these runs: {len(others)}.", "yellow"))
+    for file in analysis.skipped:
         console.print(_plain(f"Skipped {file.path}: {file.reason}", "yellow"), soft_wrap=True)
+    if analysis.has_conditions and any(comparison.judgement.is_open for comparison in analysis.comparisons):
+        _print(console, _plain("The page says what would settle each open question."))
 
 
-def _show_block(console: rich.console.Console, block: Block) -> None:
-    lines: list[list[rich.text.Text]] = []
-    match block:
-        case Table():
-            console.print(_plain(f"\n{block.title}", "bold"), *[_plain(block.note)] * bool(block.note), sep="\n")
-            for name, rows in itertools.groupby(block.rows, key=lambda row: row[0].text):
-                console.print(_plain(f"\n{name}", "bold"), _rich_table(block, list(rows), console.width < _NARROW))
-        case Finding(subject, statements):
-            lines = [[_plain(subject, "bold")]]
-            lines += [[_plain(f"  {s.conclusion}", _STYLES.get(s.tone, "")), _plain(s.evidence)] for s in statements]
-        case Fold(title):
-            lines = [[_plain(title, "bold")]]
-        case Passage(title, text):
-            lines = [[_plain(f"  {title}")], [_plain(f"    {text}", "dim")]]
-        case Text(text):
-            lines = [[_plain(text, "yellow")]]
-    for line in lines:
-        console.print(*line, soft_wrap=True)
+def _show_finding(console: rich.console.Console, finding: Finding) -> None:
+    _print(console, _plain(finding.subject, "bold underline"))
+    for statement in finding.statements:
+        for text in filter(None, [_plain(statement.conclusion, _STYLES.get(statement.tone, ""))]):
+            _print(console, text, indent=2)
+        _print(console, _plain(statement.evidence), indent=4 if statement.conclusion else 2)
+    if finding.minor:
+        _print(console, _plain(f"The page has {len(finding.minor)} more, none of which helps or hurts."), indent=2)
+    console.print()
 
 
-def _rich_table(table: Table, rows: list[list[Cell]], is_narrow: bool) -> rich.table.Table:
-    """Lay out rows that share their first cell. It stands above them, which leaves the width to the numbers."""
-    shown = [n for n, column in enumerate(table.columns) if n and not (is_narrow and column.priority > 2)]
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=0 if is_narrow else (0, 1, 0, 0))
-    for n in shown:
-        is_fixed = table.is_numeric(n) or any(row[n].tone for row in rows)
-        justify: rich.console.JustifyMethod = "right" if table.is_numeric(n) else "left"
-        drawn.add_column(_plain(table.headers[n]), justify=justify, no_wrap=is_fixed, overflow="fold")
-    for row in rows:
-        drawn.add_row(*(_plain(str(row[n]), _STYLES.get(row[n].tone, "")) for n in shown))
-    return drawn
+def _show_table(console: rich.console.Console, table: Table) -> None:
+    """Show a grouped table. A group's name stands above its rows, which leaves the width to the numbers."""
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=0)
+    for number, header in enumerate(table.headers[1:], 1):
+        justify: rich.console.JustifyMethod = "right" if table.is_numeric(number) else "left"
+        width = max(len(row[number].text) for row in table.rows)
+        fixed = max(width, *map(len, header.split())) if number > 1 else None
+        drawn.add_column(_plain(header), justify=justify, overflow="fold", width=fixed)
+    for name, rows in itertools.groupby(table.rows, key=lambda row: row[0].text):
+        drawn.add_row(_plain(name, "bold"))
+        for _, first, *others in rows:
+            drawn.add_row(
+                rich.padding.Padding(_plain(first.text), (0, 0, 0, 2)),
+                *(_plain(cell.text, _STYLES.get(cell.tone, "")) for cell in others),
+            )
+    console.print(drawn)
+    console.print()
+
+
+def _sentences(statement: Statement) -> rich.text.Text:
+    return _plain(statement.conclusion, _STYLES.get(statement.tone, "")) + _plain(f" {statement.evidence}")
+
+
+def _print(console: rich.console.Console, text: rich.text.Text, indent: int = 0) -> None:
+    for line in text.wrap(console, console.width - indent, overflow="fold"):
+        line.rstrip()
+        console.print(_plain(" " * indent) + line, soft_wrap=True)
 
 
 def _plain(text: str, style: str = "") -> rich.text.Text:

@@ -1,10 +1,11 @@
 """The report's sections: a file each, with its title, help, tables and charts. A new one is also a row of SECTIONS."""
 
 from ..analysis import Analysis
-from . import accuracy, attention, findings, flips, leaderboard, mechanism, methods, plan, provenance
+from . import accuracy, attention, explorer, findings, flips, leaderboard, mechanism, methods, plan, provenance, summary
 from .blocks import Section
 
-SECTIONS = (findings, leaderboard, plan, accuracy, attention, mechanism, flips, methods, provenance)
+# In the order of a reader's questions: what was tried and what happened, how sure that is, and why.
+SECTIONS = (summary, attention, findings, leaderboard, plan, mechanism, explorer, flips, accuracy, methods, provenance)
 
 
 def build_sections(analysis: Analysis) -> list[Section]:

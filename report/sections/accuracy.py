@@ -3,38 +3,44 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from lm_eval_mless.experiment.names import filler_name
+
 from ..analysis import Analysis
 from ..analysis.comparisons import Comparison
 from ..analysis.measured import Measured
 from ..analysis.results import ConditionResult
 from ..analysis.studies import Study
 from ..charts import accuracy, arm, sweeps
-from ..charts.numbers import amount, change
+from ..charts.numbers import change
 from .blocks import Block, Cell, Charts, Column, Section, Table, by_model
-from .columns import percent, points
+from .columns import count, percent, points
 from .wording import REASONS
 
-_HELP = "How often each model was right, how far each condition moved that, and why responses did not count."
+_HELP = (
+    "Sweeps over a filler's length and place, why answers did not count, and the effect by subject and level. Nothing "
+    "here is corrected for the number of comparisons, so take it as a hint for the next experiment."
+)
 
 
 def section(analysis: Analysis) -> Section:
-    blocks: list[Block] = []
-    for number, ranking in enumerate(analysis.rankings, 1):
-        blocks += [Charts(partial(chart, ranking, number)) for chart in (accuracy.bars, accuracy.differences)]
-    return Section("accuracy", "Accuracy", _HELP, blocks + by_model(analysis, _of_study))
+    return Section("accuracy", "A closer look", _HELP, by_model(analysis, _of_study))
 
 
 def _of_study(study: Study) -> Iterator[Block]:
     is_of_runs = bool(study.results[0].run_label)
     yield from () if is_of_runs else sweep_tables(study)
+    rows = [measured for measured, _ in study.rows]
     if passes := [name for name in study.measured[0].metrics if name.startswith("pass@")]:
-        columns = [_label(), *(Column(name, partial(_metric, name)) for name in passes)]
+        columns = [*_names(), *(Column(name, partial(_metric, name)) for name in passes)]
         note = "The chance that k responses to a problem include a right one."
-        yield Table.of(f"{study.title}: pass@k", columns, study.measured, note)
+        yield Table.of(f"{study.title}: pass@k", columns, rows, note)
     if any(measured.share_of("right") is not None for measured in study.measured):
-        columns = [_label(), *(Column(text.capitalize(), partial(_reason, reason)) for reason, text in REASONS.items())]
+        columns = [
+            *_names(),
+            *(Column(text.capitalize(), partial(_reason, reason)) for reason, text in REASONS.items()),
+        ]
         note = "Shares of responses. One that was cut off after giving its answer counts by that answer."
-        yield Table.of(f"{study.title}: reasons for the grades", columns, study.measured, note)
+        yield Table.of(f"{study.title}: reasons for the grades", columns, rows, note)
     if graded := [c for c in study.comparisons if "substring_match" in c.treated.metrics.keys() & c.baseline.metrics]:
         yield _papers_grader(study, graded)
     if is_of_runs:
@@ -43,8 +49,8 @@ def _of_study(study: Study) -> Iterator[Block]:
         yield Charts(lambda: [*sweeps.lengths(study), *arm.grid(study), *accuracy.breakdown(study)])
 
 
-def _label() -> Column[Measured]:
-    return Column("Condition", lambda measured: measured.result.label)
+def _names() -> list[Column[Measured]]:
+    return [Column("Condition", lambda row: row.result.name), Column("n", lambda row: count(row.n), "Problems.")]
 
 
 def _metric(name: str, measured: Measured) -> Cell | None:
@@ -60,13 +66,14 @@ def _papers_grader(study: Study, comparisons: list[Comparison]) -> Table:
         return measured.metrics["substring_match"]
 
     columns: list[Column[Comparison]] = [
-        Column("Condition", lambda c: c.result.label),
+        Column("Condition", lambda c: c.result.name),
+        Column("n", lambda c: count(c.treated.n), "Problems."),
         Column("Accuracy", lambda c: percent(c.treated.accuracy.value)),
         Column("Difference", lambda c: points(c.difference.value)),
         Column("Substring accuracy", lambda c: percent(substring(c.treated))),
         Column("Substring difference", lambda c: points(substring(c.treated) - substring(c.baseline))),
     ]
-    note = "An approximation of a script that accepts any part of the gold. Use it only beside published figures."
+    note = "The paper's script accepts any part of the right answer. Use this copy of it only beside published figures."
     return Table.of(f"{study.title}: under the paper's grader", columns, comparisons, note)
 
 
@@ -79,7 +86,7 @@ def sweep_tables(study: Study) -> Iterator[Table]:
         return result.condition.position
 
     def filler(result: ConditionResult) -> str:
-        return result.condition.filler_label
+        return filler_name(result.condition)
 
     if len(positions) > 1:
         yield _pivot(study, "position", fillers, column=position, row=filler)
@@ -102,13 +109,14 @@ def _pivot(
             + f" ×{condition.length}" * bool(condition.length)
             + f", seed {condition.seed}" * bool(condition.seed)
         )
-        score, moved = amount(c.treated.accuracy.value, study.is_share), change(c.difference.value, study.is_share)
-        text = f"{score} ({moved}{verdict})"
-        cells.setdefault(name, {})[column(c.result)] = Cell(text, c.difference.value)
+        moved = change(c.difference.value, study.is_share)
+        cell_of_comparison = Cell(moved, c.difference.value, f"(n = {c.treated.n}{verdict})")
+        cells.setdefault(name, {})[column(c.result)] = cell_of_comparison
 
     def cell(header: str, name: str) -> Cell | None:
         return cells[name].get(header)
 
     headers = dict.fromkeys(column(c.result) for c in comparisons)
     columns = [Column[str]("Filler", str), *(Column(header, partial(cell, header)) for header in headers)]
-    return Table.of(f"{study.title}: by {by}", columns, cells, "The score, and its difference from the baseline.")
+    note = "The difference from the plain prompt, on the n problems that both ran."
+    return Table.of(f"{study.title}: by {by}", columns, cells, note)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..analysis import Analysis
 from ..analysis.studies import Study
@@ -30,9 +30,8 @@ class Column(Generic[_Row]):
     cell: Callable[[_Row], Cell | str | None]
     """None leaves the cell empty, and a column that is wholly empty is left out."""
     help: str = ""
-    priority: Literal[1, 2, 3] = 1
-    """A phone shows 1, a narrow terminal 1 and 2, and everything else all."""
-    is_sortable: bool = True
+    is_essential: bool = True
+    """Whether a phone shows it without being asked."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,22 @@ class Table:
     note: str
     columns: list[Column[Any]]
     rows: list[list[Cell]]
+    is_grouped: bool = False
+    """Whether the first column names a group of rows. Where width is short, it becomes a heading above them."""
 
     @classmethod
-    def of(cls, title: str, columns: Sequence[Column[_Row]], items: Iterable[_Row], note: str = "") -> "Table":
+    def of(
+        cls,
+        title: str,
+        columns: Sequence[Column[_Row]],
+        items: Iterable[_Row],
+        note: str = "",
+        is_grouped: bool = False,
+    ) -> "Table":
         found = [[column.cell(item) for column in columns] for item in items]
         kept = [number for number in range(len(columns)) if any(row[number] is not None for row in found)]
         rows = [[_as_cell(row[number]) for number in kept] for row in found]
-        return cls(title, note, [columns[number] for number in kept], rows)
+        return cls(title, note, [columns[number] for number in kept], rows, is_grouped and 0 in kept)
 
     @property
     def headers(self) -> list[str]:
@@ -75,11 +83,29 @@ class Statement:
 
 
 @dataclass(frozen=True)
+class Lead:
+    """The report's main finding."""
+
+    statement: Statement
+    remarks: list[str]
+
+
+@dataclass(frozen=True)
 class Finding:
     subject: str
     statements: list[Statement]
-    model_id: str = ""
-    """The study's anchor, for links to its parts of other sections."""
+    minor: list[Statement] = field(default_factory=list)
+    """Further ones without a verdict, which the page folds away and the terminal only counts."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A prompt, with what a condition changes in it."""
+
+    title: str
+    note: str
+    parts: list[tuple[str, str]]
+    """Each is `kept`, `added`, `removed` or `omitted`, with its text."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +140,24 @@ class Widget:
 class Fold:
     title: str
     blocks: list["Block"]
-    model_id: str = ""
     is_open: bool = False
+    is_printed: bool = True
+    """Whether printing opens it."""
 
 
-Block = Table | Text | Finding | Passage | Facts | Charts | Widget | Fold
+@dataclass(frozen=True)
+class SideBySide:
+    """Two columns, which a narrow screen puts one above the other."""
+
+    left: list["Block"]
+    right: list["Block"]
+
+    @property
+    def blocks(self) -> list["Block"]:
+        return self.left + self.right
+
+
+Block = Table | Text | Lead | Finding | Edit | Passage | Facts | Charts | Widget | Fold | SideBySide
 
 
 @dataclass(frozen=True)
@@ -126,25 +165,22 @@ class Section:
     id: str
     title: str
     help: str
+    """What the section shows, and how to read it."""
     blocks: list[Block] = field(default_factory=list)
-    in_terminal: bool = False
+    short_title: str = ""
+    """For the list of sections."""
     in_markdown: bool = True
 
 
 def walk(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Yield the blocks, each followed by those inside it."""
     for block in blocks:
         yield block
-        if isinstance(block, Fold):
+        if isinstance(block, Fold | SideBySide):
             yield from walk(block.blocks)
 
 
-def model_id(analysis: Analysis, study: Study) -> str:
-    return f"model-{analysis.studies.index(study) + 1}"
-
-
-def by_model(analysis: Analysis, blocks_of: Callable[[Study], Iterable[Block]]) -> list[Block]:
-    """Make a fold for each study that has something to show, open if it is the only study."""
-    folds = (
-        Fold(s.title, list(blocks_of(s)), model_id(analysis, s), len(analysis.studies) == 1) for s in analysis.studies
-    )
+def by_model(analysis: Analysis, blocks_of: Callable[[Study], Iterable[Block]], title: str = "{}") -> list[Block]:
+    """Make a closed fold for each study that has something to show. `title` has a place for the study's own."""
+    folds = (Fold(title.format(analysis.heading(study)), list(blocks_of(study))) for study in analysis.by_importance)
     return [fold for fold in folds if fold.blocks]

@@ -1,11 +1,13 @@
 """The columns of a measurement and of a comparison, described once for every table that has them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from lm_eval_mless.statistics.verdicts import Judgement
 
-from ..charts.numbers import change, interval
+from ..charts.numbers import change, interval, outcome
 from .blocks import Cell, Column
 from .wording import bound_of, p_value, tone_of
 
@@ -27,27 +29,44 @@ def points(share: float | None) -> Cell | None:
 def judgement_columns(
     judgement_of: Callable[[_Row], Judgement | None], verdicts: dict[str, str] | None = None
 ) -> list[Column[_Row]]:
-    """Make the columns of a judgement. `verdicts` gives other words for `helps` and `hurts`."""
+    """Make the columns of a difference and its verdict. `verdicts` gives other words for `helps` and `hurts`."""
 
     def verdict(judgement: Judgement) -> Cell:
-        return Cell((verdicts or {}).get(judgement.verdict, judgement.verdict), tone=tone_of(judgement))
-
-    def where_compared(cell: Callable[[Judgement], Cell | str | None]) -> Callable[[_Row], Cell | str | None]:
-        return lambda row: cell(judgement) if (judgement := judgement_of(row)) else None
+        word, bound = outcome(judgement), bound_of(judgement)
+        adds_something = judgement.verdict == "inconclusive" or judgement.bound == "within_margin"
+        return Cell(
+            (verdicts or {}).get(word, word),
+            aside=f"({bound})" if bound and adds_something else "",
+            tone=tone_of(judgement),
+        )
 
     return [
-        Column("Difference", where_compared(_difference), "In points, for a score between 0 and 1."),
+        Column("Difference", partial(_if_compared, judgement_of, _difference), "In points, for a score of 0 to 1."),
         Column(
-            "95% interval",
-            where_compared(_interval),
-            "Not corrected for the number of comparisons, unless the run stopped by itself.",
-            priority=2,
+            "95% interval", partial(_if_compared, judgement_of, _interval), "Of the difference.", is_essential=False
         ),
-        Column("Gained / lost", where_compared(_flips), "Problems that got better, and worse.", priority=3),
-        Column("Holm p", where_compared(_p), "The primary comparison is tested alone.", priority=3),
-        Column("Verdict", where_compared(verdict), "It needs a p below 0.05."),
-        Column("Bound", where_compared(bound_of), "What the interval rules out, against the margin.", priority=2),
+        Column("Verdict", partial(_if_compared, judgement_of, verdict), "What the test shows, and rules out."),
     ]
+
+
+def significance_columns(judgement_of: Callable[[_Row], Judgement | None]) -> list[Column[_Row]]:
+    """Make the columns of the test behind a verdict."""
+    corrected = "Corrected for the other comparisons, unless it is the primary one. A verdict needs under 0.05."
+    return [
+        Column("Gained / lost", partial(_if_compared, judgement_of, _flips), "Problems that got better, and worse."),
+        Column("Adjusted p", partial(_if_compared, judgement_of, _p), corrected),
+    ]
+
+
+def minor(columns: Iterable[Column[_Row]]) -> list[Column[_Row]]:
+    """Mark columns as ones that a phone hides."""
+    return [replace(column, is_essential=False) for column in columns]
+
+
+def _if_compared(
+    judgement_of: Callable[[_Row], Judgement | None], cell: Callable[[Judgement], Cell | str], row: _Row
+) -> Cell | str | None:
+    return cell(judgement) if (judgement := judgement_of(row)) else None
 
 
 def _difference(judgement: Judgement) -> Cell:

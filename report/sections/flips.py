@@ -1,67 +1,108 @@
-"""The problems that a condition gained or lost, with both responses."""
+"""The problems that a condition gained or lost, with the responses. templates/flips.js draws them."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions
 from lm_eval_mless.printing import printable
-from lm_eval_mless.records.run import Sample
+from lm_eval_mless.records.run import Outcome, Sample
 
 from ..analysis import Analysis
-from ..analysis.flips import flips_of
+from ..analysis.comparisons import Comparison
+from ..analysis.flips import Flip, flips_of
 from ..analysis.results import ConditionResult
-from .blocks import Section, Text, Widget, model_id
+from .blocks import Section, Text, Widget
 from .wording import REASONS
 
-_HELP = "Problems whose score the condition made better (gained) or worse (lost). Open one for both responses."
+FURTHER_CHARACTERS = 12_000_000
+"""Every flip has the pair of responses that shows it. The other wordings' share this room, the most important first."""
+
+_TITLE = "Which answers changed?"
+_HELP = (
+    "The problems that went from wrong to right (gained) or from right to wrong (lost). Open a few: the answers "
+    "often show a cause, such as a changed format or a response that never ends."
+)
 _SHOWN_CHARACTERS = 20_000
 _ANSWER_CHARACTERS = 200
 
 
 def section(analysis: Analysis) -> Section:
-    is_paired = any(comparison.ids for study in analysis.studies for comparison in study.comparisons)
-    if not analysis.comparisons and not analysis.has_conditions:
-        return Section("flips", "Flipped problems", _HELP)
-    missing = Text("This section needs a comparison whose runs had --log_samples.", is_notice=True)
+    if not analysis.comparisons:
+        return Section("flips", _TITLE, _HELP)
+    missing = Text("This needs a comparison whose runs had --log_samples.", is_notice=True)
+    is_paired = any(comparison.ids for comparison in analysis.comparisons)
     block = Widget("flips", partial(_data, analysis)) if is_paired else missing
-    return Section("flips", "Flipped problems", _HELP, [block], in_markdown=False)
+    return Section("flips", _TITLE, _HELP, [block], "Answers", in_markdown=False)
 
 
 def _data(analysis: Analysis) -> Iterator[tuple[str, Any]]:
-    """Give each comparison's responses, and then an index that is enough to list and search the flips."""
+    """Give each comparison's responses, and then an index that is enough to list the flips."""
     questions: dict[str, int] = {}
     index: list[dict[str, Any]] = []
-    for study in analysis.studies:
-        for comparison in (comparison for comparison in study.comparisons if comparison.ids):
-            results, rows, responses = (comparison.baseline.result, comparison.result), [], []
-            for flip in flips_of(comparison):
-                samples = flip.before, flip.after
-                rows.append(
-                    {
-                        "id": flip.after.problem_id,
-                        "question": questions.setdefault(_shortened(flip.before.problem), len(questions)),
-                        "direction": "gained" if flip.is_gained else "lost",
-                        "gold": _shortened(flip.before.gold, _ANSWER_CHARACTERS),
-                        "sides": [
-                            _side(result, sample, flip.shown) for result, sample in zip(results, samples, strict=True)
-                        ],
-                    }
-                )
-                responses.append([_shortened(sample.outcomes[flip.shown].text.strip()) for sample in samples])
-            yield f"flips-{len(index)}", responses
-            labels = [result.label for result in results]
-            index.append({"model": study.title, "modelId": model_id(analysis, study), "labels": labels, "rows": rows})
+    room = FURTHER_CHARACTERS
+    for study, comparison in ((s, c) for s in analysis.by_importance for c in s.by_importance if c.ids):
+        rows, trials = [], []
+        for flip in flips_of(comparison):
+            rows.append(_row(comparison, flip, questions.setdefault(_shortened(flip.before.problem), len(questions))))
+            room -= sum(len(outcome.text) for sample in (flip.before, flip.after) for outcome in sample.outcomes[1:])
+            trials.append(_trials(comparison, flip, has_room=room >= 0))
+        yield f"flips-{len(index)}", trials
+        names = [comparison.baseline.result.name, comparison.result.name]
+        index.append({"model": study.title, "names": names, "rows": rows})
     yield "flips", {"questions": list(questions), "comparisons": index}
 
 
-def _side(result: ConditionResult, sample: Sample, shown: int) -> dict[str, Any]:
-    outcome, score = sample.outcomes[shown], sample.scores[result.metric.name]
-    total = len(sample.outcomes)
-    tally = f", {sum(one.correct for one in sample.outcomes)} of {total} responses right" if total > 1 else ""
+def _row(comparison: Comparison, flip: Flip, question: int) -> dict[str, Any]:
+    sides = (comparison.baseline.result, flip.before), (comparison.result, flip.after)
+    rights = [sum(outcome.correct for outcome in sample.outcomes) for _, sample in sides]
+    total = len(flip.after.outcomes)
+    return {
+        "id": flip.problem_id,
+        "question": question,
+        "direction": "gained" if flip.is_gained else "lost",
+        "gold": _shortened(flip.before.gold, _ANSWER_CHARACTERS),
+        "tally": f"{rights[0]} → {rights[1]} of {total} right" if total > 1 else "",
+        "shown": flip.shown,
+        "sides": [_grade(result, sample, sample.outcomes[flip.shown]) for result, sample in sides],
+    }
+
+
+def _trials(comparison: Comparison, flip: Flip, has_room: bool) -> list[dict[str, Any]]:
+    """Describe each wording and repeat of a flipped problem. Without room, only the shown one has its responses."""
+    sides = (comparison.baseline.result, flip.before), (comparison.result, flip.after)
+    worded, trials = _instructions(*sides[0]), []
+    for number, first in enumerate(flip.after.outcomes):
+        outcomes = [(result, sample, sample.outcomes[number]) for result, sample in sides]
+        has_text = has_room or number == flip.shown
+        trials.append(
+            {
+                "name": f"Wording {first.wording + 1}"
+                + f", answer {first.repeat + 1}" * (comparison.result.task.repeats > 1),
+                "instruction": worded[first.wording] if first.wording < len(worded) else "",
+                "sides": [_grade(*side) for side in outcomes],
+                "texts": [_shortened(outcome.text.strip()) for *_, outcome in outcomes] if has_text else None,
+            }
+        )
+    return trials
+
+
+def _instructions(result: ConditionResult, sample: Sample) -> list[str]:
+    """Draw a problem's wordings again, since the results keep only the first. Empty unless that one agrees."""
+    info, style = result.task.info, result.condition.style
+    if info.is_wrapped or info.wordings == 1 or style not in STYLES:
+        return []
+    count = min(MAX_WORDINGS, max(2, sample.outcomes[-1].wording + 1))
+    worded = list(instructions(style, count, sample.problem_id, info.wording_seed))
+    return worded if worded[0] in sample.prompt else []
+
+
+def _grade(result: ConditionResult, sample: Sample, outcome: Outcome) -> dict[str, Any]:
+    score = sample.scores[result.metric.name]
     is_graded = not result.task.info.is_wrapped or score in (0, 1)
     return {
         "answer": None if outcome.answer is None else _shortened(outcome.answer, _ANSWER_CHARACTERS),
-        "reason": REASONS[outcome.reason] + tally if is_graded else f"{result.metric.name} {score:.3g}",
+        "reason": REASONS[outcome.reason] if is_graded else f"{result.metric.name} {score:.3g}",
         "isCutOff": outcome.finish == "length",
     }
 

@@ -1,9 +1,9 @@
-"""Every model under every condition, with the pooled effects and the contrasts."""
+"""Every model under every condition, with the means over models and the contrasts."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from lm_eval_mless.statistics.verdicts import Judgement
 
 from ..analysis import Analysis, identity
 from ..analysis.comparisons import Comparison
@@ -11,23 +11,24 @@ from ..analysis.contrasts import Contrast
 from ..analysis.measured import Measured
 from ..analysis.pooling import Pooled
 from ..analysis.published import published
-from ..analysis.rankings import Ranking
 from ..analysis.results import ConditionResult
 from ..analysis.studies import Study
 from ..charts.numbers import amount, measure_name
-from .blocks import Block, Cell, Column, Section, Table, Text
-from .columns import count, judgement_columns, percent, points
-from .notes import note_text
+from .blocks import Block, Cell, Column, Fold, Section, Table
+from .columns import count, judgement_columns, minor, percent, points, significance_columns
 
 _HELP = (
-    "A verdict needs a Holm-adjusted p below 0.05. Intervals are not adjusted, so one can exclude zero beside "
-    "“inconclusive”, which does not mean that there is no effect: only a bound says that."
+    "Each condition follows the baseline's score on the same n problems. Look at the tokens too: a change that makes "
+    "answers much longer has bought its gain."
 )
 _PUBLISHED = (
     "Published figures are from Shi et al. 2025 (arXiv:2510.01032), on the full set, with its prompt and grader."
 )
-_APART = {"helps": "ahead", "hurts": "behind"}
+_FIXED = "The p is corrected by Holm's method. Intervals are not, so one can exclude zero beside “not settled”."
 _SEQUENTIAL = "These runs stopped by themselves. Their intervals and p already allow for every look and condition."
+_FORMAT = "If many answers are cut off, or “Boxed only” is far from the difference, the effect is one of format."
+_APART = {"helps": "ahead", "hurts": "behind"}
+_IN_THE_PAPER = {"mless": "(Mless)", "mful": "(Mful)"}
 
 
 @dataclass(frozen=True)
@@ -36,78 +37,122 @@ class _Row:
     measured: Measured
     comparison: Comparison | None
 
+    @property
+    def judgement(self) -> Judgement | None:
+        return self.comparison.judgement if self.comparison else None
+
 
 def section(analysis: Analysis) -> Section:
-    blocks: list[Block] = list(leaderboards(analysis.rankings))
-    if analysis.pooled:
-        blocks.append(_pooled(analysis.pooled))
+    blocks: list[Block] = [_scores(analysis, number) for number in range(1, len(analysis.rankings) + 1)]
     blocks += (_selection(study) for study in analysis.studies if study.contenders)
-    if analysis.neighbours:
-        blocks.append(_neighbours(analysis))
+    if rows := [row for row in _rows(analysis.studies) if _published(row)]:
+        blocks.append(_beside_the_paper(analysis, rows))
     if analysis.contrasts:
         blocks.append(_contrasts(analysis.contrasts))
-    blocks += (Text(f"{study.title}: {note_text(note)}", True) for study in analysis.studies for note in study.notes)
-    return Section("leaderboard", "Leaderboard", _HELP, blocks, in_terminal=True)
+    if analysis.neighbours:
+        blocks.append(Fold("Which models are really apart?", [_neighbours(analysis)], not analysis.comparisons))
+    if analysis.pooled:
+        blocks.append(Fold("Means over the models", [_pooled(analysis.pooled)]))
+    details: list[Block] = [_details(analysis, number) for number in range(1, len(analysis.rankings) + 1)]
+    blocks.append(Fold("The tests, and the answers' format", details))
+    return Section("leaderboard", "Leaderboard", _HELP, blocks)
 
 
-def leaderboards(rankings: list[Ranking]) -> Iterator[Table]:
-    hidden = {"stop strings", "task version", "grader"}.difference(identity.differing([r.facts for r in rankings]))
-    for number, ranking in enumerate(rankings, 1):
-        title = "; ".join(value for name, value in ranking.facts if value and name not in hidden)
-        rows = []
-        for study in ranking.studies:
-            comparisons = {comparison.result: comparison for comparison in study.comparisons}
-            rows += [_Row(study, measured, comparisons.get(measured.result)) for measured in study.measured]
-        notes = [_PUBLISHED] if any(map(_published, rows)) else []
-        notes += [_SEQUENTIAL] if any(row.comparison and row.comparison.stopping for row in rows) else []
-        is_of_runs = any(row.measured.result.is_candidate for row in rows)
-        if not is_of_runs and (differences := identity.differing([rankings[0].facts, ranking.facts])):
-            notes.append(f"Not ranked with leaderboard 1, from which it differs in: {', '.join(differences)}.")
-        yield Table.of(f"Leaderboard {number}: {title}", _columns(ranking.studies[0]), rows, " ".join(notes))
-
-
-def _columns(study: Study) -> list[Column[_Row]]:
-    def if_any(reason: str) -> Column[_Row]:
-        """Make the column of a rare reason, which is shown only where that occurs."""
-        header = {"unfinished_thought": "Thought cut off", "undecided": "Undecided"}[reason]
-        return Column(header, lambda row: percent(row.measured.share_of(reason) or None), "Share of responses.", 2)
-
-    is_of_runs = bool(study.results[0].run_label)
-    compared: list[Column[_Row]] = judgement_columns(lambda row: row.comparison.judgement if row.comparison else None)
-    return [
-        Column("Task" if is_of_runs else "Model", lambda row: row.study.title),
-        Column("Run" if is_of_runs else "Condition", lambda row: row.measured.result.label),
-        Column("n", lambda row: count(row.measured.n), "Problems.", priority=3),
-        Column(measure_name(study.results[0]), _accuracy, priority=2),
-        Column("Baseline on these", _own_baseline, "Its score on the trials that are paired, where that differs.", 2),
-        Column("Failed", _failed, "Replies that never came. They are left out.", priority=2),
-        Column("Cut off", _cut_off, "Responses that ran into the token budget. ≈ marks an estimate.", priority=3),
-        if_any("unfinished_thought"),
-        Column("No answer", lambda row: percent(row.measured.no_answer), "For any reason.", priority=3),
-        if_any("undecided"),
-        *compared,
-        Column("Prompt tokens", lambda row: _mean(row.measured.prompt_tokens), "The mean of a prompt.", priority=3),
-        Column("Answer tokens", lambda row: _mean(row.measured.tokens), "The mean that were generated.", priority=2),
-        Column("Answer characters", _characters, "The mean, where tokens were not counted.", priority=3),
-        Column(
-            "Boxed only",
-            lambda row: points(row.comparison.boxed_delta) if row.comparison else None,
-            "The difference if only boxed answers count. A gap between the two is a change of format.",
-            priority=3,
-        ),
-        Column("Published (not ranked)", _published, priority=3, is_sortable=False),
+def overview(analysis: Analysis) -> Table:
+    """Put all leaderboards into one narrow table, for the terminal."""
+    columns: list[Column[_Row]] = [
+        Column("Model", lambda row: analysis.heading(row.study)),
+        Column("Run" if analysis.request.baseline else "Condition", lambda row: row.measured.result.name),
+        *_score_columns(analysis.studies),
+        Column("Tokens in+out", _tokens),
     ]
+    return Table.of("", columns, _rows(analysis.studies), is_grouped=True)
+
+
+def _rows(studies: list[Study]) -> list[_Row]:
+    return [_Row(study, *row) for study in studies for row in study.rows]
+
+
+def _title(analysis: Analysis, number: int) -> str:
+    studies = analysis.rankings[number - 1].studies
+    subject = studies[0].results[0].problem_set_name
+    if len(studies) == 1:
+        subject = studies[0].title if analysis.request.baseline else f"{studies[0].title} on {subject}"
+    return f"Table {number}: {subject}" if len(analysis.rankings) > 1 else subject
+
+
+def _scores(analysis: Analysis, number: int) -> Table:
+    ranking = analysis.rankings[number - 1]
+    rows, notes = _rows(ranking.studies), []
+    facts = [analysis.rankings[0].facts, ranking.facts]
+    if not analysis.request.baseline and (differing := identity.differing(facts)):
+        own = (f"{name} ({value or 'none'})" for name, value in ranking.facts if name in differing)
+        notes.append(f"It is not ranked with table 1, from which it differs in: {', '.join(own)}.")
+    costs: list[Column[_Row]] = [
+        Column("Prompt tokens", lambda row: _mean(row.measured.prompt_tokens), "The mean of a prompt."),
+        Column("Answer tokens", lambda row: _mean(row.measured.tokens), "The mean that were generated."),
+        Column("Answer characters", _characters, "The mean, where tokens were not counted."),
+    ]
+    columns = [*_name_columns(analysis, ranking.studies), *_score_columns(ranking.studies), *minor(costs)]
+    return Table.of(_title(analysis, number), columns, rows, " ".join(notes), is_grouped=len(ranking.studies) > 1)
+
+
+def _details(analysis: Analysis, number: int) -> Table:
+    studies = analysis.rankings[number - 1].studies
+
+    def if_any(reason: str, header: str) -> Column[_Row]:
+        return Column(header, lambda row: percent(row.measured.share_of(reason) or None), "Share of responses.")
+
+    of_answers: list[Column[_Row]] = [
+        Column("n", lambda row: count(row.measured.n), "Problems."),
+        Column("Cut off", _cut_off, "Responses that ran into the token budget. ≈ marks an estimate."),
+        if_any("unfinished_thought", "Thought cut off"),
+        Column("No answer", lambda row: percent(row.measured.no_answer), "For any reason."),
+        if_any("undecided", "Undecided"),
+        Column("Boxed only", _boxed_only, "The difference if only boxed answers count."),
+    ]
+    tests: list[Column[_Row]] = significance_columns(lambda row: row.judgement)
+    note = f"{_SEQUENTIAL if studies[0].is_sequential else _FIXED} {_FORMAT}"
+    columns = [*_name_columns(analysis, studies), *tests, *minor(of_answers)]
+    return Table.of(f"{_title(analysis, number)}: details", columns, _rows(studies), note, len(studies) > 1)
+
+
+def _beside_the_paper(analysis: Analysis, rows: list[_Row]) -> Table:
+    columns: list[Column[_Row]] = [
+        Column("Model", lambda row: analysis.heading(row.study)),
+        Column("Condition", _name),
+        Column("n", lambda row: count(row.measured.n), "Problems.", is_essential=False),
+        Column("Here", _accuracy),
+        Column("Published", _published),
+    ]
+    return Table.of("Beside the paper's figures", columns, rows, _PUBLISHED, is_grouped=True)
+
+
+def _name_columns(analysis: Analysis, studies: list[Study]) -> list[Column[_Row]]:
+    is_only_models = len(studies) > 1 and all(study.results[0].task.is_stock for study in studies)
+    return [
+        Column("Model", lambda row: row.study.title if len(studies) > 1 else None),
+        Column("Run" if analysis.request.baseline else "Condition", lambda row: None if is_only_models else _name(row)),
+    ]
+
+
+def _score_columns(studies: list[Study]) -> list[Column[_Row]]:
+    measures = {measure_name(study.results[0]) for study in studies}
+    return [
+        Column("n", lambda row: count(row.measured.n), "Problems.", is_essential=False),
+        Column(measures.pop() if len(measures) == 1 else "Score", _accuracy),
+        *judgement_columns(lambda row: row.judgement),
+        Column("Failed", _failed, "Replies that never came. They are left out."),
+    ]
+
+
+def _name(row: _Row) -> Cell:
+    result = row.measured.result
+    return Cell(result.name, aside="" if result.run_label else _IN_THE_PAPER.get(result.condition.kind, ""))
 
 
 def _accuracy(row: _Row) -> Cell:
     return Cell(amount(row.measured.accuracy.value, row.study.is_share), row.measured.accuracy.value)
-
-
-def _own_baseline(row: _Row) -> Cell | None:
-    score = row.comparison.baseline.accuracy.value if row.comparison else None
-    if score is None or not row.study.baseline or math.isclose(score, row.study.baseline.accuracy.value):
-        return None
-    return Cell(amount(score, row.study.is_share), score)
 
 
 def _failed(row: _Row) -> Cell | None:
@@ -118,14 +163,24 @@ def _mean(number: float | None) -> Cell | None:
     return None if number is None else Cell(f"{number:.0f}", number)
 
 
+def _tokens(row: _Row) -> Cell | None:
+    counts = row.measured.prompt_tokens, row.measured.tokens
+    text = " + ".join("?" if count is None else f"{count:.0f}" for count in counts)
+    return Cell(text, counts[1] or 0) if any(counts) else None
+
+
 def _characters(row: _Row) -> Cell | None:
     return _mean(row.measured.characters) if row.measured.tokens is None else None
+
+
+def _boxed_only(row: _Row) -> Cell | None:
+    return points(row.comparison.boxed_delta) if row.comparison else None
 
 
 def _cut_off(row: _Row) -> Cell | None:
     record = row.measured.result.run.record
     is_told = row.measured.outcomes and all(one.finish != "unknown" for one in row.measured.outcomes)
-    is_exact = not record.manifest.estimated_lengths if record else is_told
+    is_exact = is_told if record is None or record.manifest.estimated_lengths else True
     return percent(row.measured.cut_off, "" if is_exact else "≈")
 
 
@@ -138,49 +193,60 @@ def _published(row: _Row) -> str | None:
 
 
 def _pooled(pooled: list[Pooled]) -> Table:
+    difference, interval, verdict = judgement_columns(lambda row: row.judgement)  # type: ignore[var-annotated]
     columns: list[Column[Pooled]] = [
-        Column("Problem set", lambda row: row.result.task.problem_set),
-        Column("Condition", lambda row: row.result.label),
-        Column("Models", lambda row: count(len(row.members)), priority=2),
-        Column("n", lambda row: count(row.judgement.n), "The problems that all these models ran.", priority=3),
-        *judgement_columns(lambda row: row.judgement),
-        Column("Models disagree", lambda row: "yes" if row.models_disagree else None, "Then the mean speaks for none."),
+        Column("Problem set", lambda row: row.result.problem_set_name),
+        Column("Condition", lambda row: row.result.name),
+        Column("Models", lambda row: count(len(row.members)), is_essential=False),
+        Column("n", lambda row: count(row.judgement.n), "The problems that all these models ran.", is_essential=False),
+        difference,
+        interval,
+        replace(
+            verdict, cell=lambda row: Cell("models disagree", tone="open") if row.models_disagree else verdict.cell(row)
+        ),
+        *minor(significance_columns(lambda row: row.judgement)),
     ]
-    return Table.of("Pooled over models", columns, pooled, "It speaks of these models, on average, and of no others.")
+    note = "A mean speaks of these models and of no others. Where they disagree, it speaks for none."
+    return Table.of("Means over the models", columns, pooled, note, is_grouped=True)
 
 
 def _selection(study: Study) -> Table:
     ranked = [(result, result.stopping.selection) for result in study.contenders if result.stopping]
     columns: list[Column[tuple[ConditionResult, Any]]] = [
-        Column("Model", lambda row: study.title),
+        Column("Condition", lambda row: row[0].name),
         Column("Rank", lambda row: count(row[1].rank)),
-        Column("Condition", lambda row: row[0].label),
         Column("Score", lambda row: Cell(amount(row[1].score, study.is_share), row[1].score), "When it left, or won."),
         Column("Wordings", lambda row: count(row[1].wordings), "How many of each problem that score is over."),
     ]
     note = "These scores chose the winner, so they flatter it and are not tested. Only the winner's gain is a finding."
-    return Table.of("The candidates", columns, ranked, note)
+    return Table.of(f"{study.title}: the candidates", columns, ranked, note)
 
 
 def _neighbours(analysis: Analysis) -> Table:
     titles = {study.baseline.result: study.title for study in analysis.studies if study.baseline}
     columns: list[Column[Contrast]] = [
-        Column("Problem set", lambda row: row.study.problem_set),
+        Column("Problem set", lambda row: row.study.results[0].problem_set_name, is_essential=False),
         Column("Model", lambda row: row.study.title),
         Column("Next model", lambda row: titles[row.comparison.baseline.result]),
-        Column("n", lambda row: count(row.comparison.treated.n), priority=3),
-        *judgement_columns(lambda row: row.comparison.judgement, verdicts=_APART),
+        *_contrast_columns(_APART),
     ]
     note = "Paired tests of the plain prompt, corrected for every pair of a leaderboard's models."
-    return Table.of("Which neighbours are apart", columns, analysis.neighbours, note)
+    return Table.of("Each model against the next", columns, analysis.neighbours, note, is_grouped=True)
 
 
 def _contrasts(contrasts: list[Contrast]) -> Table:
     columns: list[Column[Contrast]] = [
         Column("Model", lambda row: row.study.title),
-        Column("Condition", lambda row: row.comparison.result.label),
-        Column("n", lambda row: count(row.comparison.treated.n), priority=3),
-        *judgement_columns(lambda row: row.comparison.judgement),
+        Column("Condition", lambda row: row.comparison.result.name),
+        *_contrast_columns({"helps": "better", "hurts": "worse"}),
     ]
-    title = f"Against {contrasts[0].comparison.baseline.result.label}"
-    return Table.of(title, columns, contrasts, "Each model's contrasts are a Holm family of their own.")
+    title = f"Against {contrasts[0].comparison.baseline.result.name}"
+    return Table.of(title, columns, contrasts, "Each model's contrasts are corrected together.", is_grouped=True)
+
+
+def _contrast_columns(verdicts: dict[str, str]) -> list[Column[Contrast]]:
+    return [
+        Column("n", lambda row: count(row.comparison.treated.n), "Problems.", is_essential=False),
+        *judgement_columns(lambda row: row.comparison.judgement, verdicts),
+        *minor(significance_columns(lambda row: row.comparison.judgement)),
+    ]

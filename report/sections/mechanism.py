@@ -1,111 +1,115 @@
-"""The paper's claims about what filler does inside the model, and the causal test."""
+"""Why a change has its effect, as far as the run shows: first in a few sentences, and then in measures."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
 
-from lm_eval_mless.interventions.hiding import Hiding
-
 from ..analysis import Analysis, claims
-from ..analysis.contrasts import CausalTest, Reading
+from ..analysis.comparisons import Comparison
 from ..analysis.studies import Study
-from ..analysis.summaries import MEASURES, OF_THE_FILLER, LayerView, Summary
-from ..charts.mechanism import mechanism
-from ..charts.numbers import change, interval, with_interval
-from .arm import arm_claim
-from .blocks import Block, Cell, Charts, Column, Finding, Section, Statement, Table, Text, by_model
+from ..analysis.summaries import OF_THE_FILLER, LayerView, Summary
+from ..charts import mechanism
+from ..charts.numbers import with_interval
+from .attention import missing_recordings
+from .blocks import Block, Cell, Charts, Column, Finding, Fold, Section, Statement, Table, Text
+from .causes import causal_statement
+from .claims import AFFINE, SHIFT, claims_of
 from .columns import count
-from .wording import claim, name_of
+from .wording import listed
 
 _HELP = (
-    "The paper's claims about what filler does inside the model. Each measure stands beside its value for the same "
-    "layer with shuffled weights, and a claim is supported only as far as it beats that untrained control."
+    "Shi et al. 2025 say that filler helps through what it does to a model's first layer. Much of that would happen in "
+    "any layer, so each measure stands beside its value in an untrained copy, whose weights are shuffled."
 )
-_READINGS = {
-    "no_effect": "there is no effect to explain",
-    "vanishes": "the effect vanishes",
-    "remains": "the effect remains",
-    "shrinks": "the effect shrinks",
-    "open": "this run cannot tell whether the effect remains",
-}
-_CONSEQUENCES: dict[tuple[object, Reading], str] = {
-    (Hiding("1"), "vanishes"): "layer 1 is needed, as the paper says",
-    (Hiding("1"), "remains"): "layer 1 is not needed",
-    (Hiding("2-"), "remains"): "layer 1 is enough",
-    (Hiding("2-"), "vanishes"): "layer 1 is not enough",
-    (Hiding("all"), "remains"): "it is only the shift in positions",
-    (Hiding("all"), "vanishes"): "it is not only the shift in positions",
+_NOTABLE_SHARE = 0.03
+_MEASURES = {
+    "filler_share": ("Filler share", "The share of the question's attention that goes to the filler."),
+    "uniform_share": ("Even share", "The same, for a head that attends evenly to all tokens."),
+    "scale": ("Scale", "The factor by which a head's output is multiplied. 1 is no change."),
+    "change_explained": ("Change explained", "The share of the change that a scale and a shift account for."),
+    "relative_sparsity": ("Sparsity", "The share of activations below the plain prompt's median. 0.5 is no change."),
+    "l1_ratio": ("L1 ratio", "The activations' L1 norm over the plain prompt's."),
+    "l2_ratio": ("L2 ratio", "The same for the L2 norm."),
+    "gini": ("Gini", "How unequal the activations' sizes are, from 0 to 1."),
+    "baseline_gini": ("Plain Gini", "The same under the plain prompt."),
 }
 
 
 def section(analysis: Analysis) -> Section:
-    blocks = by_model(analysis, partial(_of_study, analysis))
-    missing = Text("This section needs the same recordings as the attention charts.", is_notice=True)
-    return Section("mechanism", "Mechanism", _HELP, blocks or ([missing] if analysis.has_conditions else []))
+    studies = analysis.by_importance if analysis.has_conditions else []
+    blocks = [
+        block for study in studies if study.comparisons or analysis.views_of(study) for block in _of(analysis, study)
+    ]
+    return Section("mechanism", "Why?", _HELP, blocks, "Why")
 
 
-def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
-    if tests := [test for test in analysis.causal_tests if test.study is study]:
-        yield Finding(f"{study.title}: causal test", [causal_statement(test) for test in tests])
-    for view in analysis.views_of(study):
+def _of(analysis: Analysis, study: Study) -> Iterator[Block]:
+    views = analysis.views_of(study)
+    tests = [test for test in analysis.causal_tests if test.study is study]
+    yield Finding(analysis.heading(study), [Statement("", " ".join(_explanation(analysis, study)), "")])
+    details: list[Block] = []
+    if tests:
+        details.append(
+            Finding("What happens when later tokens cannot see the filler", list(map(causal_statement, tests)))
+        )
+    for view in views:
         if statements := claims_of(view):
-            yield Finding(view.title, statements)
-        yield _measures(view)
-        yield Charts(partial(mechanism, view))
+            details.append(Finding(f"The paper's claims, in layer {view.layer}", statements))
+    if details:
+        yield Fold(f"The evidence for {study.title}", details, is_open=study is analysis.by_importance[0])
+    measures = [block for view in views for block in _measures(view)]
+    if measures:
+        yield Fold(f"All measures of {study.title}", measures)
 
 
-def causal_statement(test: CausalTest) -> Statement:
-    applied = test.altered.result.intervention
-    assert applied
-    consequence = _CONSEQUENCES.get((applied, test.reading)) if test.is_decisive else None
-    reading = _READINGS[test.reading]
-    if test.reading == "open" and test.plain.verdict == "inconclusive":
-        reading = "this run cannot tell whether there is an effect to explain"
-    conclusion = f"{name_of(test.altered.result)}: {reading}{f', so {consequence}' if consequence else ''}."
-    is_share = test.study.is_share
-    parts = {"The filler's effect": test.plain, f"with {applied.title}": test.altered, "the change": test.change}
-    evidence = "; ".join(
-        f"{name}: {change(c.difference.value, is_share)} ({interval(c.difference, is_share)}), {c.verdict}"
-        for name, c in parts.items()
-    )
-    if share := test.remaining:
-        evidence = f"{share.value:.0%} of it remains (95% interval {share.low:.0%} to {share.high:.0%}). {evidence}"
-    return Statement(conclusion, f"{evidence}.", "bounded" if consequence else "open")
+def _explanation(analysis: Analysis, study: Study) -> Iterator[str]:
+    """Say what there is to explain, what was measured of it, and whether that is shown to be its cause."""
+    view = next(iter(analysis.views_of(study)), None)
+    changes = [one for one in study.by_importance if not one.result.intervention] or study.by_importance
+    lead = changes[0] if changes else None
+    if lead:
+        yield _to_explain(lead)
+    if not (view and view.lead) or (lead and view.lead.result is not lead.result):
+        yield missing_recordings(analysis, study).replace("`", "")
+    if view and view.lead:
+        yield _measured(view, view.lead)
+    tests = [test for test in analysis.causal_tests if test.plain is lead]
+    if tests:
+        yield causal_statement(max(tests, key=lambda test: (test.is_decisive, test.reading != "open"))).conclusion
+    elif lead and lead.verdict != "inconclusive" and lead.result.has_filler:
+        yield "Whether layer 1 causes the effect is untested, and a run with hide_filler=1 would tell."
 
 
-def claims_of(view: LayerView) -> list[Statement]:
-    """Judge the paper's claims on the first filler. A template that adds no one span is no filler."""
-    filler = next((summary for summary in view.fillers if not summary.lacks_a_span), None)
-    statements = [_affine_claim(view, filler), _shift_claim(filler)] if filler else []
-    return [*statements, arm_claim(view.study)] if view.layer == 1 else statements
+def _to_explain(lead: Comparison) -> str:
+    subject = lead.result.action
+    if lead.verdict == "helps":
+        text = f"There is a gain to explain, since {subject} helps"
+    elif lead.verdict == "hurts":
+        text = f"There is no gain to explain, since {subject} hurts"
+    else:
+        text = f"This run found no gain from {subject}, so nothing here explains one"
+    before, after = lead.baseline.cut_off, lead.treated.cut_off
+    if before is not None and after is not None and abs(after - before) >= _NOTABLE_SHARE:
+        text += f"; the share of answers that run out of tokens goes from {before:.0%} to {after:.0%}"
+    return f"{text}."
 
 
-def _affine_claim(view: LayerView, filler: Summary) -> Statement:
-    explained = _beside_control(filler, "change_explained", 2)
-    evidence = f"With {name_of(filler.result)}, the map explains {explained} of the change"
-    if (random := view.of_kind("random")) and random is not filler:
-        evidence += f", and for a random sentence {_beside_control(random, 'change_explained', 2)}"
-    evidence += ". Support takes more than half, and more than the untrained layer."
-    return claim("Filler acts on the attention output as an affine map", claims.affine_support(filler), evidence)
+def _measured(view: LayerView, lead: Summary) -> str:
+    if lead.lacks_a_span:
+        return f"The paper's measures are of added text, and with {lead.result.name} there is no one stretch of that."
+    share, even = (lead.mean(name).value for name in OF_THE_FILLER)
+    text = f"In layer {view.layer}, the question gives {share:.0%} of its attention to {lead.result.name}, where even"
+    text = f"{text} attention would give {even:.0%}." if math.isfinite(share) else ""
+    found = {AFFINE: claims.affine_support(lead), SHIFT: claims.shift_support(lead)}
+    if seen := [claim for claim, support in found.items() if support == "supported"]:
+        return f"{text} The filler {listed(seen)}, as the paper describes, and more so than in an untrained layer."
+    if set(found.values()) <= {"refuted", "no_better_than_untrained"}:
+        return f"{text} What the paper describes there is absent, or no stronger than in an untrained layer."
+    return text
 
 
-def _shift_claim(filler: Summary) -> Statement:
-    sparsity, l1, l2 = (_beside_control(filler, name, 3) for name in ("relative_sparsity", "l1_ratio", "l2_ratio"))
-    evidence = (
-        f"With {name_of(filler.result)}, relative sparsity is {sparsity}, the L1 ratio {l1} and the L2 ratio {l2}. "
-        "Support takes sparsity below 0.5, both ratios above 1, and each beyond the untrained layer's."
-    )
-    support = claims.shift_support(filler)
-    return claim("Filler moves activations away from zero", support, "" if support == "unmeasured" else evidence)
-
-
-def _beside_control(summary: Summary, name: str, digits: int) -> str:
-    control = f" [untrained: {summary.mean(f'untrained_{name}').value:.{digits}f}]" if summary.has_control else ""
-    return with_interval(summary.mean(name), digits) + control
-
-
-def _measures(view: LayerView) -> Table:
-    """Tabulate the measures. A row is a summary with the prefix of its trained or its untrained measures."""
+def _measures(view: LayerView) -> list[Block]:
+    """Tabulate and draw the measures. A row is a summary with the prefix of its trained or its untrained measures."""
 
     def mean(name: str, row: tuple[Summary, str]) -> Cell | None:
         estimate = row[0].mean(row[1] + name)
@@ -115,12 +119,11 @@ def _measures(view: LayerView) -> Table:
         return None if value == "–" else Cell(value, estimate.value, ends)
 
     columns: list[Column[tuple[Summary, str]]] = [
-        Column("Condition", lambda row: row[0].result.label + (", untrained" if row[1] else "")),
-        Column("n", lambda row: count(len(row[0].series[f"{row[1]}scale"]))),
-        *(
-            Column(name.replace("_", " ").capitalize().replace("gini", "Gini"), partial(mean, name))
-            for name in MEASURES
-        ),
+        Column("Condition", lambda row: row[0].result.name + (", untrained" if row[1] else "")),
+        Column("n", lambda row: count(len(row[0].series[f"{row[1]}scale"])), "Problems."),
+        *(Column(header, partial(mean, name), meaning) for name, (header, meaning) in _MEASURES.items()),
     ]
     rows = [(s, prefix) for s in view.treated for prefix in ("", "untrained_") if s.has_control or not prefix]
-    return Table.of(f"{view.title}: measures", columns, rows, "Means over problems, with 95% intervals.")
+    table = Table.of(f"{view.title}: measures", columns, rows, "Means over problems, with 95% intervals.")
+    terms = " ".join(f"{column.header}: {column.help}" for column in table.columns[2:])
+    return [table, Text(terms), Charts(lambda: [*mechanism.affine_fit(view), *mechanism.activations(view)])]

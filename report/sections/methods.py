@@ -1,7 +1,6 @@
 """A paragraph on what was done, ready for a paper."""
 
 import math
-from collections.abc import Iterable
 
 from lm_eval_mless.records.format import Stopping
 from lm_eval_mless.statistics.looks import plan_looks
@@ -10,8 +9,8 @@ from ..analysis import Analysis
 from ..analysis.candidates import disparities
 from ..analysis.comparisons import Comparison
 from ..analysis.rankings import Ranking
-from .blocks import Block, Passage, Section
-from .wording import margin_of, name_of
+from .blocks import Block, Fold, Passage, Section
+from .wording import listed, margin_of
 
 _ON_A_BUDGET = (
     "Where a budget set a lower cap, a part of that alpha was kept back, and any looks under a larger budget spent "
@@ -21,28 +20,28 @@ _ON_A_BUDGET = (
 
 def section(analysis: Analysis) -> Section:
     blocks: list[Block] = [
-        Passage(f"Leaderboard {number}", _paragraph(ranking, analysis))
+        Passage(f"For table {number}" if len(analysis.rankings) > 1 else "", _paragraph(ranking, analysis))
         for number, ranking in enumerate(analysis.rankings, 1)
     ]
-    return Section("methods", "Methods", "Written from these runs' own settings.", blocks)
+    return Section("methods", "Methods", "", [Fold("A paragraph to paste into a paper", blocks)])
 
 
 def _paragraph(ranking: Ranking, analysis: Analysis) -> str:
     facts, studies = dict(ranking.facts), ranking.studies
     task = studies[0].results[0].task
     comparisons = [comparison for study in studies for comparison in study.comparisons]
-    versions = _listed(run.versions["lm_eval"] for study in studies for run in study.runs if "lm_eval" in run.versions)
+    versions = listed(run.versions["lm_eval"] for study in studies for run in study.runs if "lm_eval" in run.versions)
     harness = f"lm-evaluation-harness {versions}".strip()
     harness += "" if task.is_stock else " and lm-eval-mless"
     up_to = "up to " if studies[0].is_sequential else ""
-    models = _listed(result.model for study in studies for result in study.results)
+    models = listed(result.model for study in studies for result in study.results)
     size = max(measured.n for measured in studies[0].measured)
     settings = [
         facts[name] for name in ("prompt style", "chat template", "system instruction", "few-shot examples", "sampling")
     ]
     budget = f"up to {facts['token budget']}" if facts["token budget"] else ""
     sentences = [
-        f"We evaluated {models} on {up_to}{size} problems of {task.problem_set}, "
+        f"We evaluated {models} on {up_to}{size} problems of {studies[0].results[0].problem_set_name}, "
         f"with {harness} ({'; '.join(filter(None, [*settings, budget]))})."
     ]
     if task.info.is_wrapped:
@@ -56,7 +55,7 @@ def _paragraph(ranking: Ranking, analysis: Analysis) -> str:
         sentences.append(f"Final answers were {graded} by its {facts['grader']}, which builds on Math-Verify.")
     for comparison in comparisons if analysis.request.baseline else ():
         if differences := [f"{one.name} ({one.candidate})" for one in disparities(comparison) if one.name != "model"]:
-            sentences.append(f"{comparison.result.label} differed from the baseline in {_listed(differences)}.")
+            sentences.append(f"{comparison.result.name} differed from the baseline in {listed(differences)}.")
     if contenders := max(len(study.contenders) for study in studies):
         sentences.append(
             f"The best of {contenders} prompts was chosen by successive halving on half of the problems, and only it "
@@ -70,13 +69,13 @@ def _paragraph(ranking: Ranking, analysis: Analysis) -> str:
 
 
 def _statistics(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
-    conditions = _listed(name_of(comparison.result) for comparison in comparisons)
+    conditions = listed(comparison.result.name for comparison in comparisons)
     methods = "; ".join(dict.fromkeys(comparison.difference.method for comparison in comparisons))
     sizes = sorted({comparison.treated.n for comparison in comparisons})
     shared = (
         f"the {sizes[0]} to {sizes[-1]} problems they shared" if len(sizes) > 1 else f"the same {sizes[0]} problems"
     )
-    baseline = name_of(comparisons[0].baseline.result) if is_of_runs else "the plain prompt"
+    baseline = comparisons[0].baseline.result.name
     sentences = [f"We compared {conditions} with {baseline} on {shared}, with the problem as the unit ({methods})."]
     if designs := [comparison.stopping for comparison in comparisons if comparison.stopping]:
         sentences += _sequential_design(designs)
@@ -87,15 +86,15 @@ def _statistics(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
             f"Pairs in which a reply failed ({failed} replies) were left out, and a conclusion was drawn only if it "
             "held whatever those replies would have been."
         )
-    if margins := _listed(margin_of(c.judgement) for c in comparisons if c.judgement.margin):
+    if margins := listed(margin_of(c.judgement) for c in comparisons if c.judgement.margin):
         sentences.append(f"The smallest effect of interest was {margins}.")
     return sentences
 
 
 def _fixed_design(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
     sentences = []
-    if primary := _listed(name_of(c.result) for c in comparisons if c.judgement.is_primary):
-        sentences.append(f"Where it was declared primary in the run, {primary} was tested alone at 0.05.")
+    if primary := listed(c.result.name for c in comparisons if c.judgement.is_primary):
+        sentences.append(f"Where the run declared it primary, the comparison of {primary} was tested alone at 0.05.")
     if any(comparison.judgement.family > 1 for comparison in comparisons):
         family = (
             "The comparisons of all runs and tasks"
@@ -107,9 +106,9 @@ def _fixed_design(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
 
 
 def _sequential_design(designs: list[Stopping]) -> list[str]:
-    caps = _listed(f"{design.most_pairs:,}" for design in designs)
+    caps = listed(f"{design.most_pairs:,}" for design in designs)
     family = max(design.family for design in designs)
-    looks = _listed(str(count) for count in sorted(len(design.looks) for design in designs))
+    looks = listed(str(count) for count in sorted(len(design.looks) for design in designs))
     shared = f", which {family} conditions shared equally," if family > 1 else ""
     return [
         f"The design was group-sequential, with looks that were fixed in advance, and a cap of {caps} pairs.",
@@ -125,8 +124,3 @@ def _was_cut_short(design: Stopping) -> bool:
     """Tell whether a budget shaped its looks, in this run or in one that this carried on."""
     planned = plan_looks(design.most_pairs, max(1, design.family))
     return any(not math.isclose(look.spent, plan.spent) for look, plan in zip(design.looks, planned, strict=False))
-
-
-def _listed(items: Iterable[str]) -> str:
-    *first, last = list(dict.fromkeys(items)) or [""]
-    return f"{', '.join(first)} and {last}" if first else last

@@ -8,7 +8,6 @@ from ..analysis import notes
 from ..analysis.comparisons import Comparison
 from ..analysis.merging import is_same_model
 from ..analysis.results import ConditionResult
-from ..charts.numbers import amount
 
 _NAMED_PROBLEMS = 10
 
@@ -20,9 +19,9 @@ def note_text(note: notes.Note) -> str:
         case notes.AboutComparison(topic, comparison):
             return _about_comparison(topic, comparison)
         case notes.Caution(text, results):
-            return f"Caution for {_labels(results)}: {text}"
+            return f"Caution for {_names(results)}: {text}"
         case notes.Rerun(path, replaced):
-            return f"Rerun: the newest run of a condition counts, so {path.name} is not used for {_labels(replaced)}."
+            return f"Rerun: the newest run of a condition counts, so {path.name} is not used for {_names(replaced)}."
         case notes.OtherCheckpoint(name):
             name = without_credentials(name)
             return f"Attention and mechanism are those of {name}, which mless-probe was told to load."
@@ -39,39 +38,40 @@ def note_text(note: notes.Note) -> str:
 
 
 def _about_results(topic: notes.ResultsTopic, results: list[ConditionResult]) -> str:
-    labels = _labels(results)
+    names = _names(results)
     tasks = _joined(f"{result.task_name} of {result.run_label or result.model}" for result in results)
     runs = list({run.path: run for result in results for run in result.runs}.values())
     match topic:
         case "unpaired":
-            return f"Unpaired intervals for {labels}: pairing needs the files of --log_samples."
+            return f"Unpaired intervals for {names}: pairing needs the files of --log_samples."
         case "no_baseline":
             titles = dict.fromkeys(f"{result.intervention.title} or " for result in results if result.intervention)
             return (
-                f"No baseline for {labels}: run the same model, problems and settings without {''.join(titles)}filler."
+                f"No baseline for {names}: run the same model, problems and settings without {''.join(titles)}filler."
             )
         case "asked_differently":
             return (
-                f"No baseline for {labels}: another run has the same problems, but its requests differ, as when a chat "
+                f"No baseline for {names}: another run has the same problems, but its requests differ, as when a chat "
                 "template inserts the date or a task's options were changed. Run both again with the same prompts."
             )
         case "never_tested":
-            return f"mless-run stopped before its first look at {labels}. Give it a larger --budget."
+            return f"mless-run stopped before its first look at {names}. Give it a larger --budget."
         case "unanswered":
             return f"Every reply failed in {tasks}, which is left out. Run the same command again."
         case "added_up":
             files = _joined(run.path.name for run in runs)
-            return f"The outcomes of {labels} are added up over {files}. {_how_the_model_is_known(is_same_model(runs))}"
+            return f"The outcomes of {names} are added up over {files}. {_how_the_model_is_known(is_same_model(runs))}"
         case "nothing_hidden":
             return (
-                f"Nothing was hidden in {labels}: it has no one span of added text, so it allows no causal conclusion."
+                f"Nothing was hidden in {names}: it has no one span of added text, so it allows no causal conclusion."
             )
         case "several_primaries":
-            return f"Each of {labels} was declared primary, so none is tested alone."
+            return f"Each of {names} was declared primary, so none is tested alone."
         case "late_primary":
             return (
-                f"{labels} was declared primary after an earlier run had shown some of its answers, so it is not "
-                "tested alone. That takes a report on a run of other problems or other wordings, by itself."
+                f"The comparison of {names} was declared primary after an earlier run had shown some of its answers, "
+                "so it is not tested alone. That takes a report on a run of other problems or other wordings, by "
+                "itself."
             )
         case "no_counterpart":
             return f"Not compared, since the other side has no task with the same documents and metric: {tasks}."
@@ -85,28 +85,24 @@ def _about_results(topic: notes.ResultsTopic, results: list[ConditionResult]) ->
 def _about_comparison(topic: notes.ComparisonTopic, comparison: Comparison) -> str:
     result, other, pairs = comparison.result, comparison.baseline.result, comparison.pairs
     match topic:
-        case "paired_on_a_part":
-            score = amount(comparison.baseline.accuracy.value, result.is_share)
-            return (
-                f"{result.label} is paired on the {comparison.treated.n} problems it shares with the baseline in "
-                f"{_joined(run.path.name for run in other.runs)}, which scores {score} on them."
-            )
         case "crossed_runs":
             basis = "where their requests and gold answers agree" if comparison.ids else "by their totals"
             files = _joined(run.path.name for run in other.runs)
             known = _how_the_model_is_known(is_same_model(result.runs + other.runs))
-            return f"{result.label} is paired across runs, with {other.label} in {files}, {basis}. {known}"
+            return (
+                f"The answers with {result.name} are paired across runs, with {other.name} in {files}, {basis}. {known}"
+            )
         case "contexts_differ":
             return (
-                f"The prompts of {result.label} differ from those of {other.label} in more than the condition, as when "
-                "a chat template inserts the date. Compare them under Provenance before trusting this pair."
+                f"The prompts with {result.name} differ from those with {other.name} in more than that, as when "
+                "a chat template inserts the date. Compare them under “What was run” before trusting this pair."
             )
         case "failed":
             outcomes = (outcome for pair in pairs.samples for sample in pair for outcome in sample.outcomes)
             reason = next((outcome.failure for outcome in outcomes if outcome.failure), "")
             return (
-                f"Replies that never came are left out of the pairs: {comparison.treated.failed} of {result.label} and "
-                f"{comparison.baseline.failed} of {other.label}. The same command asks only those again."
+                f"Replies that never came are left out of the pairs: {comparison.treated.failed} of {result.name} and "
+                f"{comparison.baseline.failed} of {other.name}. The same command asks only those again."
                 + (f" The first failed with: {without_credentials(reason)[:200]}" if reason else "")
             )
         case "copies":
@@ -116,7 +112,7 @@ def _about_comparison(topic: notes.ComparisonTopic, comparison: Comparison) -> s
             )
         case "unmatched":
             sides = zip((result, other), pairs.unmatched, strict=True)
-            listed = "; ".join(f"{len(ids)} only in {side.label} ({_some(ids)})" for side, ids in sides if ids)
+            listed = "; ".join(f"{len(ids)} only in {side.name} ({_some(ids)})" for side, ids in sides if ids)
             return f"Documents that one side lacks, or has with another text or target, are left out: {listed}."
 
 
@@ -131,10 +127,8 @@ def _some(ids: list[str]) -> str:
     return ", ".join(ids[:_NAMED_PROBLEMS]) + more
 
 
-def _labels(results: list[ConditionResult]) -> str:
-    return _joined(
-        result.model if result.task.is_stock and not result.run_label else result.label for result in results
-    )
+def _names(results: list[ConditionResult]) -> str:
+    return _joined(result.model if result.task.is_stock and not result.run_label else result.name for result in results)
 
 
 def _joined(texts: Iterable[str]) -> str:

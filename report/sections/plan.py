@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.statistics.forecast import wordings_to_allow
 from lm_eval_mless.statistics.looks import pairs_that_settle
@@ -13,17 +14,17 @@ from ..analysis.planning import forecast
 from ..analysis.results import ConditionResult
 from ..analysis.studies import Study
 from .blocks import Block, Passage, Section, Text, by_model
-from .wording import margin_of, name_of
+from .wording import listed, margin_of
 
 _HELP = (
-    "For each open comparison, the command that runs until it is settled. Its test allows for looking often. "
-    "Adding answers to a plain lm_eval run and testing again does not."
+    "For each open question, this is the command that runs until it is settled. Its test allows for looking at the "
+    "answers again and again. Adding answers to a plain lm_eval run and testing again does not."
 )
 
 
 def section(analysis: Analysis) -> Section:
-    blocks = by_model(analysis, _plans) if analysis.has_conditions else []
-    return Section("plan", "Plan", _HELP, blocks, in_terminal=True)
+    blocks = by_model(analysis, _plans, "Commands for {}") if analysis.has_conditions else []
+    return Section("plan", "What would settle the rest?", _HELP, blocks, "What next")
 
 
 def _plans(study: Study) -> Iterator[Block]:
@@ -37,7 +38,7 @@ def _plans(study: Study) -> Iterator[Block]:
 
 def _plan(comparison: Comparison) -> Block:
     result, judgement = comparison.result, comparison.judgement
-    name = name_of(result)
+    name = capitalized(result.name)
     if judgement.withheld == "failed_replies":
         return Text(f"{name}: run the same command again, which asks only the replies that failed.")
     if judgement.is_at_floor_or_ceiling:
@@ -81,7 +82,7 @@ def _continuation(comparisons: list[Comparison]) -> Passage:
         most_pairs = min(most_pairs, task.available * task.info.wordings)
     fewest_pairs = min(len(comparison.treated.outcomes) for comparison in comparisons) // task.repeats
     more = max(0, most_pairs - fewest_pairs) * task.repeats * (len(comparisons) + 1)
-    names = ", ".join(name_of(comparison.result) for comparison in comparisons)
+    names = capitalized(listed(comparison.result.name for comparison in comparisons))
     title = f"{names}: the budget ran out. This carries on, for at most {more:,} more generations."
     return _passage(title, continuing(comparisons[0], budget=spent + most_pairs * task.repeats * len(run.tasks)))
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.records.run import DecodingCheck, Run
 from lm_eval_mless.redaction import without_credentials
 
@@ -16,7 +17,7 @@ from ..analysis.studies import Study
 from .blocks import Block, Facts, Fold, Passage, Section, Text, by_model
 from .wording import changes_made_by
 
-_HELP = "What was run, and one prompt of each condition exactly as the backend received it."
+_HELP = "Settings and versions, and one prompt of each condition exactly as the model received it."
 
 
 def section(analysis: Analysis) -> Section:
@@ -25,22 +26,23 @@ def section(analysis: Analysis) -> Section:
         *by_model(analysis, partial(_of_study, analysis)),
         *[Fold("Skipped files", skipped, is_open=True)] * bool(skipped),
     ]
-    return Section("provenance", "Provenance", _HELP, blocks, in_markdown=False)
+    return Section("provenance", "What was run", _HELP, blocks, in_markdown=False)
 
 
 def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
     methods = dict.fromkeys(comparison.difference.method for comparison in study.comparisons)
     yield Facts(
         {
-            "Model": f"{study.model} (leaderboard {analysis.table_of(study)})",
+            "Model": f"{study.model} (table {analysis.table_of(study)})",
             "Settings": "; ".join(value for _, value in study.protocol if value),
+            "Problems": dict(analysis.rankings[analysis.table_of(study) - 1].facts)["problems"],
             "Statistics": "; ".join(methods) or "no comparison",
         }
     )
     yield from (Facts(_run_facts(run)) for run in study.runs)
     sizes = {s.result: s.series["filler_tokens"] for view in analysis.views_of(study) for s in view.treated}
     for result in dict.fromkeys(study.results + study.contenders):
-        heading = f"{result.label} ({result.task_name})"
+        heading = f"{capitalized(result.name)} ({result.task_name})"
         if result in sizes and result.has_filler:
             low, high = int(min(sizes[result])), int(max(sizes[result]))
             heading += f": {low if low == high else f'{low} to {high}'} filler tokens"
@@ -50,7 +52,7 @@ def _of_study(analysis: Analysis, study: Study) -> Iterator[Block]:
         changed: list[Block] = []
         if result.condition.template_name:
             changed.append(Text(f"What it changes: {changes_made_by(result.condition)}."))
-        yield Fold(heading, [*changed, Passage("", text, is_code=True)])
+        yield Fold(heading, [*changed, Passage("", text, is_code=True)], is_printed=False)
 
 
 def _run_facts(run: Run) -> dict[str, str]:

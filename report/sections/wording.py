@@ -1,12 +1,15 @@
 """Judgements as sentences."""
 
+from collections.abc import Iterable
+
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.statistics.verdicts import Judgement
 
-from ..analysis.claims import Support
 from ..analysis.comparisons import Comparison
-from ..analysis.results import ConditionResult
-from ..charts.numbers import change, interval
+from ..analysis.pooling import Pooled
+from ..analysis.studies import Study
+from ..charts.numbers import amount, change, interval, measure_name, problems
 from .blocks import Statement
 
 REASONS = {
@@ -17,25 +20,17 @@ REASONS = {
     "no_answer": "no answer given",
     "undecided": "undecided",
 }
-_SUPPORT: dict[Support, tuple[str, str]] = {
-    "supported": ("this run supports it", "helps"),
-    "refuted": ("this run does not support it", "hurts"),
-    "no_better_than_untrained": ("this run does not support it, since an untrained layer does as much", "hurts"),
-    "inconclusive": ("this run is inconclusive", "open"),
-    "no_control": ("this record has no untrained control, and so cannot support it; mless-probe adds one", "open"),
-    "unmeasured": ("not measured for this model", "open"),
-}
 _WITHHELD = {
     "failed_replies": "The replies that failed could change what the others show",
     "floor_or_ceiling": "Both scores are at the floor or the ceiling, where a small difference rules nothing out",
 }
-_STOPPED = {"settled": "settled", "budget": "stopped at its budget", "exhausted": "had nothing more to ask"}
+_STOPPED = {
+    "settled": "The run stopped once this was settled",
+    "budget": "The run stopped at its budget",
+    "exhausted": "The run stopped when it had nothing more to ask",
+}
 _NOTABLE_RATIO = 1.5
 _QUOTED_CHARACTERS = 300
-
-
-def name_of(result: ConditionResult) -> str:
-    return result.label.removeprefix("w/ ")
 
 
 def margin_of(judgement: Judgement) -> str:
@@ -47,14 +42,21 @@ def tone_of(judgement: Judgement) -> str:
     return judgement.verdict if judgement.verdict != "inconclusive" else "open" if judgement.is_open else "bounded"
 
 
-def bound_of(judgement: Judgement) -> str | None:
+def bound_of(judgement: Judgement) -> str:
+    """Say in a few words what is ruled out, if anything."""
     margin = margin_of(judgement)
     texts = {
-        "within_margin": f"within {margin}",
+        "within_margin": f"under {margin}",
         "gain_ruled_out": f"no gain of {margin}",
         "loss_ruled_out": f"no loss of {margin}",
     }
-    return texts.get(judgement.bound or "")
+    return texts.get(judgement.bound or "", "")
+
+
+def listed(items: Iterable[str]) -> str:
+    """Join distinct items, as in `a, b and c`."""
+    *first, last = list(dict.fromkeys(items)) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def p_value(p: float) -> str:
@@ -81,39 +83,73 @@ def changes_made_by(condition: Condition) -> str:
     return ", and ".join(changes) or "no change"
 
 
-def comparison_statement(comparison: Comparison) -> Statement:
-    """State a comparison's conclusion, and beside it the numbers, the cost and whatever may have spoilt it."""
-    result, stopping, failed = comparison.result, comparison.stopping, comparison.pairs.failed
+def comparison_statement(comparison: Comparison, model: str = "", is_brief: bool = False) -> Statement:
+    """State a comparison's conclusion, and beside it the numbers, the cost and whatever may have spoilt it.
+
+    `model` names the model in the sentence. A brief statement leaves out how the run went, and an ordinary cost.
+    """
+    result, other, judgement = comparison.result, comparison.baseline.result, comparison.judgement
     is_about_words = not result.is_candidate or comparison.prompts_that_differ > 0
-    other = comparison.baseline.result
-    name = name_of(result)
-    if not other.is_baseline:
-        name += f" against {name_of(other)}"
-    found = statement(name, comparison.judgement, result.has_one_wording and is_about_words)
-    sentences = [found.evidence]
-    if stopping:
-        sentences.append(f"The run {_STOPPED[stopping.reason]} at look {len(stopping.looks)}.")
-    if failed:
+    versus = other.action if result.run_label or not other.is_baseline else ""
+    found = conclusion(result.action, judgement, result.has_one_wording and is_about_words, model, versus)
+    before, after = (amount(side.accuracy.value, result.is_share) for side in (comparison.baseline, comparison.treated))
+    where = problems(judgement.n) + f" of {result.problem_set_name}" * is_brief
+    sentences = [f"{measure_name(result)} goes from {before} to {after} on {where}: {evidence(judgement)}"]
+    if judgement.is_primary and not is_brief:
+        sentences.append("This is the primary comparison, named before the run.")
+    if comparison.stopping and (not is_brief or judgement.is_open):
+        sentences.append(f"{_STOPPED[comparison.stopping.reason]}.")
+    if failed := comparison.pairs.failed:
         sentences.append(f"Replies that never came, and are left out: {failed}.")
-    sentences += [*_cost(comparison), *(f"Caution: {caution}" for caution in comparison.cautions)]
-    return Statement(found.conclusion, " ".join(sentences), found.tone)
+    sentences += [*_cost(comparison, is_brief), *(f"Caution: {caution}" for caution in comparison.cautions)]
+    # A model's name keeps its own spelling.
+    return Statement(found if result.run_label else capitalized(found), " ".join(sentences), tone_of(judgement))
 
 
-def statement(name: str, judgement: Judgement, has_one_wording: bool) -> Statement:
-    """State the plain conclusion, and then the numbers."""
+def mean_statement(pooled: Pooled) -> Statement:
+    """State a condition's mean effect over models, or that they disagree."""
+    judgement, is_share = pooled.judgement, pooled.judgement.margin is not None
+    each = each_model(pooled.members)
+    if pooled.models_disagree:
+        mean = f"Their mean, {change(judgement.difference.value, is_share)}, speaks for none of them."
+        return Statement(f"The models disagree about {pooled.result.action}.", f"{each} {mean}", "open")
+    has_one_wording = any(comparison.result.has_one_wording for _, comparison in pooled.members)
+    found = conclusion(
+        pooled.result.action, judgement, has_one_wording, f"these {len(pooled.members)} models on average"
+    )
+    shared = f"On the {problems(judgement.n)} of {pooled.result.problem_set_name} that all ran, the mean is"
+    return Statement(capitalized(found), f"{shared} {evidence(judgement)} {each}", tone_of(judgement))
+
+
+def each_model(members: list[tuple[Study, Comparison]]) -> str:
+    """List one condition's effect on each model, the largest gain first."""
+    ordered = sorted(members, key=lambda member: -member[1].difference.value)
+    has_one_size = len({comparison.treated.n for _, comparison in members}) == 1
+    effects = (
+        f"{change(c.difference.value, c.result.is_share)} for {study.title}"
+        + ("" if has_one_size else f" on {problems(c.treated.n)}")
+        for study, c in ordered
+    )
+    return f"The differences are {listed(effects)}{f', on {problems(members[0][1].treated.n)}' * has_one_size}."
+
+
+def conclusion(subject: str, judgement: Judgement, has_one_wording: bool, model: str = "", versus: str = "") -> str:
+    """Say in one sentence what `subject` does to `model`, or how it does against `versus`."""
     margin = margin_of(judgement)
+    verbs = {"helps": f"helps {model}".strip(), "hurts": f"hurts {model}".strip()}
+    if versus:
+        verbs = {"helps": f"does better than {versus}", "hurts": f"does worse than {versus}"}
     if judgement.verdict != "inconclusive":
-        conclusion = f"{name} {judgement.verdict}" + f", by under {margin}" * (judgement.bound == "within_margin")
+        text = f"{subject} {verbs[judgement.verdict]}" + f", by under {margin}" * (judgement.bound == "within_margin")
     elif judgement.bound == "within_margin":
-        conclusion = f"{name} does nothing that matters: any effect is under {margin}"
-    elif judgement.bound:
-        ruled_out, possible = ("gain", "loss") if judgement.bound == "gain_ruled_out" else ("loss", "gain")
-        conclusion = f"{name}: a {ruled_out} of {margin} is ruled out, a {possible} is not"
+        scope = f"differs from {versus}" if versus else "changes"
+        text = f"{subject} {scope} too little to matter{f' for {model}' * bool(model)}, by under {margin} either way"
     else:
-        conclusion = f"{name} is inconclusive"
-    if has_one_wording and (judgement.verdict != "inconclusive" or judgement.bound):
-        conclusion += ", with this wording"
-    return Statement(f"{conclusion}.", evidence(judgement), tone_of(judgement))
+        text = f"It is not settled whether {subject} {verbs['helps']}"
+        if judgement.bound:
+            text += f", but a {'gain' if judgement.bound == 'gain_ruled_out' else 'loss'} of {margin} is ruled out"
+    is_a_result = judgement.verdict != "inconclusive" or judgement.bound
+    return f"{text}, in the one wording tried." if has_one_wording and is_a_result else f"{text}."
 
 
 def evidence(judgement: Judgement) -> str:
@@ -122,40 +158,34 @@ def evidence(judgement: Judgement) -> str:
     unit = " points" if is_share else ""
     kind = "unpaired 95% interval" if difference.rose is None else "95% interval"
     text = f"{change(difference.value, is_share)}{unit} ({kind} {interval(difference, is_share)})"
-    if judgement.bound == "within_margin":
-        text += f", {bound_of(judgement)}"
     if not judgement.higher_is_better:
         text += "; lower is better"
-    if judgement.is_primary:
-        text += "; the primary comparison"
     if judgement.withheld:
         return f"{text}. {_WITHHELD[judgement.withheld]}."
     if judgement.is_open and is_share and judgement.detectable > 1:
-        text += "; this run has too few problems to detect any effect"
+        text += ". This run has too few problems to detect any effect"
     elif judgement.is_open and judgement.sequential_p is None:
-        text += f"; this run could detect about {change(judgement.detectable, is_share).lstrip('+')}{unit}"
+        text += f". A run of this size detects effects of about {change(judgement.detectable, is_share)[1:]}{unit}"
     if judgement.verdict == "inconclusive" and (difference.low > 0 or difference.high < 0):
         stricter = f"corrected for {judgement.family} comparisons" if judgement.family > 1 else "more cautious"
         text += f". The interval excludes zero, but the test is {stricter} (p = {p_value(judgement.p_adjusted)})"
     elif judgement.verdict != "inconclusive" and difference.low < 0 < difference.high:
         text += f". The interval is more cautious than the test (p = {p_value(judgement.p_adjusted)})"
     elif judgement.is_open and max(-difference.low, difference.high) < (judgement.margin or 0):
-        text += ". The interval lies within the margin, but a bound also allows for rare changes and other comparisons"
+        text += f". The interval lies within {margin_of(judgement)}, but ruling that out also allows for rare changes"
+        text += " and other comparisons"
     return f"{text}."
 
 
-def _cost(comparison: Comparison) -> list[str]:
+def _cost(comparison: Comparison, is_only_if_notable: bool) -> list[str]:
     """Say what each side's answers and prompts cost. Without token counts, say only a large change of length."""
     ours, theirs = comparison.treated, comparison.baseline
-    counts = {"answer": (ours.tokens, theirs.tokens), "prompt": (ours.prompt_tokens, theirs.prompt_tokens)}
-    known = [f"{a:,.0f} against {b:,.0f} for the {part}" for part, (a, b) in counts.items() if a and b]
-    sentences = [f"Mean tokens: {', and '.join(known)}."] if known else []
-    a, b = ours.characters, theirs.characters
-    if not all(counts["answer"]) and a and b and max(a / b, b / a) >= _NOTABLE_RATIO:
-        sentences.append(f"Answers have {a:,.0f} characters on average, against {b:,.0f}.")
-    return sentences
-
-
-def claim(text: str, support: Support, evidence: str) -> Statement:
-    judgement, tone = _SUPPORT[support]
-    return Statement(f"{text}: {judgement}.", evidence, tone)
+    counts = {"answers": (theirs.tokens, ours.tokens), "prompts": (theirs.prompt_tokens, ours.prompt_tokens)}
+    a, b = counts["answers"] if all(counts["answers"]) else (theirs.characters, ours.characters)
+    is_notable = bool(a and b and max(a / b, b / a) >= _NOTABLE_RATIO)
+    if is_only_if_notable and not is_notable:
+        return []
+    changes = [f"{part} go from {old:,.0f} to {new:,.0f} tokens" for part, (old, new) in counts.items() if old and new]
+    if is_notable and not all(counts["answers"]):
+        changes.insert(0, f"answers go from {a:,.0f} to {b:,.0f} characters")
+    return [f"On average, {listed(changes)}."] if changes else []

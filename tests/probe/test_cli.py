@@ -55,6 +55,16 @@ def test_needs_only_the_first_shards_and_leaves_lm_evals_files_alone(tmp_path, c
     assert reported == ["recorded 8 prompts", "recorded 1 prompts", "already recorded"]
 
 
+def test_a_limit_records_the_first_problems_and_a_later_run_adds_the_rest(llama, tmp_path, capsys):
+    run_mless(llama, tmp_path, backend="hf")
+    assert main([str(tmp_path), "--limit", "1"]) == 0
+    content = report(tmp_path)
+    assert ({row["n"] for row in content["mechanism"]}, content["skipped"]) == ({1}, [])
+    assert main([str(tmp_path)]) == 0
+    assert {row["n"] for row in report(tmp_path)["mechanism"]} == {2}
+    assert [line.split(": ")[-1] for line in capsys.readouterr().out.splitlines()] == ["recorded 4 prompts"] * 2
+
+
 def test_a_moved_checkpoint_in_pickled_form(tmp_path, capsys):
     checkpoint = tiny.save(tmp_path / "model")
     run_mless(checkpoint, tmp_path / "out", backend="hf")

@@ -157,7 +157,7 @@ def test_cautions_and_costs_stand_beside_the_verdict(tmp_path, capsys):
         20,
         55,
     )
-    evidence = blocks(tmp_path, "summary", Finding)[0].statements[0].evidence
+    evidence = blocks(tmp_path, "findings", Finding)[0].statements[0].evidence
     assert (caution in evidence, "300 against 20" in evidence, caution in notes(tmp_path)) == (True, True, True)
     assert main([str(tmp_path), "--require", "helps"]) == 0
     assert evidence in capsys.readouterr().out

@@ -137,7 +137,7 @@ def test_a_leaderboard_of_stock_runs_shows_which_neighbours_are_apart(tmp_path):
         ("org/b", "org/c"),
     ]
     assert content["neighbours"][1]["p_adjusted"] == pytest.approx(3 * stats.binomtest(1, 13).pvalue)
-    (finding,) = blocks(tmp_path, "summary", Finding)
+    (finding,) = blocks(tmp_path, "findings", Finding)
     assert [one.conclusion for one in finding.statements] == ["a and b are not shown to differ.", "b is ahead of c."]
     assert main([str(tmp_path)]) == 0
 
@@ -165,7 +165,7 @@ def test_damaged_stock_samples_are_named(damage, reason, tmp_path):
 def test_stock_results_are_never_a_dead_end(tmp_path):
     plant_stock(tmp_path / "one", {"quiz": OLD})
     plant_stock(tmp_path / "other", {"exam": NEW}, day=2)
-    assert "--baseline OLD" in blocks(tmp_path / "one", "summary", Text)[0].text
+    assert "--baseline OLD" in blocks(tmp_path / "one", "findings", Text)[0].text
     with pytest.raises(ReportError, match="Run both with the same --tasks"):
         compare(tmp_path / "other", baseline=tmp_path / "one")
     with pytest.raises(ReportError, match="but the baseline itself"):

@@ -12,7 +12,6 @@ from lm_eval_mless.report.analysis import ReportError
 from lm_eval_mless.report.charts.attention import choose_heads
 from lm_eval_mless.report.sections.accuracy import sweep_tables
 from lm_eval_mless.report.sections.blocks import Finding, Table
-from lm_eval_mless.report.sections.leaderboard import leaderboards
 from support.planted import MFUL, MLESS, NONE, outcomes, plant
 from support.reporting import analysed, blocks, cells, report
 from support.running import evaluate
@@ -49,9 +48,14 @@ def test_the_documented_fields(tmp_path):
 
 def test_the_headline(tmp_path):
     plant(tmp_path, outcomes(both=300, gained=36, lost=25, neither=139))
-    [[found]] = (finding.statements for finding in blocks(tmp_path, "summary", Finding))
-    assert found.conclusion == "Mless: a loss of 2 points is ruled out, a gain is not, with this wording."
-    assert found.evidence == "+2.2 points (95% interval -0.9 to +5.4); this run could detect about 4.5 points."
+    [[found]] = (finding.statements for finding in blocks(tmp_path, "findings", Finding))
+    assert found.conclusion == (
+        "It is not settled whether adding 55 slashes helps, but a loss of 2 points is ruled out, in the one wording tried."
+    )
+    assert found.evidence == (
+        "Accuracy goes from 65.0% to 67.2% on 500 problems: +2.2 points (95% interval -0.9 to +5.4). "
+        "A run of this size detects effects of about 4.5 points."
+    )
 
 
 def test_samples_are_paired_by_id_and_not_by_order(tmp_path):
@@ -114,10 +118,10 @@ def test_runs_that_are_not_comparable_are_neither_paired_nor_ranked(change, reas
     plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5), **change)
     assert len(flips(tmp_path)) == 1
     notes = " ".join(note["note"] for note in report(tmp_path)["notes"])
-    assert "No baseline for w/ ARM" in notes
+    assert "No baseline for ARM" in notes
     assert ("--regrade" in notes) == (reason == "grader")
-    _, second = leaderboards(analysed(tmp_path).rankings)
-    assert second.note.endswith(f"differs in: {reason}.")
+    second = blocks(tmp_path, "leaderboard", Table)[1]
+    assert f"differs in: {reason} (" in second.note
 
 
 def test_arm_runs_are_conditions_of_one_family(tmp_path):
@@ -135,7 +139,7 @@ def test_without_samples_intervals_are_unpaired_and_say_so(tmp_path):
     assert len(analysis.rankings) == 1
     row = next(row for row in report(tmp_path)["comparisons"] if row["model"] == "org/model")
     assert (row["paired"], row["gained"], row["delta"]) == (False, None, pytest.approx(0.275))
-    assert any("unpaired 95% interval" in f.statements[0].evidence for f in blocks(tmp_path, "summary", Finding))
+    assert any("unpaired 95% interval" in f.statements[0].evidence for f in blocks(tmp_path, "findings", Finding))
 
 
 def test_repeats_are_averaged_within_a_problem(tmp_path):
@@ -167,7 +171,7 @@ def test_curves_pass_to_the_next_filler_when_the_first_has_lost_its_recordings(t
             path.unlink()
     (view,) = analysed(tmp_path).views
     assert [summary.result.condition for summary in view.fillers] == [MFUL]
-    assert choose_heads(view, None)[0] == [2, 4, 1]
+    assert choose_heads(view, None) == [2, 4, 1]
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
@@ -188,9 +192,10 @@ def test_nothing_usable(tmp_path):
 def test_published_figures_stand_beside_ours_and_do_not_rank(tmp_path):
     plant(tmp_path, outcomes(both=1, neither=9) | {Condition("mless", 70): [0] * 10}, "Qwen/Qwen2.5-Math-7B")
     plant(tmp_path, outcomes(both=5, neither=5))
-    (table,) = leaderboards(analysed(tmp_path).rankings)
+    ranked, beside, *_ = blocks(tmp_path, "leaderboard", Table)
+    assert cells(ranked, "Model")[0] == "model"
     theirs = ["72.3% (paper's Table 1); 72.4% (paper's Table 2)", "74.6% (+2.3, paper's Table 1)"]
-    assert cells(table, "Published (not ranked)") == ["", "", *theirs, ""]
+    assert (cells(beside, "Here"), cells(beside, "Published")) == (["10.0%", "10.0%"], theirs)
 
 
 def test_a_sweep_has_tables_by_position_and_token(tmp_path):

@@ -6,18 +6,13 @@ from scipy import stats
 
 from lm_eval_mless.digest import seed_from
 from lm_eval_mless.experiment.conditions import Condition
-from lm_eval_mless.report.sections import build_sections
-from lm_eval_mless.report.sections.blocks import Finding, Table
+from lm_eval_mless.report.sections.blocks import Finding, Table, Text
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant
-from support.reporting import analysed, blocks, cells, report
+from support.reporting import blocks, cells, conclusions, report
 from support.running import evaluate
 from support.scripted import Scripted
 
 GAIN = outcomes(both=10, gained=12, lost=1, neither=17)
-
-
-def conclusions(folder, section="summary", **flags):
-    return [found.conclusion for finding in blocks(folder, section, Finding, **flags) for found in finding.statements]
 
 
 @pytest.mark.slow
@@ -44,15 +39,15 @@ def test_a_planted_model_through_lm_eval_gets_its_verdict_and_its_bound(tmp_path
         "within_margin",
     )
     assert conclusions(tmp_path / "out")[:2] == [
-        "Mless (×2) helps.",
-        "Mful (×2) does nothing that matters: any effect is under 2 points.",
+        "Adding 2 slashes helps these 2 models on average.",
+        "Adding “he” 2 times changes too little to matter for these 2 models on average, by under 2 points either way.",
     ]
 
 
 def test_the_primary_comparison_is_tested_alone_and_the_others_together(tmp_path):
     plant(tmp_path, {NONE: GAIN[NONE], MLESS: GAIN[MLESS], MFUL: GAIN[MLESS], RANDOM: GAIN[MLESS]}, primary=MFUL)
     assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [2, 1, 2]
-    assert conclusions(tmp_path)[0] == "Mful helps, with this wording."
+    assert conclusions(tmp_path)[0] == "Adding “he” 55 times helps, in the one wording tried."
     plant(tmp_path, {NONE: GAIN[NONE], Condition("count", 5): GAIN[MLESS]}, day=2, primary=Condition("count", 5))
     assert [row["p_adjusted"] / row["p_value"] for row in report(tmp_path)["comparisons"]] == [4, 4, 4, 4]
     assert "none is tested alone" in report(tmp_path)["notes"][-1]["note"]
@@ -75,7 +70,7 @@ def test_both_sides_at_the_floor_or_the_ceiling_get_no_bound(tmp_path):
         plant(tmp_path / name, scores)
         (row,) = report(tmp_path / name)["comparisons"]
         assert (row["bound"], row["withheld"]) == (None, "floor_or_ceiling")
-        assert "at the floor or the ceiling" in blocks(tmp_path / name, "summary", Finding)[0].statements[0].evidence
+        assert "at the floor or the ceiling" in blocks(tmp_path / name, "findings", Finding)[0].statements[0].evidence
 
 
 def test_a_template_without_the_instruction_keeps_the_caveat_of_one_wording(tmp_path):
@@ -84,7 +79,10 @@ def test_a_template_without_the_instruction_keeps_the_caveat_of_one_wording(tmp_
         for name, text in (("bare", "Q: {problem}"), ("kept", "{instruction} Q: {problem}"))
     )
     plant(tmp_path, {NONE: [[0, 0]] * 20, bare: [[1, 1]] * 20, kept: [[1, 1]] * 20}, wordings=2)
-    assert conclusions(tmp_path) == ["bare helps, with this wording.", "kept helps."]
+    assert conclusions(tmp_path) == [
+        "Using the “bare” prompt helps, in the one wording tried.",
+        "Using the “kept” prompt helps.",
+    ]
     assert [row["wordings"] for row in report(tmp_path)["comparisons"]] == [1, 2]
 
 
@@ -92,8 +90,8 @@ def test_where_models_disagree_that_is_the_finding(tmp_path):
     for number, (gained, lost) in enumerate([(10, 20), (12, 17), (11, 18), (80, 10)]):
         plant(tmp_path / "mixed", outcomes(100, gained, lost, 200 - gained - lost), f"org/{number}")
         plant(tmp_path / "alike", outcomes(100, 30 + number, 10, 160 - number), f"org/{number}")
-    assert conclusions(tmp_path / "mixed")[0] == "Mless: the models disagree."
-    assert "+23.3 for 3" in blocks(tmp_path / "mixed", "summary", Finding)[0].statements[0].evidence
+    assert conclusions(tmp_path / "mixed")[0] == "The models disagree about adding 55 slashes."
+    assert "+23.3 for 3" in blocks(tmp_path / "mixed", "findings", Finding)[0].statements[0].evidence
     assert [report(tmp_path / name)["pooled"][0]["models_disagree"] for name in ("mixed", "alike")] == [True, False]
 
 
@@ -115,7 +113,7 @@ def test_bounds(counts, margin, bound, tmp_path):
 
 def test_an_interval_that_excludes_zero_beside_inconclusive_is_explained(tmp_path):
     plant(tmp_path, outcomes(10, 10, 2, 18) | {MFUL: outcomes(10, 10, 2, 18)[NONE]})
-    assert "the test is corrected for 2 comparisons" in blocks(tmp_path, "summary", Finding)[0].statements[0].evidence
+    assert "the test is corrected for 2 comparisons" in blocks(tmp_path, "findings", Finding)[0].statements[0].evidence
 
 
 def test_pooling_averages_the_models_within_each_shared_problem(tmp_path):
@@ -135,7 +133,8 @@ def test_against_pairs_the_other_fillers_with_the_named_one(tmp_path):
     assert report(tmp_path)["contrasts"] == []
     (row,) = report(tmp_path, against="random55")["contrasts"]
     assert (row["task"], row["against"], row["gained"], row["lost"]) == ("math500_mless55", "math500_random55", 12, 1)
-    assert "Mless against Random sentence helps, with this wording." in conclusions(tmp_path, against="random55")
+    expected = "Adding 55 slashes does better than adding 55 unrelated words, in the one wording tried."
+    assert expected in conclusions(tmp_path, against="random55")
 
 
 def test_the_plans_fields_follow_their_formulas(tmp_path):
@@ -151,9 +150,9 @@ def test_the_plans_fields_follow_their_formulas(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "judgement"),
     [
-        ({}, "this run supports it."),
-        ({"mechanism": {"residual": 0.9, "l2_ratio": 0.9}}, "this run does not support it."),
-        ({"untrained": {"residual": 0.05, "l1_ratio": 1.2}}, "since an untrained layer does as much."),
+        ({}, ": seen here."),
+        ({"mechanism": {"residual": 0.9, "l2_ratio": 0.9}}, ": not seen here."),
+        ({"untrained": {"residual": 0.05, "l1_ratio": 1.2}}, "but an untrained layer does as much."),
         ({"untrained": None}, "mless-probe adds one."),
     ],
 )
@@ -162,7 +161,7 @@ def test_a_claim_is_supported_only_as_far_as_it_beats_the_control(changes, judge
     affine, shift, arm = conclusions(tmp_path, "mechanism")
     assert (affine.endswith(judgement), shift.endswith(judgement), "not tested" in arm) == (True, True, True)
     plant(tmp_path, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5))
-    assert "supports it" in conclusions(tmp_path, "mechanism")[2]
+    assert conclusions(tmp_path, "mechanism")[2].endswith(": seen here.")
 
 
 @pytest.mark.parametrize(
@@ -188,7 +187,7 @@ def test_a_hidden_run_is_paired_with_the_baseline_and_with_the_plain_filler(
         (f"math500_mless55_hide_{layers}", hidden),
     ]
     assert [(row["against"], row["lost"]) for row in content["contrasts"]] == [("math500_mless55", plain - hidden)]
-    assert conclusions(tmp_path, "mechanism")[0].partition("): ")[2] == conclusion
+    assert conclusions(tmp_path, "mechanism")[0].partition(", ")[2] == conclusion
     assert content["contrasts"][0]["remaining"] == (pytest.approx(hidden / plain) if plain > 2 else None)
     assert ["paired across runs" in note["note"] for note in content["notes"]] == [True]
 
@@ -216,5 +215,5 @@ def test_a_template_shows_what_it_changes_and_has_no_filler_measures(tmp_path):
     content = report(tmp_path)
     assert (content["notes"], content["mechanism"][0]["filler_share"]) == ([], None)
     assert cells(blocks(tmp_path, "mechanism", Table)[0], "Filler share")[0] == "no added span"
-    (summary, *_) = build_sections(analysed(tmp_path))
-    assert "careful: the system prompt “Be careful.”, and an answer that starts with “First,”." in summary.help
+    changed = [text.text for text in blocks(tmp_path, "provenance", Text)]
+    assert changed == ["What it changes: the system prompt “Be careful.”, and an answer that starts with “First,”."]

@@ -90,7 +90,7 @@ def test_each_condition_ends_by_itself_and_the_report_agrees(run, tmp_path):
         "same": "changes too little",
         "noisy": "is not settled",
     }.items():
-        (sentence,) = [line for line in printed.splitlines() if line.startswith(f"  {name} {words}")]
+        (sentence,) = [line for line in printed.splitlines() if line.startswith(f"  Using the “{name}” prompt {words}")]
         row = found[name]
         assert (
             f"{100 * row['delta']:+.1f} points ({100 * row['ci_low']:+.1f} to {100 * row['ci_high']:+.1f})" in sentence

@@ -5,7 +5,7 @@ import json
 from lm_eval_mless.report.analysis import Request, analyse
 from lm_eval_mless.report.output.fields import to_json
 from lm_eval_mless.report.sections import build_sections
-from lm_eval_mless.report.sections.blocks import walk
+from lm_eval_mless.report.sections.blocks import Finding, walk
 
 
 def analysed(*paths, **flags):
@@ -20,6 +20,15 @@ def report(*paths, **flags):
 def blocks(path, section_id, kind, **flags):
     sections = [section for section in build_sections(analysed(path, **flags)) if section.id == section_id]
     return [block for section in sections for block in walk(section.blocks) if isinstance(block, kind)]
+
+
+def statements(path, section_id="findings", **flags):
+    findings = blocks(path, section_id, Finding, **flags)
+    return [found for finding in findings for found in finding.statements + finding.minor]
+
+
+def conclusions(path, section_id="findings", **flags):
+    return [found.conclusion for found in statements(path, section_id, **flags) if found.conclusion]
 
 
 def cells(table, header):

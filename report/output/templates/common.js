@@ -24,10 +24,40 @@ function data(name) {
   return unpacked.get(name);
 }
 
-// Keeps the choice if it is still offered.
-function offer(select, labels, fallback = 0) {
-  const before = select.selectedOptions[0]?.textContent;
-  select.replaceChildren(...labels.map((label) => element("option", {}, String(label))));
-  const kept = labels.findIndex((label) => String(label) === before);
-  select.selectedIndex = kept >= 0 ? kept : fallback;
+// Fills a menu with [value, label] pairs, and chooses the first of the wanted values that it has.
+function offer(select, options, ...wanted) {
+  select.replaceChildren(...options.map(([value, label]) => new Option(label ?? value, value)));
+  const values = options.map(([value]) => String(value));
+  select.selectedIndex = Math.max(0, values.indexOf(wanted.map(String).find((value) => values.includes(value))));
+}
+
+function tell(message) {
+  byId("status").textContent = message;
+  setTimeout(() => (byId("status").textContent = ""), 2500);
+}
+
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    tell("Copied.");
+  } catch {
+    tell("The browser does not allow copying here.");
+  }
+}
+
+const save = (name, href) => element("a", { download: name, href }).click();
+
+const PNG_SCALE = 3; // Of the size on the page, which makes about 300 dpi.
+
+// Buttons that save a chart. `describe` gives its name, its size on the page, and its SVG as a data address.
+function saveButtons(describe) {
+  async function savePng() {
+    const { name, width, height, source } = describe();
+    const image = element("img", { src: source });
+    await image.decode();
+    const canvas = element("canvas", { width: PNG_SCALE * width, height: PNG_SCALE * height });
+    canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+    canvas.toBlob((blob) => save(`${name}.png`, URL.createObjectURL(blob)));
+  }
+  return [button("Save PNG", savePng), button("Save SVG", () => save(`${describe().name}.svg`, describe().source))];
 }

@@ -12,107 +12,128 @@ function weightsOf(prompt, head) {
   return prompt.tokens.map((_, at) => fromHalfPrecision(bytes.getUint16(2 * (head * count + at), true)));
 }
 
+const widthOf = (chart) => Math.max(260, chart.clientWidth);
+
+function describeToken(shown, at) {
+  const [weight, plain] = [shown.weights[at], shown.plain?.[at]];
+  const name = shown.hasText ? JSON.stringify(shown.tokens[at]) : `id ${shown.tokens[at]}`;
+  const isFiller = shown.filler[0] <= at && at < shown.filler[1];
+  const received = weight === null ? "no later token attends to it" : `weight ${weight.toPrecision(3)}`;
+  return `Token ${at}, ${name}${isFiller ? " (filler)" : ""}: ${received}${plain == null ? "" : `; in the plain prompt ${plain.toPrecision(3)}`}`;
+}
+
+function noteOn(view, shown) {
+  const held = view.problems.length;
+  return [
+    shown && "Darker tokens receive more attention, and filler is underlined. The first token may lie above the scale.",
+    shown && !shown.hasText && "This record is from release 0.1.0, which kept token ids but not their text. Running mless-probe on its folder adds the text.",
+    held >= view.recorded
+      ? `All ${held} recorded problems are here.`
+      : `To stay light, the page holds ${held} of the ${view.recorded} recorded problems, flipped ones first. mless-report --explore ID,ID adds others, and --explore all adds them all.`,
+  ].filter(Boolean).join(" ");
+}
+
 async function startExplorer() {
-  const { views, megabytes } = await data("explorer");
-  const [model, condition, layer, head, problem, chart, readout, text, note] = [
-    "model", "condition", "layer", "head", "problem", "chart", "readout", "prompt", "note",
-  ].map((name) => byId(`explorer-${name}`));
-  let [plot, shown, current, latest] = [null, null, 0, 0];
+  const { views, piece, baselineColour } = await data("explorer");
+  const [explorer, chart, readout, text, note] = ["", "-chart", "-readout", "-prompt", "-note"].map((name) => byId(`explorer${name}`));
+  const menus = Object.fromEntries(["model", "condition", "layer", "head", "problem"].map((name) => [name, byId(`explorer-${name}`)]));
+  const chosen = () => Object.fromEntries(Object.entries(menus).map(([name, menu]) => [name, menu.value]));
+  let [curve, shown, selected, latest] = [null, null, null, 0];
 
-  function select(at, moveCursor = true) {
-    if (!shown) return;
-    current = Math.max(0, Math.min(shown.tokens.length - 1, at));
-    const [weight, plain] = [shown.weights[current], shown.plain?.[current]];
-    const name = shown.hasText ? JSON.stringify(shown.tokens[current]) : `id ${shown.tokens[current]}`;
-    const isFiller = shown.filler[0] <= current && current < shown.filler[1];
-    readout.textContent =
-      `Token ${current}, ${name}${isFiller ? " (filler)" : ""}: ` +
-      (weight === null ? "no later token attends to it" : `weight ${weight.toPrecision(3)}`) +
-      (plain == null ? "" : `; in the baseline ${plain.toPrecision(3)}`);
+  // The selection stays until another token is chosen. Pointing at one only shows its value in a tooltip.
+  function select(at) {
+    selected = Math.max(0, Math.min(shown.tokens.length - 1, at));
+    readout.textContent = describeToken(shown, selected);
     [...text.children].forEach((token, index) => {
-      token.classList.toggle("current", index === current);
-      token.tabIndex = index === current ? 0 : -1;
+      token.classList.toggle("current", index === selected);
+      token.tabIndex = index === selected ? 0 : -1;
     });
-    if (moveCursor) plot.setCursor({ left: plot.valToPos(current, "x"), top: 0 }, false);
+    curve.mark(selected);
   }
 
-  function drawCurve(colour, label) {
-    const [start, stop] = shown.filler;
-    const shadeFiller = (plot) => {
-      const [left, right] = [start - 0.5, stop - 0.5].map((at) => plot.valToPos(at, "x", true));
-      plot.ctx.fillStyle = `${colour}1f`;
-      plot.ctx.fillRect(left, plot.bbox.top, right - left, plot.bbox.height);
-    };
-    const series = [{}, { label, stroke: colour, width: 1.5 }, { label: "w/o", stroke: "#6b6b6b", width: 1 }];
-    const columns = [shown.tokens.map((_, at) => at), shown.weights, ...(shown.plain ? [shown.plain] : [])];
-    const options = {
-      width: chart.clientWidth,
-      height: 240,
-      legend: { show: false },
-      cursor: { y: false, drag: { x: false, y: false } },
-      scales: { x: { time: false }, y: { range: [0, 1.1 * shown.peak] } },
-      axes: [{ label: "Token position" }, { size: 60 }],
-      series: series.slice(0, columns.length),
-      hooks: { drawClear: [shadeFiller], setCursor: [({ cursor }) => cursor.idx != null && select(cursor.idx, false)] },
-    };
-    plot = new uPlot(options, columns, chart);
-    plot.over.addEventListener("pointerdown", (event) => select(plot.posToIdx(event.offsetX)));
+  function choose(at) {
+    if (!shown) return;
+    select(at);
+    address.set({ ...chosen(), token: selected }, explorer);
   }
 
-  function drawText() {
-    const tokens = shown.tokens.map((token, at) => {
-      const span = element("span", { onpointerenter: () => select(at), onfocus: () => select(at) }, shown.hasText ? token : `${token} `);
-      span.style.background = `rgb(230 159 0 / ${Math.min(1, (shown.weights[at] ?? 0) / shown.peak).toFixed(2)})`;
-      span.classList.toggle("filler", shown.filler[0] <= at && at < shown.filler[1]);
-      span.tabIndex = at ? -1 : 0;
-      return span;
-    });
-    text.replaceChildren(...tokens);
+  function draw() {
+    if (!shown) return;
+    curve = drawCurve({ ...shown, width: widthOf(chart) });
+    chart.replaceChildren(curve.picture);
+    if (selected !== null) select(selected);
+  }
+
+  function tokenOf(token, at) {
+    const span = element("span", { onclick: () => choose(at), title: describeToken(shown, at) }, shown.hasText ? token : `${token} `);
+    span.style.background = `rgb(230 159 0 / ${Math.min(1, (shown.weights[at] ?? 0) / shown.peak).toFixed(2)})`;
+    span.classList.toggle("filler", shown.filler[0] <= at && at < shown.filler[1]);
+    span.tabIndex = at ? -1 : 0;
+    return span;
+  }
+
+  function fillMenus() {
+    offer(menus.model, [...new Set(views.map((view) => view.model))].map((model) => [model]), address.get("model"));
+    const layers = views.filter((view) => view.model === menus.model.value);
+    offer(menus.layer, layers.map((view) => [view.layer]), address.get("layer"));
+    const view = layers[menus.layer.selectedIndex];
+    offer(menus.condition, view.conditions.map(({ name }) => [name]), address.get("condition"), view.conditions[view.lead].name);
+    offer(menus.head, Array.from({ length: view.heads }, (_, index) => [index + 1]), address.get("head"), view.head);
+    const labelled = ({ id, question, flip }) => [id, `${id}${flip && ` (${flip})`}: ${question}`];
+    offer(menus.problem, view.problems.map(labelled), address.get("problem"));
+    return view;
   }
 
   async function update() {
-    const layers = views.filter((view) => view.model === model.value);
-    offer(layer, layers.map((view) => view.layer));
-    const view = layers[layer.selectedIndex];
-    offer(condition, view.conditions.map(({ label }) => label), Number(view.hasBaseline));
-    offer(head, Array.from({ length: view.heads }, (_, index) => index + 1), view.head - 1);
-    offer(problem, view.problems.map(({ id, question }) => `${id}: ${question}`));
-    const request = ++latest;
-    const prompts = (await data(`explorer-${views.indexOf(view)}`))[problem.selectedIndex];
+    const view = fillMenus();
+    const [request, place, head] = [++latest, menus.problem.selectedIndex, menus.head.selectedIndex];
+    const prompts = (await data(`explorer-${views.indexOf(view)}-${Math.floor(place / piece)}`))[place % piece];
     if (request !== latest) return;
 
-    plot?.destroy();
-    text.replaceChildren();
-    [plot, shown] = [null, prompts?.[condition.selectedIndex]];
-    const kept = view.problems.length === view.allProblems ? "All" : `The first ${view.problems.length} of`;
-    note.textContent = `${kept} ${view.allProblems} problems fit the page's ${megabytes} MB for weights; --problem puts another first.`;
-    if (!shown) return void (readout.textContent = "This problem was not recorded under this condition.");
+    const prompt = prompts[menus.condition.selectedIndex];
+    note.textContent = noteOn(view, prompt);
+    [shown, selected] = [null, null];
+    for (const part of [chart, text]) part.replaceChildren();
+    if (!prompt) return void (readout.textContent = "This problem was not recorded under this condition.");
 
-    const baseline = view.hasBaseline && condition.selectedIndex > 0 && prompts[0];
-    const plain = baseline && weightsOf(baseline, head.selectedIndex);
-    shown = { ...shown, weights: weightsOf(shown, head.selectedIndex), plain: plain ? shown.aligned.map((at) => plain[at] ?? null) : null };
-    shown.peak = [...shown.weights.slice(1), ...(shown.plain ?? []).slice(1)].reduce((a, b) => Math.max(a, b ?? 0), 1e-6);
-    drawCurve(view.conditions[condition.selectedIndex].colour, condition.value);
-    drawText();
-    readout.textContent = "Point at, tap or tab to the curve or a token; the arrow keys move on.";
-    note.prepend(`${shown.plain ? "The grey curve is the same tokens in the baseline. " : ""}Filler is underlined. The first token may lie above the scale. `);
+    const baseline = view.hasBaseline && menus.condition.selectedIndex > 0 && prompts[0] && weightsOf(prompts[0], head);
+    const [weights, plain] = [weightsOf(prompt, head), baseline ? prompt.aligned.map((at) => baseline[at] ?? null) : null];
+    const lines = [{ ...view.conditions[menus.condition.selectedIndex], values: weights }];
+    if (plain) lines.unshift({ name: view.conditions[0].name, colour: baselineColour, values: plain });
+    const peak = lines.flatMap((line) => line.values.slice(1)).reduce((a, b) => Math.max(a, b ?? 0), 1e-6);
+    shown = { ...prompt, weights, plain, lines, peak, title: `${view.model}, layer ${view.layer}, head ${head + 1}` };
+    text.append(...shown.tokens.map(tokenOf));
+    readout.textContent = "No token is selected.";
+    selected = address.get("token") ? Number(address.get("token")) || 0 : null;
+    draw();
   }
 
   function move(event) {
-    const target = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: Infinity }[event.key];
-    if (target === undefined) return;
+    const target = { ArrowLeft: selected - 1, ArrowRight: (selected ?? -1) + 1, Home: 0, End: Infinity }[event.key];
+    if (target === undefined || !shown) return;
     event.preventDefault();
-    select(target);
-    if (text.contains(event.target)) text.children[current].focus();
+    choose(target);
+    if (text.contains(event.target)) text.children[selected].focus();
   }
 
-  byId("explorer").hidden = false;
-  offer(model, [...new Set(views.map((view) => view.model))]);
-  byId("explorer").addEventListener("change", update);
+  function describeChart() {
+    const name = `attention ${Object.values(chosen()).join(" ")}`.toLowerCase().replace(/[^a-z0-9]+/g, "-");
+    const source = `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(curve.picture))}`;
+    return { name, source, width: widthOf(chart), height: CURVE.height };
+  }
+
+  explorer.hidden = false;
+  explorer.append(element("div", { className: "tools" }, ...saveButtons(describeChart)));
+  explorer.addEventListener("change", ({ target }) => {
+    const isSamePrompt = target === menus.head || target === menus.layer;
+    address.set({ ...chosen(), ...(isSamePrompt ? {} : { token: "" }) }, explorer);
+    update();
+  });
+  chart.addEventListener("click", (event) => choose(curve?.positionOf(event)));
   for (const part of [chart, text]) part.addEventListener("keydown", move);
-  chart.addEventListener("focus", () => select(current));
-  new ResizeObserver(() => plot?.setSize({ width: chart.clientWidth, height: 240 })).observe(chart);
-  await update();
+  new ResizeObserver(() => curve?.picture.getAttribute("width") === String(widthOf(chart)) || draw()).observe(chart);
+  await address.follow(update);
+  address.scroll();
 }
 
 if (byId("explorer")) startExplorer();

@@ -17,13 +17,15 @@ const FORMULA = new RegExp(
 );
 const [OPEN, CLOSE] = ["\ue000", "\ue001"];
 const MOST_FORMULAS = 600;
+// Matches \boxed{} and \boxed{{}}, which would be drawn as a sliver.
+const EMPTY_BOX = /\\(?:boxed|fbox)\s?\{\s*(?:\{\s*\}\s*)?\}/g;
 
 // Null if KaTeX cannot read it.
 function typeset(latex, displayMode) {
   const unnumbered = latex.replace(/\\(begin|end)\{(equation|align|gather)\}/g, "\\$1{$2*}").replace(/\{eqnarray\*?\}/g, "{align*}");
   const target = element("span");
   try {
-    katex.render(unnumbered, target, { displayMode, trust: false, strict: "ignore", maxExpand: 200, maxSize: 10 });
+    katex.render(unnumbered.replace(EMPTY_BOX, "\\boxed{\\phantom{00}}"), target, { displayMode, trust: false, strict: "ignore", maxExpand: 200, maxSize: 10 });
     return target;
   } catch {
     return displayMode || !latex.includes("\\begin") ? null : typeset(latex, true);
@@ -78,6 +80,7 @@ function prose(source, isInline = false) {
 // An answer is LaTeX without delimiters, or words.
 function answerOf(text) {
   if (text === null) return element("i", {}, "no answer");
+  if (!text.trim()) return element("i", {}, "empty answer");
   const isLatex = /[\\^_]/.test(text) && !/(?<!\\)\$/.test(text);
   return (isLatex && typeset(text, false)) || prose(text, true);
 }

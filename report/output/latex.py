@@ -1,0 +1,183 @@
+"""A table as LaTeX that fits a text width of 5.5 inches, and needs only the booktabs package.
+
+Text is wrapped, and a table that is still too wide or too long goes on in further tables. Whatever is in a cell
+stays text.
+"""
+
+import math
+import re
+import textwrap
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+from lm_eval_mless.printing import printable
+
+from ..sections.blocks import Cell, Table
+from .pieces import Piece
+
+_TEXT_WIDTH = 5.5 * 72.27  # All widths are in TeX's points.
+_PADDING = 3
+_WRAPPING_WIDTHS = range(250, 60, -5)
+_LINES_ON_A_PAGE = 48
+_UNBROKEN_CHARACTERS = 7
+# Upper bounds for Computer Modern and Times at 8 points.
+_WIDTHS = {
+    **dict.fromkeys("iljtfr.,:;'!|()[] ", 3.4),
+    **dict.fromkeys("cesz", 3.8),
+    **dict.fromkeys("0123456789ago", 4.3),
+    **dict.fromkeys("ABCDEFGHJKLNOPQRSTUVXYZw&+-=<>×≈~_", 6.8),
+    **dict.fromkeys("mMW%#@…", 8.8),
+}
+_USUAL_WIDTH, _CODE_POINT_WIDTH = 4.8, 48
+_SIGNS = {
+    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # After a row's end, these would be read as its options.
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "`": r"\`{}", '"': "''"},
+    **{"×": r"$\times$", "≈": r"$\approx$", "–": "--", "…": r"\dots{}", "“": "``", "”": "''"},
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
+
+
+@dataclass
+class _Column:
+    header: list[str]
+    """Its lines."""
+    cells: list[Cell]
+    is_numeric: bool
+    wraps_at: float = math.inf
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether its cells are short, so that each aside gets a line of its own and nothing wraps."""
+        return self.is_numeric or any(cell.tone for cell in self.cells)
+
+    @cached_property
+    def natural_width(self) -> float:
+        texts = (part for cell in self.cells for part in ((cell.text, cell.aside) if self.is_stacked else (str(cell),)))
+        return max(map(_width, [*self.header, *texts]))
+
+    @property
+    def width(self) -> float:
+        return max(min(self.natural_width, self.wraps_at), *map(_width, self.header)) + 2 * _PADDING
+
+    def lines_of(self, cell: Cell) -> int:
+        return 1 + bool(cell.aside) if self.is_stacked else math.ceil(1.15 * _width(str(cell)) / self.width) or 1
+
+    def latex(self, cell: Cell) -> str:
+        if self.is_stacked:
+            lines = [re.sub(r"-(?=\d)", "$-$", _text(part)) for part in (cell.text, cell.aside) if part]
+            return _stacked(lines, "[t]", "r" if self.is_numeric else "l")
+        if _width(str(cell)) <= self.width - 2 * _PADDING:
+            return _text(str(cell))
+        return _wrapped(str(cell), self.width - 2 * _PADDING)
+
+
+def as_latex(table: Table) -> list[Piece]:
+    """Lay a table out as one or more floats."""
+    columns = [
+        _Column(
+            textwrap.wrap(_one_line(header), 12) or [""], [row[number] for row in table.rows], table.is_numeric(number)
+        )
+        for number, header in enumerate(table.headers)
+    ]
+    groups = columns.pop(0).cells if table.is_grouped else []
+    pieces: list[Piece] = []
+    for part in _fitting_parts(columns):
+        rows = [" & ".join(one.latex(one.cells[n]) for one in part) + " \\\\\n" for n in range(len(table.rows))]
+        room = sum(column.width for column in part) - 2 * _PADDING
+        headings = [_heading(str(cell), len(part), room) for cell in groups]
+        tallest = max((one.lines_of(cell) for one in part for cell in one.cells), default=1)
+        step = max(1, int(_LINES_ON_A_PAGE / (tallest + 1.5 * len(set(headings)) / max(len(rows), 1))))
+        for start in range(0, max(len(rows), 1), step):
+            caption = f"{table.title}, continued." if pieces else f"{table.title}. {table.note}"
+            tail = "\\bottomrule\n\\end{tabular}\n\\end{table}\n"
+            pieces.append(Piece(_head(caption, part), rows, tail, headings, start, start + step))
+    return pieces
+
+
+def _fitting_parts(columns: list[_Column]) -> list[list[_Column]]:
+    """Wrap the text columns as little as gives the fewest tables. The first column is repeated in each."""
+    limit = min(_WRAPPING_WIDTHS, key=lambda width: len(_split(columns, width)))
+    return _split(columns, limit)
+
+
+def _split(columns: list[_Column], wrap_at: float) -> list[list[_Column]]:
+    for column in (column for column in columns if not column.is_stacked):
+        column.wraps_at = wrap_at
+    first, *others = columns
+    parts = [[first]]
+    for column in others:
+        if sum(one.width for one in [*parts[-1], column]) > _TEXT_WIDTH:
+            parts.append([first])
+        parts[-1].append(column)
+    return parts
+
+
+def _head(caption: str, columns: list[_Column]) -> str:
+    sides = ["r" if column.is_numeric else "l" for column in columns]
+    headers = [_stacked(list(map(_text, one.header)), "[b]", side) for one, side in zip(columns, sides, strict=True)]
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            rf"\caption{{{_breakable(caption, 24)}}}",
+            rf"\fontsize{{8}}{{10}}\selectfont\setlength{{\tabcolsep}}{{{_PADDING}pt}}",
+            rf"\begin{{tabular}}{{{''.join(sides)}}}",
+            r"\toprule",
+            " & ".join(headers) + r" \\",
+            "\\midrule\n",
+        ]
+    )
+
+
+def _heading(name: str, columns: int, room: float) -> str:
+    text = _text(name) if 1.1 * _width(name) <= room else _wrapped(name, room)
+    return rf"\multicolumn{{{columns}}}{{l}}{{\itshape {text}}} \\" + "\n"
+
+
+def _stacked(lines: list[str], anchor: str, side: str) -> str:
+    if len(lines) < 2:
+        return "".join(lines)
+    return rf"\begin{{tabular}}{anchor}{{@{{}}{side}@{{}}}}" + r" \\ ".join(lines) + r"\end{tabular}"
+
+
+def _wrapped(text: str, width: float) -> str:
+    longest = int(width / _USUAL_WIDTH / 1.3)
+    return rf"\parbox[t]{{{int(width)}pt}}{{\raggedright {_breakable(text, max(longest, _UNBROKEN_CHARACTERS))}\strut}}"
+
+
+def _breakable(text: str, longest: int) -> str:
+    """Escape text, and let TeX break anywhere in a word that is longer than a line may be."""
+
+    def word(part: str) -> str:
+        is_short = _width(part) <= longest * _USUAL_WIDTH * 1.3
+        return _text(part) if is_short else r"\allowbreak{}".join(map(_character, part))
+
+    return "".join(" " if part == " " else word(part) for part in re.findall(r" |[^ -]*-|[^ -]+", _one_line(text)))
+
+
+def _width(text: str) -> float:
+    return sum(
+        _CODE_POINT_WIDTH if _character(one).startswith("(U+") else _WIDTHS.get(one, _USUAL_WIDTH)
+        for one in _one_line(text)
+    )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _text(text: str) -> str:
+    return "".join(map(_character, _one_line(text)))
+
+
+def _character(character: str) -> str:
+    """Escape a character. One that plain pdfLaTeX has no glyph for becomes its code point."""
+    if character in _SIGNS or character.isascii():
+        return _SIGNS.get(character, character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+    return f"(U+{ord(character):04X})"

@@ -1,0 +1,31 @@
+"""An exported table, kept in parts so that the page can put its rows in the reader's order."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A table, or one of the several that a large one becomes. templates/tables.js joins it as `joined` does."""
+
+    head: str
+    rows: list[str]
+    """All of the table's."""
+    tail: str = ""
+    headings: list[str] = field(default_factory=list)
+    """For each row, what stands above it unless the row before has the same."""
+    start: int = 0
+    stop: int | None = None
+    """The places, in the order of the moment, that this piece holds."""
+
+
+def joined(pieces: list[Piece]) -> str:
+    """Write out pieces, with the rows in the report's own order."""
+    texts = []
+    for piece in pieces:
+        lines, above = [], ""
+        for number in range(len(piece.rows))[piece.start : piece.stop]:
+            heading = piece.headings[number] if piece.headings else ""
+            lines += [heading * (heading != above), piece.rows[number]]
+            above = heading
+        texts.append(piece.head + "".join(lines) + piece.tail)
+    return "\n".join(texts)

@@ -1,0 +1,76 @@
+"""The paper's three claims about what filler does inside a model, as sentences."""
+
+from lm_eval_mless.interventions.arm.settings import ArmSettings
+
+from ..analysis import claims
+from ..analysis.claims import Support
+from ..analysis.studies import Study
+from ..analysis.summaries import LayerView, Summary
+from ..charts.numbers import problems, with_interval
+from .blocks import Statement
+from .wording import comparison_statement
+
+AFFINE = "only rescales and shifts each head's output"
+SHIFT = "moves the MLP's activations away from zero"
+
+_SEEN: dict[Support, tuple[str, str]] = {
+    "supported": ("seen here", "bounded"),
+    "refuted": ("not seen here", "absent"),
+    "no_better_than_untrained": ("seen, but an untrained layer does as much", "absent"),
+    "inconclusive": ("not settled", "open"),
+    "no_control": ("not settled, since this record has no untrained control; mless-probe adds one", "open"),
+    "unmeasured": ("not measured for this model", "open"),
+}
+_ARM = "Redrawing small activations (ARM) raises accuracy without any filler"
+
+
+def claims_of(view: LayerView) -> list[Statement]:
+    """Judge the claims on the lead condition. A template that adds no one span is no filler."""
+    filler = view.lead if view.lead and not view.lead.lacks_a_span else None
+    statements = [_affine_claim(view, filler), _shift_claim(filler)] if filler else []
+    return [*statements, _arm_claim(view.study)] if view.layer == 1 else statements
+
+
+def _claim(text: str, support: Support, evidence: str) -> Statement:
+    seen, tone = _SEEN[support]
+    return Statement(f"{text}: {seen}.", "" if support == "unmeasured" else evidence, tone)
+
+
+def _affine_claim(view: LayerView, filler: Summary) -> Statement:
+    evidence = f"{_with(filler)}, such a map explains {_beside_control(filler, 'change_explained', 2)} of the change."
+    if (random := view.of_kind("random")) and random is not filler:
+        evidence += f" {_with(random)}, it explains {_beside_control(random, 'change_explained', 2)}."
+    evidence += " The claim needs more than 0.5, and more than the untrained layer."
+    return _claim(f"Filler {AFFINE} (an “affine map”)", claims.affine_support(filler), evidence)
+
+
+def _shift_claim(filler: Summary) -> Statement:
+    sparsity, l1, l2 = (_beside_control(filler, name, 3) for name in ("relative_sparsity", "l1_ratio", "l2_ratio"))
+    evidence = (
+        f"{_with(filler)}, the share of small activations goes from 0.5 to {sparsity}. Their L1 norm is multiplied by "
+        f"{l1} and their L2 norm by {l2}. The claim needs a smaller share and larger norms, each beyond the untrained "
+        "layer's."
+    )
+    return _claim(f"Filler {SHIFT}", claims.shift_support(filler), evidence)
+
+
+def _arm_claim(study: Study) -> Statement:
+    runs = [
+        c
+        for c in study.comparisons
+        if isinstance(c.result.intervention, ArmSettings) and c.result.condition.is_baseline
+    ]
+    if not runs:
+        return Statement(f"{_ARM}: not tested.", "It takes one run with arm=true and one without.", "open")
+    best = comparison_statement(max(runs, key=lambda c: (c.verdict == "helps", c.difference.value)))
+    among = f"This is the best of {len(runs)} settings. " if len(runs) > 1 else ""
+    return _claim(_ARM, claims.gain_support(runs), f"{among}{best.conclusion} {best.evidence}")
+
+
+def _with(summary: Summary) -> str:
+    return f"With {summary.result.name}, on {problems(summary.n)}"
+
+
+def _beside_control(summary: Summary, name: str, digits: int) -> str:
+    control = f" [untrained: {summary.mean(f'untrained_{name}').value:.{digits}f}]" if summary.has_control else ""
+    return with_interval(summary.mean(name), digits) + control

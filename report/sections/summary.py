@@ -1,0 +1,119 @@
+"""The first screen: the main finding, the bar chart, and what was changed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from lm_eval_mless.experiment.names import capitalized
+
+from ..analysis import Analysis
+from ..analysis.candidates import Disparity, disparities
+from ..analysis.comparisons import Comparison
+from ..analysis.headline import Headline
+from ..analysis.results import featured
+from ..charts.accuracy import bars
+from ..charts.numbers import change, outcome
+from . import findings
+from .blocks import Block, Charts, Finding, Fold, Lead, Section, SideBySide, Statement
+from .edits import what_changes
+from .wording import comparison_statement, each_model, listed, mean_statement
+
+_NAMED_VERDICTS = 3
+
+
+def section(analysis: Analysis) -> Section:
+    headline = analysis.headline
+    first, *others = map(Charts, bars(analysis, headline.comparison.result if headline else None))
+    left: list[Block] = [first, *([Fold("The other bars", list(others))] if others else [])]
+    right: list[Block] = list(what_differs(analysis)) if analysis.request.baseline else _changes(analysis)
+    return Section("summary", "Result", "", [lead(analysis), SideBySide(left, right)])
+
+
+def lead(analysis: Analysis) -> Lead:
+    """State the main finding, and sum up the rest."""
+    if headline := analysis.headline:
+        return Lead(_statement(headline, is_of_runs=bool(analysis.request.baseline)), _remarks(analysis, headline))
+    return Lead(findings.blocks(analysis)[0].statements[0], [])
+
+
+def _statement(headline: Headline, is_of_runs: bool) -> Statement:
+    if len(headline.members) == 1:
+        return comparison_statement(headline.comparison, "" if is_of_runs else headline.study.title, is_brief=True)
+    if mean := headline.mean:
+        return mean_statement(mean)
+    by_outcome = defaultdict[str, list[str]](list)
+    for study, comparison in headline.members:
+        by_outcome[outcome(comparison.judgement)].append(study.title)
+    verbs = {"not settled": "is not settled for", "too small to matter": "changes too little to matter for"}
+    effects = ", and ".join(f"{verbs.get(word, word)} {listed(titles)}" for word, titles in by_outcome.items())
+    subject, each = headline.comparison.result.action, each_model(headline.members)
+    if headline.models_disagree:
+        return Statement(f"The models disagree about {subject}.", f"It {effects}.", "open")
+    verdict = headline.comparison.verdict
+    return Statement(f"{capitalized(subject)} {effects}.", each, "open" if verdict == "inconclusive" else verdict)
+
+
+def _remarks(analysis: Analysis, headline: Headline) -> list[str]:
+    """Say what else was found, and what may have spoilt the headline."""
+    remarks, told = [], [comparison for _, comparison in headline.members]
+    if len(told) > 1:
+        remarks += dict.fromkeys(f"Caution: {caution}" for comparison in told for caution in comparison.cautions)
+        if failed := sum(comparison.pairs.failed for comparison in told):
+            remarks.append(f"Replies that never came, and are left out: {failed}.")
+    if contenders := headline.study.contenders:
+        remarks.append(findings.chosen_from(contenders))
+    others = [(study, one) for study in analysis.studies for one in study.comparisons if one not in told]
+    if others:
+        counts = Counter(outcome(one.judgement) for _, one in sorted(others, key=lambda pair: pair[1].importance))
+        remarks.append(
+            f"Other comparisons: {', '.join(f'{count} {_plural(word, count)}' for word, count in counts.items())}."
+        )
+    decided = sorted(
+        (pair for pair in others if pair[1].verdict != "inconclusive"), key=lambda pair: pair[1].importance
+    )
+    if decided:
+        where = {study: f" for {study.title}" * (len(analysis.studies) > 1) for study, _ in decided}
+        largest = [
+            f"{one.result.name}{where[study]} ({change(one.difference.value, one.result.is_share)})"
+            for study, one in decided[:_NAMED_VERDICTS]
+        ]
+        remarks.append(f"{'The clearest' if len(decided) > _NAMED_VERDICTS else 'With a verdict'}: {listed(largest)}.")
+    return remarks
+
+
+def _plural(word: str, count: int) -> str:
+    return word.removesuffix("s") if count > 1 and word in ("helps", "hurts") else word
+
+
+def _changes(analysis: Analysis) -> list[Block]:
+    """Show the headline's change on a real prompt, and fold away one of each other kind."""
+    if not (headline := analysis.headline):
+        return []
+    usual = featured([one.result for one in headline.study.comparisons])
+    others = [one for one in headline.study.by_importance if one.result in usual and one is not headline.comparison]
+    edits = [what_changes(one, analysis.request.problem_id) for one in (headline.comparison, *others)]
+    return [edits[0], *([Fold("The other changes", edits[1:], is_printed=False)] if others else [])]
+
+
+def what_differs(analysis: Analysis) -> Iterator[Finding]:
+    """Say what differs between each candidate and the baseline, and warn of what may not have been meant."""
+    by_run = defaultdict[str, list[Comparison]](list)
+    for comparison in analysis.comparisons if analysis.request.baseline else ():
+        by_run[comparison.result.name].append(comparison)
+    for name, comparisons in by_run.items():
+        tasks = defaultdict[Disparity, list[str]](list)
+        for comparison in comparisons:
+            for disparity in disparities(comparison):
+                tasks[disparity].append(comparison.result.task_name)
+        statements = [_disparity(one, names if len(names) < len(comparisons) else []) for one, names in tasks.items()]
+        nothing = Statement("Nothing that the results record.", "The weights or the machine may still differ.", "open")
+        yield Finding(f"What differs between the baseline and {name}", statements or [nothing])
+
+
+def _disparity(disparity: Disparity, tasks: list[str]) -> Statement:
+    where = f", in {', '.join(tasks)}" if tasks else ""
+    values = f"From {disparity.baseline} to {disparity.candidate}{where}."
+    if disparity.may_be_unintended:
+        return Statement(
+            f"Warning: {disparity.name}.", f"{values} Unless you meant that, it confounds the result.", "warning"
+        )
+    return Statement(f"{capitalized(disparity.name)}.", values, "")

@@ -1,0 +1,138 @@
+"""The headline, the marked prompt, the order of findings, the answer to "why", and the terminal."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lm_eval_mless.experiment.conditions import Condition, Example
+from lm_eval_mless.experiment.names import action, plain_names, problem_set_name
+from lm_eval_mless.report.cli import main
+from lm_eval_mless.report.sections import edits, explorer
+from lm_eval_mless.report.sections.blocks import Edit, Finding, Lead, Text, Widget
+from support.planted import MFUL, MLESS, NONE, outcomes, plant
+from support.reporting import blocks, conclusions, statements
+
+GAIN, LOSS, NOTHING = outcomes(10, 12, 1, 17), outcomes(10, 1, 12, 17), outcomes(10, 3, 3, 24)
+
+
+def template(**parts):
+    return Condition("template", template_name="mine", **parts)
+
+
+def lead(folder):
+    (found,) = blocks(folder, "summary", Lead)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        (MLESS, "adding 55 slashes"),
+        (Condition("mless", 1, "end"), "adding 1 slash after the question"),
+        (Condition("text", 8, text="?"), "adding “?” ×8"),
+        (template(text="{instruction}\n{problem}\n{problem}"), "asking the question twice"),
+        (template(text="{problem} Again: {problem}"), "using the “mine” prompt"),
+        (template(system="Be careful."), "using the “mine” system prompt"),
+        (template(system=""), "using no system prompt"),
+        (template(examples=4), "using 4 examples"),
+        (template(examples=(Example("a", "b"),)), "using the “mine” examples"),
+        (template(prefill="So"), "using the “mine” prefill"),
+    ],
+)
+def test_conditions_have_plain_names(condition, expected):
+    assert action(condition, plain_names([NONE, condition])[condition]) == expected
+
+
+def test_no_two_conditions_share_a_name_and_a_file_is_named_without_its_folder():
+    alike = [template(text="{problem}\n{problem}"), template(text="{problem} {problem}")]
+    assert len(set(plain_names(alike).values())) == 2
+    assert [problem_set_name("custom", {"problems": path}) for path in ("/a/b.csv", "C:\\a\\b.csv")] == ["b.csv"] * 2
+    assert problem_set_name("math500", {"where": {"level": [1, 2]}}) == "MATH-500 (level 1, 2)"
+
+
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [
+        ([GAIN], "Adding 55 slashes helps 0, in the one wording tried."),
+        ([NOTHING], "It is not settled whether adding 55 slashes helps 0."),
+        ([GAIN, LOSS], "The models disagree about adding 55 slashes."),
+        ([GAIN, GAIN], "Adding 55 slashes helps these 2 models on average, in the one wording tried."),
+        # The mean rests on the 10 problems that both ran, and must not push the verdict aside.
+        ([LOSS, outcomes(both=10)], "Adding 55 slashes hurts 0, and is not settled for 1."),
+    ],
+)
+def test_the_headline(models, expected, tmp_path):
+    for number, scores in enumerate(models):
+        plant(tmp_path, scores, f"org/{number}")
+    assert lead(tmp_path).statement.conclusion == expected
+
+
+def test_the_largest_verdict_leads_and_no_finding_is_dropped(tmp_path):
+    gains = {Condition("mless", length): 12 + length for length in range(1, 11)} | {Condition("count", 9): 50}
+    idle = {Condition("mful", length): 0 for length in range(1, 4)}
+    plant(tmp_path, {NONE: [0] * 100} | {c: [1] * n + [0] * (100 - n) for c, n in (gains | idle).items()})
+    assert lead(tmp_path).statement.conclusion.startswith("Adding the numbers 1 to 9 helps")
+    assert lead(tmp_path).remarks[0] == "Other comparisons: 10 help, 3 not settled."
+    (finding,) = blocks(tmp_path, "findings", Finding)
+    sizes = [float(found.evidence.split(": ")[1].split()[0]) for found in finding.statements]
+    assert (sizes, len(finding.minor)) == ([50, *range(22, 12, -1)], 3)
+
+
+def test_the_primary_comparison_leads_and_a_verdict_beside_it_is_named(tmp_path):
+    plant(tmp_path, GAIN | {MFUL: GAIN[NONE]}, primary=MFUL, infos={MFUL: {"cautions": ["Mind the gap."]}}, version=3)
+    found = lead(tmp_path)
+    assert ("“he” 55 times" in found.statement.conclusion, "Caution: Mind the gap." in found.statement.evidence) == (
+        True,
+        True,
+    )
+    assert found.remarks[-1] == "With a verdict: 55 slashes (+27.5)."
+
+
+def test_the_change_is_marked_in_a_real_prompt(tmp_path):
+    plant(tmp_path, {NONE: [0], Condition("mless", 3): [0], template(system="Be careful.\n"): [0]})
+    added = [[text for kind, text in edit.parts if kind != "kept"] for edit in blocks(tmp_path, "summary", Edit)]
+    assert sorted(added) == [["/ / /\n"], ["Be careful.\n"]]
+
+
+@given(*[st.text("ab \n/", max_size=30)] * 2)
+def test_the_marks_give_back_both_prompts(before, after):
+    parts = list(edits._differences(before, after))
+    assert ["".join(text for kind, text in parts if kind != other) for other in ("added", "removed")] == [before, after]
+
+
+def test_why_speaks_of_the_primary_filler_and_of_no_gain_that_was_not_found(tmp_path):
+    plant(tmp_path, GAIN | {MFUL: GAIN[NONE]}, primary=MFUL, heads=4)
+    explanation, affine, *_ = statements(tmp_path, "mechanism")
+    assert explanation.evidence.startswith("This run found no gain from adding “he” 55 times, so nothing here explains")
+    assert "gives 30% of its attention to “he” 55 times, where even attention would give 40%" in explanation.evidence
+    assert affine.evidence.startswith("With “he” 55 times, on 40 problems")
+    assert "support" not in " ".join(conclusions(tmp_path, "mechanism"))
+
+
+def test_a_condition_without_recordings_is_named_with_the_command(tmp_path):
+    plant(tmp_path, GAIN, primary=MLESS)
+    plant(tmp_path, {NONE: GAIN[NONE], MFUL: GAIN[NONE]}, day=2, heads=4)
+    for text in (blocks(tmp_path, "attention", Text)[0].text, statements(tmp_path, "mechanism")[0].evidence):
+        assert "not recorded for model with 55 slashes. To add it, run" in text and "mless-probe ." in text
+
+
+def test_the_explorer_takes_the_named_problems_and_then_the_flipped_ones(tmp_path, monkeypatch):
+    plant(tmp_path, outcomes(both=20, gained=2, lost=1, neither=7), heads=4)
+    monkeypatch.setattr(explorer, "EXPLORER_BYTES", 14_000)
+
+    def held(**flags):
+        (widget,) = blocks(tmp_path, "explore", Widget, **flags)
+        return [(problem["id"], problem["flip"]) for problem in dict(widget.data())["explorer"]["views"][0]["problems"]]
+
+    assert held()[:4] == [("p020", "gained"), ("p021", "gained"), ("p022", "lost"), ("p000", "")]
+    assert len(held()) < 8
+    assert [name for name, _ in held(explore=["p029", "p005"])[:3]] == ["p029", "p005", "p020"]
+    assert len(held(explore=["all"])) == 30
+
+
+def test_the_terminal_has_the_findings_and_one_table_within_100_columns(results, tmp_path, capsys, quick_commands):
+    assert main([str(results), "-o", str(tmp_path / "r.html")]) == 0
+    *lines, last = capsys.readouterr().out.splitlines()
+    assert (max(map(len, lines)) <= 100, last) == (True, f"Wrote {tmp_path / 'r.html'}")
+    assert sum(line.startswith("───") for line in lines) == 1
+    assert any(line.split()[:6] == ["55", "slashes", "20", "35.0%", "+5.0", "-18.5"] for line in lines)

@@ -1,0 +1,61 @@
+"""Exported tables compile with booktabs alone, and fit a text width of 5.5 inches."""
+
+import os
+import random
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from lm_eval_mless.report.output.documents import to_latex
+from lm_eval_mless.report.sections import build_sections
+from lm_eval_mless.report.sections.blocks import Cell, Column, Section, Table
+from support.reporting import analysed
+
+
+def compiled(tables, folder, preamble=""):
+    """pdfLaTeX's complaints about anything that sticks out of the page."""
+    if not shutil.which("pdflatex") and not os.environ.get("CI"):
+        pytest.skip("no pdflatex on PATH")
+    start = rf"\documentclass[11pt]{{article}}\usepackage{{booktabs}}{preamble}\setlength{{\textwidth}}{{5.5in}}"
+    (folder / "a.tex").write_text(rf"{start}\begin{{document}}{tables}\end{{document}}", "ascii")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "a.tex"]
+    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-1000:]
+    return re.findall(r"Overfull \\hbox.*\n.*|Float too large.*", done.stdout)
+
+
+def random_table(seed):
+    draw = random.Random(seed)
+
+    def words():
+        return " ".join(
+            "".join(draw.choices("aeimW-_%é中x", k=draw.choice([3, 8, 40]))) for _ in range(draw.randint(1, 3))
+        )
+
+    def number():
+        return Cell(f"{draw.uniform(-100, 100):+.1f}", 0, draw.choice(["", "(-10.125 to +10.125)"]))
+
+    kinds = [words, words, *draw.choices([words, number, number], k=draw.randint(1, 14))]
+    columns = [Column(f"Header number {n}", lambda _, kind=kind: kind()) for n, kind in enumerate(kinds)]
+    return Table.of("A table", columns, range(draw.choice([1, 5, 70])), is_grouped=seed % 2 == 0)
+
+
+@pytest.mark.parametrize("preamble", ["", r"\renewcommand{\rmdefault}{ptm}"], ids=["computer modern", "times"])
+def test_the_reports_tables_fit(preamble, results, tmp_path):
+    tables = to_latex(build_sections(analysed(results, against="random55")))
+    assert r"=1+\$x\_\$$|$$<$img" in tables
+    assert compiled(tables, tmp_path, preamble) == []
+
+
+def test_any_table_fits_and_keeps_every_number(tmp_path):
+    tables = [random_table(seed) for seed in range(8)]
+    written = to_latex([Section("", "", "", tables)])
+    numbers = [cell.text for table in tables for row in table.rows for cell in row if cell.value is not None]
+    assert len(re.findall(r"\d\.\d\b", written)) == len(numbers)
+    assert compiled(written, tmp_path) == []
+
+
+def test_the_check_notices_a_table_that_is_too_wide(tmp_path):
+    assert compiled(r"\noindent\begin{tabular}{l}\hspace{5.5in}x\end{tabular}", tmp_path)
