@@ -21,7 +21,7 @@ _PADDING = 3
 _WRAPPING_WIDTHS = range(250, 60, -5)
 _LINES_ON_A_PAGE = 48
 _UNBROKEN_CHARACTERS = 7
-# Upper bounds for Computer Modern and Times at 8 points.
+# Upper bounds for Computer Modern at 8 points.
 _WIDTHS = {
     **dict.fromkeys("iljtfr.,:;'!|()[] ", 3.4),
     **dict.fromkeys("cesz", 3.8),

@@ -23,10 +23,12 @@ def show(analysis: Analysis) -> None:
     """Print what was found."""
     console = rich.console.Console(highlight=False)
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
-    if analysis.headline and len(analysis.studies) > 1:
-        _print(console, _sentences(summary.lead(analysis).statement))
+    found = [*summary.what_differs(analysis), *findings.blocks(analysis)]
+    lead = summary.lead(analysis).statement
+    if analysis.headline and len(analysis.studies) > 1 and lead not in found[0].statements[:1]:
+        _print(console, _sentences(lead))
         console.print()
-    for finding in [*summary.what_differs(analysis), *findings.blocks(analysis)]:
+    for finding in found:
         _show_finding(console, finding)
     _show_table(console, leaderboard.overview(analysis))
     notices = findings.notices(analysis)

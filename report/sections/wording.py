@@ -185,7 +185,11 @@ def _cost(comparison: Comparison, is_only_if_notable: bool) -> list[str]:
     is_notable = bool(a and b and max(a / b, b / a) >= _NOTABLE_RATIO)
     if is_only_if_notable and not is_notable:
         return []
-    changes = [f"{part} go from {old:,.0f} to {new:,.0f} tokens" for part, (old, new) in counts.items() if old and new]
+    changes = [f"{part} {_from_to(old, new)} tokens" for part, (old, new) in counts.items() if old and new]
     if is_notable and not all(counts["answers"]):
         changes.insert(0, f"answers go from {a:,.0f} to {b:,.0f} characters")
     return [f"On average, {listed(changes)}."] if changes else []
+
+
+def _from_to(old: float, new: float) -> str:
+    return f"stay at {old:,.0f}" if round(old) == round(new) else f"go from {old:,.0f} to {new:,.0f}"

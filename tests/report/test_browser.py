@@ -4,13 +4,17 @@ import csv
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.report.cli import main
 from support.reporting import report
+from support.running import evaluate
+from support.scripted import Scripted
 
 pytestmark = pytest.mark.slow
 
@@ -34,11 +38,18 @@ def address(results, tmp_path_factory):
     return path.as_uri()
 
 
+@pytest.fixture(scope="module")
+def example_page(tmp_path_factory):
+    path = tmp_path_factory.mktemp("example") / "r.html"
+    assert main([str(Path(__file__).parents[2] / "examples/arithmetic/results"), "-o", str(path)]) == 0
+    return path.as_uri()
+
+
 @pytest.fixture
 def visit(browser, address):
     events, pages = [], []
 
-    def visit(**options):
+    def visit(address=address, **options):
         pages.append(page := browser.new_page(**options))
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda message: events.append(str(message)))
@@ -53,44 +64,73 @@ def visit(browser, address):
 
 
 def leaderboard(page):
-    return page.locator("#leaderboard .table", has_text="w/ Mful").first
+    return page.locator("#leaderboard .table").first
+
+
+def column(table, header):
+    """A column's values, from top to bottom."""
+    number = table.locator("th").all_text_contents().index(header) + 1
+    return table.locator(f"td:nth-child({number})").evaluate_all("all => all.map(cell => cell.firstChild?.data ?? '')")
+
+
+def saved_by(page, button):
+    with page.expect_download() as saving:
+        button.click()
+    return saving.value.suggested_filename, saving.value.path()
 
 
 def test_a_sort_is_offered_reversed_and_undone_from_the_keyboard(visit):
-    page = visit()
-    table, original = leaderboard(page), leaderboard(page).locator("td:nth-child(4)").all_inner_texts()
-    header = table.get_by_role("button", name="Accuracy")
+    table = leaderboard(visit())
+    original, header = column(table, "Accuracy"), table.get_by_role("button", name="Accuracy")
     assert "↕" in header.evaluate("button => getComputedStyle(button, '::after').content")
     ascending = sorted(original, key=lambda text: float(text.rstrip("%")))
     assert len(set(original)) > 2
     for expected in (ascending[::-1], ascending, original):
         header.press("Enter")
-        assert table.locator("td:nth-child(4)").all_inner_texts() == expected
+        assert column(table, "Accuracy") == expected
 
 
-def test_tables_and_charts_are_saved_and_copied(visit):
+def test_tables_are_saved_and_copied_in_the_order_on_the_screen(visit):
     page = visit(permissions=["clipboard-read", "clipboard-write"])
     table = leaderboard(page)
-    with page.expect_download() as saved:
-        table.get_by_role("button", name="Save").click()
-    rows = list(csv.DictReader(saved.value.path().read_text("utf-8").splitlines()))
-    assert [row["Difference"] for row in rows] == table.locator("td:nth-child(7)").all_inner_texts()
-    for name, sign in (("Markdown", "| w/ Mful |"), ("LaTeX", "& w/ Mful &")):
+    original = column(table, "Accuracy")
+    table.get_by_role("button", name="Accuracy").click()
+    shown = column(table, "Accuracy")
+    assert shown != original
+    _, path = saved_by(page, table.get_by_role("button", name="Save"))
+    assert [row["Accuracy"] for row in csv.DictReader(path.read_text("utf-8").splitlines())] == shown
+    for name, row in (("Markdown", r"\| (\d+\.\d%) \|"), ("LaTeX", r"& (\d+\.\d\\%) &")):
         table.get_by_label("Format").select_option(label=name)
         table.get_by_role("button", name="Copy").click()
         page.wait_for_timeout(100)
-        assert sign in page.evaluate("navigator.clipboard.readText()")
-    with page.expect_download() as saved:
-        page.get_by_role("button", name="Save chart").first.click()
-    assert saved.value.suggested_filename == "forest-math500.svg"
-    assert "Pooled" in saved.value.path().read_text("utf-8")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert [value.replace("\\", "") for value in re.findall(row, copied)] == shown
+
+
+def test_charts_are_saved_as_png_and_svg_and_no_two_exports_share_a_name(visit):
+    page = visit()
+    for place, words in (("#summary figure", "55 slashes"), ("#explorer", "Attention received")):
+        chart = page.locator(place).first
+        name, path = saved_by(page, chart.get_by_role("button", name="Save SVG"))
+        assert (name.endswith(".svg"), words in path.read_text("utf-8")) == (True, True)
+        png_name, path = saved_by(page, chart.get_by_role("button", name="Save PNG"))
+        with Image.open(path) as image:
+            assert (png_name, image.format, image.width > 1500) == (name.replace(".svg", ".png"), "PNG", True)
+            assert image.convert("L").getextrema()[0] < 100  # Something is drawn.
+    for kind in (".table", "figure"):
+        names = page.locator(kind).evaluate_all("all => all.map(one => one.dataset.name)")
+        assert len(names) == len(set(names)) > 3
+
+
+def choose_in_the_explorer(page):
+    for name, label in {"model": "model", "condition": "“he” 55 times", "head": "3"}.items():
+        page.locator(f"#explorer-{name}").select_option(label=label)
+    page.locator("#explorer-problem").select_option("p003")
 
 
 def test_the_explorer_names_the_recorded_token_and_weight(visit, results):
     page = visit(**PHONE)
-    for name, label in {"model": "model", "condition": "w/ Mful", "head": "3"}.items():
-        page.locator(f"#explorer-{name}").select_option(label=label)
-    page.locator("#explorer-problem").select_option(index=3)
+    choose_in_the_explorer(page)
     run = next(run for run in load_runs(results) if "math500_mful55" in run.tasks)
     seen = run.attention("math500_mful55", "p003")
     tokens, readout = page.locator("#explorer-prompt span"), page.locator("#explorer-readout")
@@ -102,23 +142,50 @@ def test_the_explorer_names_the_recorded_token_and_weight(visit, results):
         assert (token, float(weight)) == (seen.tokens[int(at)], pytest.approx(seen.received[2, int(at)], rel=0.01))
         return int(at)
 
-    tokens.nth(90).hover()
-    assert named() == 90
     tokens.nth(7).tap()
     assert named() == 7
-    page.locator("#explorer-chart .u-over").tap()
-    assert named() == pytest.approx(len(seen.tokens) / 2, abs=2)
+    tokens.nth(90).hover()
+    assert named() == 7
+    page.locator("#explorer-chart").tap()
+    assert 0.3 < named() / len(seen.tokens) < 0.5  # The axis takes the chart's left end.
     page.locator("#explorer-chart").focus()
     for key in ("Home", "ArrowRight", "Tab", "ArrowRight"):
         page.keyboard.press(key)
     assert named() == 2
-    expect(page.locator("#explorer-note")).to_contain_text("All 20 problems fit the page's 4 MB")
+    drawn = page.locator("#explorer-chart").text_content()
+    assert all(words in drawn for words in ("Token position", "Attention received", "the plain prompt", "filler"))
+    expect(page.locator("#explorer-note")).to_contain_text("All 20 recorded problems are here.")
 
 
-def test_every_flip_is_listed_filtered_and_found_by_its_question(visit, results):
+def test_the_address_shows_a_colleague_the_same_view(visit):
+    page = visit()
+    leaderboard(page).get_by_role("button", name="Difference").click()
+    page.get_by_label("Lost", exact=True).check()
+    choose_in_the_explorer(page)
+    page.locator("#explorer-prompt span").nth(12).click()
+    other = visit(address=page.url)
+    for part in ("#explorer-readout", "#explorer-chart", "#flips-list", "#leaderboard"):
+        expect(other.locator(part)).to_have_text(page.locator(part).text_content())
+    expect(other.locator("#explorer-readout")).to_contain_text("Token 12,")
+    expect(other.locator("#explorer-head")).to_be_in_viewport()
+    assert column(leaderboard(other), "Difference") != column(leaderboard(visit()), "Difference")
+
+
+def test_an_address_that_names_what_is_not_there_opens_the_usual_view(visit, address):
+    page = visit(address=f"{address}#at=x&model=x&head=99&problem=x&token=x&sort1=sideways x&show=x&comparison=x")
+    expect(page.locator("#explorer-readout")).to_contain_text("Token 0,")
+    assert column(leaderboard(page), "Accuracy") == column(leaderboard(visit()), "Accuracy")
+
+
+def test_every_flip_is_listed_filtered_and_found_by_its_question_or_response(visit, results):
     page = visit()
     rows, comparisons = page.locator(".flip"), report(results)["comparisons"]
     expect(page.locator("#flips-count")).to_contain_text(f"of {sum(c['gained'] + c['lost'] for c in comparisons)} ")
+    page.get_by_role("button", name="Show more").press("Enter")
+    expect(rows.nth(10).locator("summary")).to_be_focused()
+    page.get_by_label("Search").fill("it costs $5")
+    expect(rows).to_have_count(5)
+    page.get_by_label("Search").fill("")
     page.locator("#flips-comparison").select_option(
         label=page.locator("#flips option", has_text="onerror").text_content()
     )
@@ -130,6 +197,23 @@ def test_every_flip_is_listed_filtered_and_found_by_its_question(visit, results)
     expect(rows.locator("summary")).to_contain_text(re.compile("p004: What is.*wrong.*cut off.*right"))
     page.get_by_label("Search").fill("nothing like it")
     expect(page.locator("#flips-count")).to_have_text("No flipped problem matches.")
+
+
+def test_a_flip_shows_each_wording_the_raw_text_and_an_empty_box(visit, tmp_path, quick_commands):
+    def respond(_, request):
+        answer = 0 if request.task_name.endswith("none") else 43
+        return rf"I put it within \boxed{{}} in wording {request.trial.wording + 1}: \boxed{{{answer}}}"
+
+    evaluate(Scripted(respond), output=tmp_path, limit=1, settings={"filler": "mless", "wordings": 2})
+    assert main([str(tmp_path)]) == 0
+    page = visit(address=(tmp_path / "report.html").as_uri())
+    page.locator(".flip summary").click()
+    response = page.locator(".pair > div").last
+    expect(response).to_contain_text("in wording 1")
+    assert response.locator(".prose .fbox").first.bounding_box()["width"] > 10
+    page.get_by_label("Wording").select_option(index=1)
+    page.get_by_label("Raw text").check()
+    expect(response.locator("pre")).to_have_text(r"I put it within \boxed{} in wording 2: \boxed{43}")
 
 
 def test_a_response_is_typeset_and_stays_inert(visit):
@@ -153,27 +237,35 @@ def test_a_response_is_typeset_and_stays_inert(visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_on_a_phone_without_javascript_name_difference_verdict_and_charts_are_in_view(visit):
+@pytest.mark.parametrize("size", [(1280, 800), (390, 844)], ids=["desk", "phone"])
+def test_the_first_screen_has_the_finding_and_the_bars(size, visit, example_page):
+    page = visit(address=example_page, viewport=dict(zip(("width", "height"), size, strict=True)))
+    expect(page.locator("h1")).to_have_text("Adding 55 slashes hurts SmolLM2-360M-Instruct.")
+    for part in ("h1", "#summary img", "#summary ins"):
+        expect(page.locator(part).first).to_be_in_viewport(ratio=0.9)
+
+
+def test_on_a_phone_without_javascript_accuracy_difference_verdict_and_charts_are_in_view(visit):
     page = visit(java_script_enabled=False, **PHONE)
-    titles = "Findings, Leaderboard, Plan, Accuracy, Attention, Mechanism, Flipped problems, Methods, Provenance"
-    assert page.locator("h2").all_inner_texts() == titles.split(", ")
-    assert all(term in page.locator("#summary .help").inner_text() for term in ("Mless: ", "Mful: ", "ARM: "))
-    assert leaderboard(page).locator("th:visible").all_inner_texts() == ["Model", "Condition", "Difference", "Verdict"]
-    for part in [*leaderboard(page).locator("th:visible").all(), *page.locator("img:visible").all()]:
+    order = page.locator("section").evaluate_all("all => all.map(section => section.id)")
+    assert order[:4] == ["summary", "attention", "findings", "leaderboard"]
+    headers = leaderboard(page).locator("th:visible")
+    assert {"Accuracy", "Difference", "Verdict"} <= set(headers.all_inner_texts())
+    for part in [*headers.all(), *page.locator("img:visible").all()]:
         box = part.bounding_box()
         assert box["x"] + box["width"] <= 390
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert "55 filler tokens" in page.locator("#provenance").text_content()
 
 
-def test_a_link_leads_to_a_model_and_printing_opens_them_all(visit):
+def test_printing_opens_the_folds_and_splits_no_short_table(visit):
     page = visit()
-    expect(page.locator(".of-model[open]")).to_have_count(0)
-    page.locator("#model-1").get_by_role("link", name="Mechanism").click()
-    expect(page.locator("#mechanism-model-1 .finding").first).to_be_in_viewport()
+    shut = page.locator(".printed:not([open])").count()
     page.evaluate(
-        "addEventListener('beforeprint', () => window.shut = document.querySelectorAll('.of-model:not([open])').length)"
+        "addEventListener('beforeprint', () => window.shut = document.querySelectorAll('.printed:not([open])').length)"
     )
     assert page.pdf().count(b"/Type /Page\n") > 5
-    assert (page.evaluate("window.shut"), page.locator(".of-model[open]").count()) == (0, 1)
+    assert (shut > 0, page.evaluate("window.shut"), page.locator(".printed:not([open])").count()) == (True, 0, shut)
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    page.emulate_media(media="print")
+    assert leaderboard(page).evaluate("table => getComputedStyle(table).breakInside") == "avoid"

@@ -135,4 +135,5 @@ def test_the_terminal_has_the_findings_and_one_table_within_100_columns(results,
     *lines, last = capsys.readouterr().out.splitlines()
     assert (max(map(len, lines)) <= 100, last) == (True, f"Wrote {tmp_path / 'r.html'}")
     assert sum(line.startswith("───") for line in lines) == 1
-    assert any(line.split()[:6] == ["55", "slashes", "20", "35.0%", "+5.0", "-18.5"] for line in lines)
+    assert ["55", "slashes", "20", "35.0%", "+5.0"] in [line.split()[:5] for line in lines]  # 3 gained, 2 lost.
+    assert sum("these 2 models on average" in line for line in lines) == 1

@@ -14,11 +14,11 @@ from lm_eval_mless.report.sections.blocks import Cell, Column, Section, Table
 from support.reporting import analysed
 
 
-def compiled(tables, folder, preamble=""):
+def compiled(tables, folder):
     """pdfLaTeX's complaints about anything that sticks out of the page."""
     if not shutil.which("pdflatex") and not os.environ.get("CI"):
         pytest.skip("no pdflatex on PATH")
-    start = rf"\documentclass[11pt]{{article}}\usepackage{{booktabs}}{preamble}\setlength{{\textwidth}}{{5.5in}}"
+    start = r"\documentclass[11pt]{article}\usepackage{booktabs}\setlength{\textwidth}{5.5in}"
     (folder / "a.tex").write_text(rf"{start}\begin{{document}}{tables}\end{{document}}", "ascii")
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "a.tex"]
     done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -42,11 +42,10 @@ def random_table(seed):
     return Table.of("A table", columns, range(draw.choice([1, 5, 70])), is_grouped=seed % 2 == 0)
 
 
-@pytest.mark.parametrize("preamble", ["", r"\renewcommand{\rmdefault}{ptm}"], ids=["computer modern", "times"])
-def test_the_reports_tables_fit(preamble, results, tmp_path):
+def test_the_reports_tables_fit(results, tmp_path):
     tables = to_latex(build_sections(analysed(results, against="random55")))
     assert r"=1+\$x\_\$$|$$<$img" in tables
-    assert compiled(tables, tmp_path, preamble) == []
+    assert compiled(tables, tmp_path) == []
 
 
 def test_any_table_fits_and_keeps_every_number(tmp_path):

@@ -61,7 +61,7 @@ def test_across_runs_only_equal_requests_are_paired_and_the_page_says_so(tmp_pat
         later = {"preamble": f"Today is {date} January. ", **SAME_WEIGHTS}
         plant(tmp_path / name, {NONE: GAIN[MLESS]}, day=2, arm=(0.13, 99.5), **later)
     assert (counts(tmp_path / "same"), counts(tmp_path / "other")) == ([(40, 12, 1)], [])
-    assert "w/ ARM is paired across runs" in notes(tmp_path / "same")
+    assert "with ARM are paired across runs" in notes(tmp_path / "same")
     assert "had the same weights" in notes(tmp_path / "same")
     assert "its requests differ" in notes(tmp_path / "other")
 
@@ -71,7 +71,7 @@ def test_within_a_run_prompts_that_differ_around_the_problem_are_noted(tmp_path)
     assert notes(tmp_path) == ""
     (path,) = tmp_path.rglob("samples_math500_mless55*")
     path.write_text(path.read_text().replace("1 January", "2 January"))
-    assert "in more than the condition" in notes(tmp_path)
+    assert "differ from those with the plain prompt in more than that" in notes(tmp_path)
 
 
 @pytest.mark.parametrize("changes", [{}, {"version": 3, "info": {"experiment_id": "one"}}])
@@ -104,7 +104,7 @@ def test_replies_that_never_came_are_no_wrong_answers(tmp_path):
     plant(tmp_path, {NONE: [1] * 40, MLESS: [None] * 15 + [1] * 25}, version=3)
     (row,) = report(tmp_path)["comparisons"]
     assert (row["n"], row["failed"], row["accuracy"], row["delta"], row["verdict"]) == (25, 15, 1, 0, "inconclusive")
-    assert cells(blocks(tmp_path, "leaderboard", Table)[0], "Failed") == ["", "15"]
+    assert cells(blocks(tmp_path, "leaderboard", Table)[0], "Failed")[-2:] == ["", "15"]
     assert "HTTP 500" in notes(tmp_path)
     assert report(tmp_path, regrade=True)["comparisons"][0]["failed"] == 15
     table = load_runs(tmp_path).outcomes()
@@ -158,9 +158,9 @@ def test_cautions_and_costs_stand_beside_the_verdict(tmp_path, capsys):
         55,
     )
     evidence = blocks(tmp_path, "findings", Finding)[0].statements[0].evidence
-    assert (caution in evidence, "300 against 20" in evidence, caution in notes(tmp_path)) == (True, True, True)
+    assert (caution in evidence, "from 20 to 300 tokens" in evidence, caution in notes(tmp_path)) == (True, True, True)
     assert main([str(tmp_path), "--require", "helps"]) == 0
-    assert evidence in capsys.readouterr().out
+    assert evidence in " ".join(capsys.readouterr().out.split())
 
 
 def test_without_replies_tokens_come_from_the_record_or_are_unknown(tmp_path):

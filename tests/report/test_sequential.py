@@ -59,7 +59,7 @@ def test_intervals_and_verdicts_are_the_designs_and_are_not_corrected_again(tmp_
         assert (row["p_adjusted"], row["looks"]) == (pytest.approx(sequential.adjusted_p(own, looks)), len(looks))
     found = [(row["n"], row["wordings"], row["verdict"], row["stopped"]) for row in content["comparisons"]]
     assert (found, content["notes"]) == ([(125, 1, "helps", "settled"), (500, 2, "inconclusive", "budget")], [])
-    assert blocks(tmp_path, "findings", Finding)[0].statements[0].conclusion == "Mless helps."
+    assert blocks(tmp_path, "findings", Finding)[0].statements[0].conclusion == "Adding 55 slashes helps."
     (methods,) = blocks(tmp_path, "methods", Passage)
     assert ("cap of 8,000 pairs" in methods.text, "Holm" in methods.text, "larger budget" in methods.text) == (
         True,
@@ -108,7 +108,8 @@ def test_of_several_prompts_only_the_winner_is_tested_and_only_where_it_was_not_
     content = report(tmp_path)
     assert [(row["task"], row["n"], row["gained"]) for row in content["comparisons"]] == [("math500_mful55", 125, 40)]
     assert ([row["rank"] for row in content["selection"]], content["notes"]) == ([1, 2, 3], [])
-    assert cells(blocks(tmp_path, "leaderboard", Table)[1], "Condition") == ["w/ Mful", "w/ Mless", "Random sentence"]
+    ranked = cells(blocks(tmp_path, "leaderboard", Table)[1], "Condition")
+    assert ranked == ["“he” 55 times", "55 slashes", "55 unrelated words"]
     assert "Only its gain is a finding" in blocks(tmp_path, "findings", Finding)[0].statements[-1].evidence
     assert analysed(tmp_path).meets("helps")
 

@@ -50,7 +50,8 @@ def test_the_headline(tmp_path):
     plant(tmp_path, outcomes(both=300, gained=36, lost=25, neither=139))
     [[found]] = (finding.statements for finding in blocks(tmp_path, "findings", Finding))
     assert found.conclusion == (
-        "It is not settled whether adding 55 slashes helps, but a loss of 2 points is ruled out, in the one wording tried."
+        "It is not settled whether adding 55 slashes helps, but a loss of 2 points is ruled out, "
+        "in the one wording tried."
     )
     assert found.evidence == (
         "Accuracy goes from 65.0% to 67.2% on 500 problems: +2.2 points (95% interval -0.9 to +5.4). "
@@ -207,8 +208,8 @@ def test_a_sweep_has_tables_by_position_and_token(tmp_path):
     plant(tmp_path, {NONE: [1, 0]} | sweep)
     by_position, by_token = sweep_tables(analysed(tmp_path).studies[0])
     assert by_position.headers == ["Filler", "between", "end"]
-    assert list(map(str, by_position.rows[0])) == ["w/ Mless ×10", "100.0% (+50.0)", "0.0% (-50.0)"]
-    assert list(map(str, by_token.rows[0])) == ["between ×10", "100.0% (+50.0)", "50.0% (0.0)"]
+    assert list(map(str, by_position.rows[0])) == ["slashes ×10", "+50.0 (n = 2)", "-50.0 (n = 2)"]
+    assert list(map(str, by_token.rows[0])) == ["between ×10", "+50.0 (n = 2)", "0.0 (n = 2)"]
 
 
 def test_the_leaderboard_shows_reasons_and_how_much_of_a_difference_is_format(tmp_path):
@@ -226,6 +227,6 @@ def test_the_leaderboard_shows_reasons_and_how_much_of_a_difference_is_format(tm
         1,
         0.25,
     )
-    (table,) = blocks(tmp_path, "leaderboard", Table)
+    _, table = blocks(tmp_path, "leaderboard", Table)
     assert (cells(table, "Thought cut off"), cells(table, "Undecided")) == (["25.0%", ""], ["", "25.0%"])
     assert cells(blocks(tmp_path, "accuracy", Table)[0], "Cut off") == ["0.0%", "25.0%"]

@@ -164,7 +164,7 @@ def test_a_dry_run_shows_what_would_be_sent_and_asks_nothing(run, tmp_path):
 
 def test_best_ranks_the_candidates_and_tests_only_the_winner(run, tmp_path):
     _, printed = run("bad same good fair", "--best")
-    assert "good, the best of 4, helps" in printed
+    assert "Using the “good” prompt, the best of 4, helps" in printed
     ((name, row),) = rows(tmp_path / "out").items()
     tasks = {task.split("_")[1]: result for task, result in load_runs(tmp_path / "out")[0].leaves.items()}
     assert (name, row["verdict"]) == ("good", "helps")
