@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo gpu recipes test test-all lint install
+.PHONY: demo gpu test test-all lint install
 
 install: $(INSTALLED)
 
@@ -12,16 +12,13 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/mless-run --config examples/recipes/demo.yaml --budget 120
+	$(BIN)/mless-run --config examples/recipes/demo.yaml
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 test-all: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
-
-recipes: install
-	MLESS_RECIPES=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/test_manual.py
 
 # DATA is a folder with math500.jsonl and qwen_responses.jsonl.
 gpu: install

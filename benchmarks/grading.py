@@ -22,7 +22,6 @@ from lm_eval_mless import grade
 from lm_eval_mless.grading import isolation
 from lm_eval_mless.grading.extraction.extract import extract
 
-RESPONSES = 16_000
 PIECES = [
     *"{}$\\ .,*(1x=\n",
     *(r"\boxed{", r"\boxed{1}", r"\text{ cm }", r"\(", r"\[", "The answer is ", "Final answer: ", "\nProblem: "),
@@ -71,7 +70,9 @@ GRADERS: dict[str, Callable[[str, str], bool]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    files = {path.name: list(map(json.loads, path.read_bytes().splitlines())) for path in parser.parse_args().files}
+    parser.add_argument("--responses", type=int, default=16_000, help="how many are graded for the speed")
+    given = parser.parse_args()
+    files = {path.name: list(map(json.loads, path.read_bytes().splitlines())) for path in given.files}
     logging.disable()
     print("| Grader | File | False accepts | False rejects | Seconds |\n|---|---|---|---|---|")
     for name, grader in GRADERS.items():
@@ -80,14 +81,16 @@ def main() -> None:
             verdicts = [(bool(grader(case["response"], case["gold"])), case["correct"]) for case in cases]
             errors = f"{verdicts.count((True, False))} | {verdicts.count((False, True))}"
             print(f"| {name} | {file} | {errors} | {time.perf_counter() - started:.1f} |")
-    print(f"{RESPONSES} responses: {throughput([case for cases in files.values() for case in cases]):.1f} s")
-    print("Worst growth of time for a response four times as long: {:.1f}x, on {!r}".format(*worst_growth()))
+    seconds = throughput([case for cases in files.values() for case in cases], given.responses)
+    print(f"{given.responses} responses: {seconds:.1f} s")
+    growth, response = worst_growth(given.responses // 10)
+    print(f"Worst growth of time for a response four times as long: {growth:.1f}x, on {response!r}")
 
 
-def throughput(cases: list[dict[str, Any]]) -> float:
+def throughput(cases: list[dict[str, Any]], responses: int) -> float:
     """Each pass over the cases starts a new worker with empty caches, and one in three meets another's gold."""
     started = time.perf_counter()
-    for number in range(RESPONSES):
+    for number in range(responses):
         if number % len(cases) == 0:
             isolation._ask.cache_clear()
             isolation._worker.stop()
@@ -95,10 +98,10 @@ def throughput(cases: list[dict[str, Any]]) -> float:
     return time.perf_counter() - started
 
 
-def worst_growth() -> tuple[float, str]:
+def worst_growth(tries: int) -> tuple[float, str]:
     """Linear time gives 4, quadratic 16."""
     chance, growths = random.Random(0), []
-    for _ in range(1500):
+    for _ in range(tries):
         opening, unit, ending = ("".join(chance.choices(PIECES, k=chance.randint(least, 3))) for least in (0, 1, 0))
         short, long = (_seconds(opening + unit * (size // len(unit)) + ending) for size in (20_000, 80_000))
         if long > 6 * max(short, 0.005):  # Measured again, in case the garbage collector ran.

@@ -3,6 +3,7 @@
 python benchmarks/power.py
 """
 
+import argparse
 import sys
 from pathlib import Path
 
@@ -11,14 +12,15 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.simulation import MARGIN, judgement, studies
 
-STUDIES = 4000
-
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", type=int, default=4000)
+    count = parser.parse_args().studies
     print("| Problems × wordings | False verdicts | Power | Half of the interval | Within the margin |")
     print("|---|---|---|---|---|")
     for n, wordings in ((500, 1), (500, 4), (500, 8), (500, 16), (5000, 1)):
-        none, real = (list(map(judgement, studies(STUDIES, n, wordings, effect))) for effect in (0, MARGIN))
+        none, real = (list(map(judgement, studies(count, n, wordings, effect))) for effect in (0, MARGIN))
         false = np.mean([found.verdict != "inconclusive" for found in none])
         power = np.mean([found.verdict == "helps" for found in real])
         half = np.mean([found.difference.high - found.difference.low for found in none]) * 50

@@ -1,41 +1,22 @@
-"""The manual's commands and links. With MLESS_RECIPES=1, every recipe runs as written, on SmolLM2."""
+"""The manual agrees with the product: its links, its lists of settings and fields, and the files that it shows."""
 
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
+import yaml
 
+from lm_eval_mless import grade
 from lm_eval_mless.experiment.settings import DEFAULTS
+from lm_eval_mless.report.cli import main as mless_report
 from lm_eval_mless.run.cli import main as mless_run
+from support.manual import PAGES, ROOT, blocks, page
 from support.reporting import report
-from support.running import SCRIPTS
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-RECIPES = ["does-it-work", "running", "how-large", "why", "backends", "report", "comparing"]
+RECIPES = sorted(ROOT.glob("examples/recipes/*.yaml"))
 
 
-def fenced(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.DOTALL | re.MULTILINE
-    )
-
-
-@pytest.mark.parametrize("page", RECIPES)
-def test_recipes(page, tmp_path):
-    script = "\n".join(fenced(page, "sh"))
-    if re.search("lm_eval |mless-run ", script) and not os.environ.get("MLESS_RECIPES"):
-        pytest.skip("these take minutes: make recipes")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    environment = os.environ | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    assert "Wrote " in done.stdout or "recorded 4 prompts" in done.stdout
-
-
-@pytest.mark.parametrize("recipe", sorted(ROOT.glob("examples/recipes/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
 def test_each_recipe_runs_to_an_answer(recipe, llama, other_tasks, tmp_path, monkeypatch, capsys, quick_commands):
     monkeypatch.chdir(ROOT)
     (tmp_path / "run.yaml").write_text(recipe.read_text().replace("arc_easy", "arc"))  # That one needs the Hub.
@@ -48,18 +29,48 @@ def test_each_recipe_runs_to_an_answer(recipe, llama, other_tasks, tmp_path, mon
     assert report(tmp_path)["mechanism"]
 
 
-def test_the_manual_shows_a_recipe_as_it_is():
-    assert fenced("does-it-work", "yaml")[0] in (ROOT / "examples/recipes/system.yaml").read_text()
+@pytest.mark.parametrize("name", ["tutorial", "recipes"])
+def test_the_manual_shows_recipes_as_they_are(name):
+    shown = blocks(page(name), "yaml")
+    assert shown and all(yaml.safe_load(block) for block in shown)
+    assert [block for block in shown if not any(block in recipe.read_text() for recipe in RECIPES)] == []
+
+
+@pytest.mark.slow
+def test_the_tutorial_shows_what_is_printed(tmp_path, capsys, quick_commands):
+    assert mless_report([str(ROOT / "examples/arithmetic/results"), "-o", str(tmp_path / "r.html")]) == 0
+    assert blocks(page("tutorial"), "text")[0].rstrip() in capsys.readouterr().out
 
 
 def test_the_python_example(monkeypatch):
     monkeypatch.chdir(ROOT)
-    exec(fenced("settings", "python")[0], names := {})
-    assert (names["graded"].reason, len(names["runs"].outcomes())) == ("right", 96)
+    exec(blocks(page("settings"), "python")[0], names := {})
+    assert (names["graded"].reason, len(names["runs"].outcomes()), len(names["seen"].filler)) == ("right", 3040, 55)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "is_right"),
+    [
+        ("0.5", r"\frac12", True),
+        (r"25\%", "25", True),
+        (r"25\%", "0.25", True),
+        ("0.333333", r"\frac13", False),
+        ("501 - 240", "261", False),
+        ("5 cm", "5", True),
+        ("5 cm", "5 m", False),
+        ("x^2 + C", "x^2 + K", True),
+        ("y = 9, x = 4", "(9, 4)", False),
+        ("8", "8, 8", False),
+        ("x = 3", "3", True),
+    ],
+)
+def test_the_examples_of_grading(answer, gold, is_right):
+    assert f"`{answer}`" in page("grading").read_text("utf-8")
+    assert grade(rf"\boxed{{{answer}}}", gold, problem="What is 501 - 240?").correct is is_right
 
 
 def test_every_setting_and_json_field_is_documented(results):
-    settings, exports = ((ROOT / "docs" / name).read_text("utf-8") for name in ("settings.md", "report.md"))
+    settings, exports = (page(name).read_text("utf-8") for name in ("settings", "report"))
     assert [key for key in DEFAULTS if f"`{key}`" not in settings] == []
     content = report(results, against="random55")
     fields = {
@@ -70,11 +81,17 @@ def test_every_setting_and_json_field_is_documented(results):
     assert [field for field in fields if f"`{field}`" not in exports] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        path = page.parent / target if target else page
-        assert path.exists(), target
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_block_names_its_language_so_that_no_command_escapes_the_tests(path):
+    openings = re.findall(r"^```(.*)", path.read_text("utf-8"), re.MULTILINE)[::2]
+    assert set(openings) <= {"sh", "python", "yaml", "text"}

@@ -10,7 +10,7 @@ from lm_eval_mless.run.scores import BASELINE, Counts, PairedScores, ScoreTable,
 from lm_eval_mless.statistics import sequential
 from lm_eval_mless.statistics.fixed import Difference, is_at_floor_or_ceiling
 from lm_eval_mless.statistics.looks import Look
-from lm_eval_mless.statistics.verdicts import Judgement, Test, judge
+from lm_eval_mless.statistics.verdicts import Evidence, Judgement, judge
 
 _UNDECIDED = sequential.Conclusion(0, is_within_margin=False)
 
@@ -71,10 +71,10 @@ class SequentialTest:
         if pairs is None or not pairs.is_whole.any():
             return None
 
-        def test_of(changes: np.ndarray) -> Test:
+        def test_of(changes: np.ndarray) -> Evidence:
             evidence, margin = (changes, self.taken, pairs.is_share), self.margin if pairs.is_share else None
             p_value = sequential.adjusted_p(*evidence)
-            return Test(
+            return Evidence(
                 sequential.difference(*evidence), len(changes), 1, margin, higher_is_better, sequential_p=p_value
             )
 

@@ -18,7 +18,7 @@ Requirement = Literal["helps", "no_worse"]
 
 
 @dataclass(frozen=True, eq=False)
-class Test:
+class Evidence:
     """One comparison's evidence, before the others are allowed for."""
 
     difference: Difference
@@ -36,7 +36,7 @@ class Test:
     sequential_p: float | None = None
     """The p of a sequential design. It already allows for the other conditions, and so does the interval."""
     is_at_floor_or_ceiling: bool = False
-    extremes: tuple["Test", ...] = ()
+    extremes: tuple["Evidence", ...] = ()
     """If replies failed: the same test had they all gone against the condition, and had they all gone for it."""
 
     @property
@@ -49,7 +49,7 @@ class Test:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Judgement(Test):
+class Judgement(Evidence):
     """A test with what may be concluded from it."""
 
     p_adjusted: float
@@ -93,7 +93,7 @@ class Judgement(Test):
         return max(by_noise, float(special.gammaincinv(fewest_flips, POWER)) / (self.n * self.responses))
 
 
-def judge(tests: Sequence[Test], untested: int = 0) -> list[Judgement]:
+def judge(tests: Sequence[Evidence], untested: int = 0) -> list[Judgement]:
     """Judge tests as one family, apart from those that stand alone.
 
     `untested` counts the comparisons that the data could have chosen in place of these.
@@ -112,13 +112,13 @@ def judge(tests: Sequence[Test], untested: int = 0) -> list[Judgement]:
     ]
 
 
-def _worst_p(test: Test) -> float:
+def _worst_p(test: Evidence) -> float:
     if any(extreme.difference.value * test.difference.value <= 0 for extreme in test.extremes):
         return 1.0
     return max(case.p_value for case in (test, *test.extremes))
 
 
-def _judged(test: Test, p_observed: float, p_adjusted: float, family: int) -> Judgement:
+def _judged(test: Evidence, p_observed: float, p_adjusted: float, family: int) -> Judgement:
     observed, bound = _bound([test], family), _bound([test, *test.extremes], family)
     withheld: Withheld | None = None
     if p_observed < ALPHA <= p_adjusted or (bound != observed and not test.is_at_floor_or_ceiling):
@@ -129,7 +129,7 @@ def _judged(test: Test, p_observed: float, p_adjusted: float, family: int) -> Ju
     return Judgement(**vars(test), p_adjusted=p_adjusted, family=family, bound=bound, withheld=withheld)
 
 
-def _bound(cases: list[Test], family: int) -> Bound | None:
+def _bound(cases: list[Evidence], family: int) -> Bound | None:
     """Find what all of these cases rule out."""
     is_below, is_above = (all(_rules_out(case, side, family) for case in cases) for side in (1, -1))
     if is_below == is_above:
@@ -137,7 +137,7 @@ def _bound(cases: list[Test], family: int) -> Bound | None:
     return "gain_ruled_out" if is_below == cases[0].higher_is_better else "loss_ruled_out"
 
 
-def _rules_out(test: Test, side: int, family: int) -> bool:
+def _rules_out(test: Evidence, side: int, family: int) -> bool:
     """Tell whether a rise (side 1) or a fall (side -1) as large as the margin is ruled out."""
     if test.margin is None or test.n < fixed.fewest_problems_for_a_bound(test.margin):
         return False

@@ -13,7 +13,7 @@ from lm_eval_mless.records.run import Sample
 from lm_eval_mless.statistics import fixed, sequential
 from lm_eval_mless.statistics.fixed import ScoreKind
 from lm_eval_mless.statistics.looks import plan_looks
-from lm_eval_mless.statistics.verdicts import Judgement, Test, Verdict, judge
+from lm_eval_mless.statistics.verdicts import Evidence, Judgement, Verdict, judge
 
 from .measured import Measured
 from .pairs import Pairs, is_asked_alike
@@ -135,7 +135,7 @@ def _design_of(pairs: Pairs) -> Stopping | None:
     return pairs.treated.stopping if pairs.baseline is pairs.treated.own_baseline else None
 
 
-def _test(pairs: Pairs, margin_in_points: float | None) -> Test:
+def _test(pairs: Pairs, margin_in_points: float | None) -> Evidence:
     (treated, baseline), result = pairs.measured, pairs.treated
     is_share = result.is_share and pairs.baseline.is_share
     margin = (margin_in_points or result.task.info.margin) / 100 if is_share else None
@@ -143,22 +143,22 @@ def _test(pairs: Pairs, margin_in_points: float | None) -> Test:
     is_at_limit = margin is not None and fixed.is_at_floor_or_ceiling(*means, margin)
     if not pairs.samples:
         difference = fixed.unpaired_difference(*means, treated.n)
-        return Test(
+        return Evidence(
             difference, treated.n, 1, margin, result.metric.higher_is_better, is_at_floor_or_ceiling=is_at_limit
         )
 
     responses, design = len(treated.outcomes) / treated.n, _design_of(pairs)
     looks = 1 if design else possible_looks(result, pairs.baseline)
 
-    def test_of(changes: np.ndarray) -> Test:
+    def test_of(changes: np.ndarray) -> Evidence:
         settings = len(changes), responses, margin, result.metric.higher_is_better
         if design:
             p_value = sequential.adjusted_p(changes, design.looks, is_share)
-            return Test(sequential.difference(changes, design.looks, is_share), *settings, sequential_p=p_value)
+            return Evidence(sequential.difference(changes, design.looks, is_share), *settings, sequential_p=p_value)
         kind = max(treated.kind, baseline.kind)
         if kind is ScoreKind.BINARY and not fixed.is_binary(np.abs(changes)):  # Filled-in failures can make it so.
             kind = ScoreKind.AVERAGED
-        return Test(fixed.paired_difference(changes, kind, looks), *settings, changes=changes, looks=looks)
+        return Evidence(fixed.paired_difference(changes, kind, looks), *settings, changes=changes, looks=looks)
 
     extremes = tuple(map(test_of, pairs.extreme_changes())) if pairs.failed else ()
     return replace(test_of(treated.scores() - baseline.scores()), is_at_floor_or_ceiling=is_at_limit, extremes=extremes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lm_eval_mless.statistics import fixed
 from lm_eval_mless.statistics.fixed import ScoreKind
-from lm_eval_mless.statistics.verdicts import Judgement, Test, judge
+from lm_eval_mless.statistics.verdicts import Evidence, Judgement, judge
 
 from .comparisons import Comparison
 from .results import ConditionResult
@@ -72,14 +72,14 @@ def _poolable(candidates: list[_Member]) -> tuple[list[_Member], list[str]]:
     return members, sorted(problem_id for problem_id, *_ in shared or ())
 
 
-def _test(comparisons: list[Comparison], ids: list[str]) -> Test:
+def _test(comparisons: list[Comparison], ids: list[str]) -> Evidence:
     """Test the mean over models. They err on the same problems, so the problem stays the unit."""
     kind = max(ScoreKind.AVERAGED, *(comparison.kind for comparison in comparisons))
     margin = min(comparison.judgement.margin or 0 for comparison in comparisons) or None
 
-    def test_of(by_model: list[np.ndarray]) -> Test:
+    def test_of(by_model: list[np.ndarray]) -> Evidence:
         changes = np.mean(by_model, axis=0)
-        return Test(
+        return Evidence(
             difference=fixed.paired_difference(changes, kind),
             n=len(changes),
             responses=sum(comparison.judgement.responses for comparison in comparisons),

@@ -11,7 +11,7 @@ _TABLES_BETWEEN_PAGE_BREAKS = 12  # LaTeX can hold back only so many floats.
 
 
 def to_markdown(sections: list[Section]) -> str:
-    parts = []
+    parts: list[str] = []
     for section in (section for section in sections if section.in_markdown):
         if written := list(filter(None, map(_markdown, walk(section.blocks)))):
             parts += filter(None, [f"## {section.title}", markdown_text(section.help), *written])

@@ -54,7 +54,7 @@ def _statement(headline: Headline, is_of_runs: bool) -> Statement:
 
 def _remarks(analysis: Analysis, headline: Headline) -> list[str]:
     """Say what else was found, and what may have spoilt the headline."""
-    remarks, told = [], [comparison for _, comparison in headline.members]
+    remarks, told = list[str](), [comparison for _, comparison in headline.members]
     if len(told) > 1:
         remarks += dict.fromkeys(f"Caution: {caution}" for comparison in told for caution in comparison.cautions)
         if failed := sum(comparison.pairs.failed for comparison in told):

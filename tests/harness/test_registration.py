@@ -68,16 +68,17 @@ def test_the_running_evaluation_is_seen(output, tmp_path):
     assert current_call() is None
 
 
+@pytest.mark.slow
 def test_the_two_commands(llama, tmp_path):
     command = f"lm_eval --model hf-mless --model_args pretrained={llama} --tasks starter_mless --apply_chat_template"
     command += " --batch_size auto --limit 2 --gen_kwargs max_gen_toks=8 --log_samples --output_path results/"
     for words in (command.split(), ["mless-report", "results/"]):
         done = subprocess.run([SCRIPTS / words[0], *words[1:]], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        assert "tokens/s" in done.stderr or "Random sentence" in done.stdout
+        assert "tokens/s" in done.stderr or "55 unrelated words" in done.stdout
     page = (tmp_path / "results" / "report.html").read_text("utf-8")
-    assert "Layer 1" in page
-    assert "No attention to show" not in page
+    assert "-layer-1-head-" in page
+    assert "mless-probe" not in page
 
 
 def test_an_lm_eval_that_finds_the_tasks_itself_does_not_get_them_twice(caplog):

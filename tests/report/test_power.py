@@ -7,7 +7,7 @@ from lm_eval_mless.report.analysis import planning
 from lm_eval_mless.report.analysis.contrasts import SMALL_SHARE
 from lm_eval_mless.statistics import fixed as statistics
 from lm_eval_mless.statistics.fixed import ScoreKind
-from lm_eval_mless.statistics.verdicts import Test, judge
+from lm_eval_mless.statistics.verdicts import Evidence, judge
 from support.simulation import MARGIN, judgement, studies
 
 
@@ -61,7 +61,9 @@ def test_a_plan_that_is_followed_gives_about_the_power_that_it_promised(pilot):
 def rules_out_a_gain(family, wordings):
     """Whether any of these comparisons, [comparisons, problems], gets a bound that a gain of the margin makes false."""
     kind = ScoreKind.AVERAGED if wordings > 1 else ScoreKind.BINARY
-    tests = [Test(statistics.paired_difference(row, kind), len(row), wordings, MARGIN, changes=row) for row in family]
+    tests = [
+        Evidence(statistics.paired_difference(row, kind), len(row), wordings, MARGIN, changes=row) for row in family
+    ]
     return any(found.bound in ("within_margin", "gain_ruled_out") for found in judge(tests))
 
 

@@ -82,7 +82,7 @@ def test_no_effect_gives_a_verdict_at_most_one_time_in_twenty(repeats):
 
 
 def test_the_detectable_effect_is_detected_about_four_times_in_five():
-    effect = verdicts.judge([verdicts.Test(difference(31, 31, 500), 500, 1, 0.02)] * 3)[0].detectable
+    effect = verdicts.judge([verdicts.Evidence(difference(31, 31, 500), 500, 1, 0.02)] * 3)[0].detectable
     draws = np.random.default_rng(2).multinomial(500, [0.062 + effect / 2, 0.062 - effect / 2, 0.876], 2000)
     assert 0.74 <= np.mean([difference(gained, lost, 500).p_value < 0.05 / 3 for gained, lost, _ in draws]) <= 0.86
 

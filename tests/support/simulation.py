@@ -12,7 +12,7 @@ from scipy import optimize, special, stats
 
 from lm_eval_mless.statistics import fixed as statistics
 from lm_eval_mless.statistics.fixed import ScoreKind
-from lm_eval_mless.statistics.verdicts import Test, judge
+from lm_eval_mless.statistics.verdicts import Evidence, judge
 
 MARGIN = 0.02
 
@@ -39,4 +39,4 @@ def studies(count, n, wordings, effect=0.0, accuracy=0.65, luck=0.0, seed=0):
 def judgement(pair):
     (n, wordings), changes = pair[0].shape, (pair[0] - pair[1]).mean(1)
     difference = statistics.paired_difference(changes, ScoreKind.AVERAGED if wordings > 1 else ScoreKind.BINARY)
-    return judge([Test(difference, n, wordings, MARGIN, is_primary=True, changes=changes)])[0]
+    return judge([Evidence(difference, n, wordings, MARGIN, is_primary=True, changes=changes)])[0]
