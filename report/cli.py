@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--metric", metavar="NAME[,FILTER]", help="the metric to compare (default: each task's first)")
     add("--require", choices=("helps", "no_worse"), help="exit with status 3 unless every comparison shows this")
     add("--regrade", action="store_true", help="grade the stored responses with today's grader; changes no file")
-    add("--against", metavar="CONDITION", help="also compare the other fillers with this one, as in random55")
+    add("--against", metavar="CONDITION", help="also compare the other conditions with this one, as in random55")
     add("--margin", type=_margin, metavar="POINTS", help="the smallest effect that matters (default: the run's)")
     add("--json", type=Path, metavar="FILE", help="also write comparisons and mechanism as JSON")
     add("--csv", type=Path, metavar="FILE", help="also write the comparisons as CSV")

@@ -25,8 +25,9 @@ SERVED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # llama.cpp must know the 
 SMALLER = r"""
 trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
 small="--limit 4 --gen_kwargs max_gen_toks=2 --device cpu --include_path $OTHER_TASKS"
-lm_eval() { command lm_eval "$@" $small; }
-mless-run() { command mless-run "$@" $small --budget 16; }
+quick() { PYTHONPATH=$ROOT/tests command python -m support.quick_cli "$@"; }
+lm_eval() { quick "$@" $small; }
+mless-run() { $QUICK mless-run "$@" $small --budget 16; }
 accelerate() {
     local here="--main_process_ip 127.0.0.1 --main_process_port $PORT"
     ACCELERATE_USE_CPU=true command accelerate launch $here "${@:2}" $small --budget 16
@@ -59,7 +60,7 @@ def shell(tmp_path, other_tasks):
             r"\bmath500_mless\b": "starter_mless",
             r"\barc_easy\b": "arc",
             r"--model vllm (\S+ \S+?),tensor_parallel_size\S+": r"--model hf \1",
-            r"(?<=--port |0\.0\.1:)8000": port,
+            r"\b8000\b": port,
         }
 
         def replaced(text):
@@ -70,6 +71,7 @@ def shell(tmp_path, other_tasks):
         for path in tmp_path.glob("examples/*/*.yaml"):
             path.write_text(replaced(path.read_text("utf-8")), "utf-8")
         given = {"MODEL": model, "OTHER_TASKS": other_tasks, "PORT": port, "ROOT": ROOT, "CUDA_VISIBLE_DEVICES": ""}
+        given["QUICK"] = "quick" if programs == SCRIPTS else "command"
         given["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
         environment = os.environ | {name: str(value) for name, value in given.items()}
         command = ["bash", "-e", "-c", SMALLER + replaced(script)]

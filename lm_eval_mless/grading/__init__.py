@@ -1,4 +1,4 @@
-r"""Grades a response against a gold answer. docs/method.md has the rules.
+r"""Grades a response against a gold answer. docs/grading.md has the rules.
 
 >>> grade(r"Half of it is $\boxed{0.5}$.", r"\frac12")
 Grade(correct=True, answer='0.5', reason='right', boxed=True)

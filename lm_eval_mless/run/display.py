@@ -43,8 +43,8 @@ class Display:
         self._names, self._round = _names_of(asker), 0
         number, index = asker.problems[0]
         for key, tasks in asker.tasks.items() if shows_prompts else ():
-            request = tasks[number].requests[index][0]
-            self.say(f"--- {self._names[key]}, problem {request.trial.problem_id} ---")
+            request, gold = tasks[number].requests[index][0], tasks[number].source.gold(index)
+            self.say(f"--- {self._names[key]}, problem {request.trial.problem_id}, whose right answer is {gold} ---")
             self.say(f"{_as_sent(request)}\n")
         tests, experiment = plan.tests(), asker.evaluation.experiment
         tested = ", ".join(self._names[name] for name in plan.wordings)

@@ -33,13 +33,13 @@ class Conclusion:
 
 def conclude(changes: np.ndarray, look: Look, margin: float | None) -> Conclusion:
     """Decide as the interval of `difference` would, but faster. A score that is no share has no margin."""
-    evidence = _Evidence(changes, is_share=margin is not None)
-    z = evidence.against_no_effect
+    scores = _ZScores(changes, is_share=margin is not None)
+    z = scores.against_no_effect
     is_within_margin = (
         margin is not None
         and len(changes) >= fewest_problems_for_a_bound(margin)
-        and evidence.against(margin) < -look.critical_z
-        and evidence.against(-margin) > look.critical_z
+        and scores.against(margin) < -look.critical_z
+        and scores.against(-margin) > look.critical_z
     )
     return Conclusion(int(math.copysign(abs(z) > look.critical_z, z)), is_within_margin)
 
@@ -49,12 +49,12 @@ def difference(changes: np.ndarray, looks: Sequence[Look], is_share: bool = True
 
     Its `p_value` is what a single look would give. A verdict rests on `adjusted_p`.
     """
-    evidence, changes = _Evidence(changes, is_share), changes.round(12)
+    scores, changes = _ZScores(changes, is_share), changes.round(12)
     method = "empirical likelihood" if is_share else "paired t-test"
     return Difference(
-        evidence.mean,
-        *evidence.interval(looks[-1].critical_z),
-        p_value=2 * float(special.ndtr(-abs(evidence.against_no_effect))),
+        scores.mean,
+        *scores.interval(looks[-1].critical_z),
+        p_value=2 * float(special.ndtr(-abs(scores.against_no_effect))),
         method=f"group-sequential test over problems, {method}",
         rose=int((changes > 0).sum()),
         fell=int((changes < 0).sum()),
@@ -66,7 +66,7 @@ def adjusted_p(changes: np.ndarray, looks: Sequence[Look], is_share: bool = True
 
     It allows for the looks and for the other conditions, and is below 0.05 exactly when the interval excludes zero.
     """
-    z = abs(_Evidence(changes, is_share).against_no_effect)
+    z = abs(_ZScores(changes, is_share).against_no_effect)
     pairs = tuple(look.pairs for look in looks)
 
     def shortfall(log_alpha: float) -> float:
@@ -81,7 +81,7 @@ def adjusted_p(changes: np.ndarray, looks: Sequence[Look], is_share: bool = True
     return math.exp(optimize.brentq(shortfall, lowest, highest, xtol=1e-9))
 
 
-class _Evidence:
+class _ZScores:
     """How far the changes lie from a supposed mean, as a standard normal z."""
 
     def __init__(self, changes: np.ndarray, is_share: bool) -> None:

@@ -71,7 +71,7 @@ class CausalTest:
 
 
 def contrasts_against(study: Study, name: str) -> list[Contrast]:
-    """Compare every other filler with the named one, as one family."""
+    """Compare every other condition with the named one, as one family."""
     results = [result for result in study.results if not result.is_baseline and not result.intervention]
     named = [result for result in results if result.condition.is_called(name) or result.task_name == name]
     chosen = [best_pairs([pair_conditions(one, other) for other in named]) for one in results if one not in named]

@@ -21,7 +21,6 @@ from .numbers import amount, axis_of, change, measure_name, outcome, problems
 
 _MOST_PARTS = 60
 _MARGIN_COLOUR = "#e8ecef"
-_MARGIN_NOTE = " The grey band holds the effects that are too small to matter."
 
 Drawing = Callable[[], Iterable[Chart]]
 
@@ -140,8 +139,15 @@ def _dot_charts(name: str, caption: str, stanzas: list[Stanza]) -> Iterator[Char
             axes.vlines(0, places[0] - 0.5, places[-1] + 0.5, "black", lw=0.7)
         reach = 1.05 * max(filter(math.isfinite, map(abs, axes.get_xlim())))
         axes.set(xlim=(-reach, reach), xlabel=label)
-        has_margin = any(line.margin for stanza in chart for line in stanza.lines)
-        yield Chart(name, caption + _MARGIN_NOTE * has_margin, figure)
+        yield Chart(name, caption + _note_on_margins(chart), figure)
+
+
+def _note_on_margins(stanzas: list[Stanza]) -> str:
+    margins = {round(100 * line.margin, 6) for stanza in stanzas for line in stanza.lines if line.margin}
+    if not margins:
+        return ""
+    size = f", up to ±{min(margins):g}" if len(margins) == 1 else ""
+    return f" The grey band holds the effects that are too small to matter{size}, which an interval in it leaves open."
 
 
 def _draw_dot(axes: Axes, line: Line, place: int, scale: float) -> None:
@@ -173,5 +179,5 @@ def _change(judgement: Judgement) -> str:
 
 def _size(measured: Measured) -> str:
     """Say what a measurement rests on. Two may share their problems, and differ in the number of wordings."""
-    answers = len(measured.outcomes)
-    return problems(measured.n) + (f", {answers:,} answers" if answers > measured.n else "")
+    each = round(len(measured.outcomes) / max(1, measured.n), 1)
+    return problems(measured.n) + (f" × {each:g} answers" if each > 1 else "")

@@ -35,7 +35,7 @@ def mean_lines(view: LayerView, heads: list[int]) -> Iterator[Chart]:
         curves.with_and_without(axes, view, head)
         axes.set_title(f"{wrapped(view.study.title, 38, lines=1)}\nlayer {view.layer}, head {head} of {view.heads}")
         add_legend(figure)
-        caption = f"The mean over {problems(view.lead.n)}, with its 95% band."
+        caption = f"The mean over the {problems(view.lead.n)} recorded, with its 95% band."
         yield Chart(f"{view.title} head {head}", caption, figure)
 
 

@@ -16,7 +16,7 @@ SHIFT = "moves the MLP's activations away from zero"
 _SEEN: dict[Support, tuple[str, str]] = {
     "supported": ("seen here", "bounded"),
     "refuted": ("not seen here", "absent"),
-    "no_better_than_untrained": ("seen, but an untrained layer does as much", "absent"),
+    "no_better_than_untrained": ("not supported, since an untrained layer does as much", "absent"),
     "inconclusive": ("not settled", "open"),
     "no_control": ("not settled, since this record has no untrained control; mless-probe adds one", "open"),
     "unmeasured": ("not measured for this model", "open"),

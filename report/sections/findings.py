@@ -35,7 +35,11 @@ def section(analysis: Analysis) -> Section:
         charts: list[Block] = [Charts(partial(differences, analysis)), Charts(partial(forest, analysis.pooled))]
         found = [SideBySide(found, charts)]
     return Section(
-        "findings", "How sure is that?", _HELP, [*found, *(Text(note, True) for note in notices(analysis))], "How sure"
+        "findings",
+        "How sure is the result?",
+        _HELP,
+        [*found, *(Text(note, True) for note in notices(analysis))],
+        "How sure",
     )
 
 

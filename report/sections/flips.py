@@ -62,7 +62,7 @@ def _row(comparison: Comparison, flip: Flip, question: int) -> dict[str, Any]:
         "question": question,
         "direction": "gained" if flip.is_gained else "lost",
         "gold": _shortened(flip.before.gold, _ANSWER_CHARACTERS),
-        "tally": f"{rights[0]} → {rights[1]} of {total} right" if total > 1 else "",
+        "tally": f"Right answers go from {rights[0]} to {rights[1]} of {total}" if total > 1 else "",
         "shown": flip.shown,
         "sides": [_grade(result, sample, sample.outcomes[flip.shown]) for result, sample in sides],
     }

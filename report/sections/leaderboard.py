@@ -18,8 +18,8 @@ from .blocks import Block, Cell, Column, Fold, Section, Table
 from .columns import count, judgement_columns, minor, percent, points, significance_columns
 
 _HELP = (
-    "Each condition follows the baseline's score on the same n problems. Look at the tokens too: a change that makes "
-    "answers much longer has bought its gain."
+    "Each condition is listed under the baseline, and both are scored on the same n problems. Look at the tokens too, "
+    "since a gain may come only from much longer answers."
 )
 _PUBLISHED = (
     "Published figures are from Shi et al. 2025 (arXiv:2510.01032), on the full set, with its prompt and grader."

@@ -15,16 +15,15 @@ from .blocks import Block, Cell, Charts, Column, Finding, Fold, Section, Stateme
 from .causes import causal_statement
 from .claims import AFFINE, SHIFT, claims_of
 from .columns import count
-from .wording import listed
+from .wording import cut_off_change, listed
 
 _HELP = (
     "Shi et al. 2025 say that filler helps through what it does to a model's first layer. Much of that would happen in "
     "any layer, so each measure stands beside its value in an untrained copy, whose weights are shuffled."
 )
-_NOTABLE_SHARE = 0.03
 _MEASURES = {
     "filler_share": ("Filler share", "The share of the question's attention that goes to the filler."),
-    "uniform_share": ("Even share", "The same, for a head that attends evenly to all tokens."),
+    "uniform_share": ("Uniform share", "The same, for a head that attends evenly to all tokens."),
     "scale": ("Scale", "The factor by which a head's output is multiplied. 1 is no change."),
     "change_explained": ("Change explained", "The share of the change that a scale and a shift account for."),
     "relative_sparsity": ("Sparsity", "The share of activations below the plain prompt's median. 0.5 is no change."),
@@ -69,6 +68,7 @@ def _explanation(analysis: Analysis, study: Study) -> Iterator[str]:
     lead = changes[0] if changes else None
     if lead:
         yield _to_explain(lead)
+        yield from cut_off_change(lead)
     if not (view and view.lead) or (lead and view.lead.result is not lead.result):
         yield missing_recordings(analysis, study).replace("`", "")
     if view and view.lead:
@@ -83,23 +83,18 @@ def _explanation(analysis: Analysis, study: Study) -> Iterator[str]:
 def _to_explain(lead: Comparison) -> str:
     subject = lead.result.action
     if lead.verdict == "helps":
-        text = f"There is a gain to explain, since {subject} helps"
-    elif lead.verdict == "hurts":
-        text = f"There is no gain to explain, since {subject} hurts"
-    else:
-        text = f"This run found no gain from {subject}, so nothing here explains one"
-    before, after = lead.baseline.cut_off, lead.treated.cut_off
-    if before is not None and after is not None and abs(after - before) >= _NOTABLE_SHARE:
-        text += f"; the share of answers that run out of tokens goes from {before:.0%} to {after:.0%}"
-    return f"{text}."
+        return f"There is a gain to explain, since {subject} helps."
+    if lead.verdict == "hurts":
+        return f"There is a loss to explain, not a gain, since {subject} hurts."
+    return f"This run found no gain from {subject}, so nothing here explains one."
 
 
 def _measured(view: LayerView, lead: Summary) -> str:
     if lead.lacks_a_span:
         return f"The paper's measures are of added text, and with {lead.result.name} there is no one stretch of that."
     share, even = (lead.mean(name).value for name in OF_THE_FILLER)
-    text = f"In layer {view.layer}, the question gives {share:.0%} of its attention to {lead.result.name}, where even"
-    text = f"{text} attention would give {even:.0%}." if math.isfinite(share) else ""
+    text = f"In layer {view.layer}, the question gives {share:.0%} of its attention to {lead.result.name}, where"
+    text = f"{text} uniform attention would give {even:.0%}." if math.isfinite(share) else ""
     found = {AFFINE: claims.affine_support(lead), SHIFT: claims.shift_support(lead)}
     if seen := [claim for claim, support in found.items() if support == "supported"]:
         return f"{text} The filler {listed(seen)}, as the paper describes, and more so than in an untrained layer."

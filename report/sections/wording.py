@@ -30,6 +30,7 @@ _STOPPED = {
     "exhausted": "The run stopped when it had nothing more to ask",
 }
 _NOTABLE_RATIO = 1.5
+_NOTABLE_SHARE = 0.03
 _QUOTED_CHARACTERS = 300
 
 
@@ -101,7 +102,8 @@ def comparison_statement(comparison: Comparison, model: str = "", is_brief: bool
         sentences.append(f"{_STOPPED[comparison.stopping.reason]}.")
     if failed := comparison.pairs.failed:
         sentences.append(f"Replies that never came, and are left out: {failed}.")
-    sentences += [*_cost(comparison, is_brief), *(f"Caution: {caution}" for caution in comparison.cautions)]
+    sentences += [*_cost(comparison, is_brief), *cut_off_change(comparison)]
+    sentences += (f"Caution: {caution}" for caution in comparison.cautions)
     # A model's name keeps its own spelling.
     return Statement(found if result.run_label else capitalized(found), " ".join(sentences), tone_of(judgement))
 
@@ -189,6 +191,14 @@ def _cost(comparison: Comparison, is_only_if_notable: bool) -> list[str]:
     if is_notable and not all(counts["answers"]):
         changes.insert(0, f"answers go from {a:,.0f} to {b:,.0f} characters")
     return [f"On average, {listed(changes)}."] if changes else []
+
+
+def cut_off_change(comparison: Comparison) -> list[str]:
+    """Say if one side runs out of tokens notably more often, which alone can make an effect."""
+    before, after = comparison.baseline.cut_off, comparison.treated.cut_off
+    if before is None or after is None or abs(after - before) < _NOTABLE_SHARE:
+        return []
+    return [f"The share of answers that run out of tokens goes from {before:.0%} to {after:.0%}."]
 
 
 def _from_to(old: float, new: float) -> str:

@@ -78,7 +78,7 @@ def test_the_two_commands(llama, tmp_path):
         assert "tokens/s" in done.stderr or "55 unrelated words" in done.stdout
     page = (tmp_path / "results" / "report.html").read_text("utf-8")
     assert "-layer-1-head-" in page
-    assert "mless-probe" not in page
+    assert "Attention was not recorded" not in page
 
 
 def test_an_lm_eval_that_finds_the_tasks_itself_does_not_get_them_twice(caplog):

@@ -104,7 +104,7 @@ def test_why_speaks_of_the_primary_filler_and_of_no_gain_that_was_not_found(tmp_
     plant(tmp_path, GAIN | {MFUL: GAIN[NONE]}, primary=MFUL, heads=4)
     explanation, affine, *_ = statements(tmp_path, "mechanism")
     assert explanation.evidence.startswith("This run found no gain from adding “he” 55 times, so nothing here explains")
-    assert "gives 30% of its attention to “he” 55 times, where even attention would give 40%" in explanation.evidence
+    assert "gives 30% of its attention to “he” 55 times, where uniform attention would give 40%" in explanation.evidence
     assert affine.evidence.startswith("With “he” 55 times, on 40 problems")
     assert "support" not in " ".join(conclusions(tmp_path, "mechanism"))
 

@@ -142,7 +142,7 @@ class OtherTask(Source):
             "problem_id": self.problem_id(index),
             "question_id": self.question_id(index),
             "problem": self._asked[index],
-            "answer": self._gold(doc),
+            "answer": self.gold(index),
             "subject": self.task.task_name if self.is_subtask else "",
             "replies": [reply_fields(requests[0], together)],
         }
@@ -157,6 +157,9 @@ class OtherTask(Source):
         fallback = config.training_split or config.validation_split or config.test_split
         split = examples.split or (fallback if examples.samples is None else None)
         return split == (config.test_split or config.validation_split)
+
+    def gold(self, index: int) -> str:
+        return self._gold(self.task.task_docs[index])
 
     def _gold(self, doc: dict[str, Any]) -> str:
         task = self.task

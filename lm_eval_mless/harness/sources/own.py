@@ -52,6 +52,9 @@ class ProblemSet(Source):
     def problem_id(self, index: int) -> str:
         return self.problems[index].problem_id
 
+    def gold(self, index: int) -> str:
+        return self.problems[index].answer
+
     def question(self, index: int, text: str, wording: int | None) -> Question:
         problem, separator = self.problems[index], STYLES[self.style].separator
         columns = dict.fromkeys(self.columns, "") | problem.columns

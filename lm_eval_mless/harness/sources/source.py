@@ -40,6 +40,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def problem_id(self, index: int) -> str: ...
 
+    @abc.abstractmethod
+    def gold(self, index: int) -> str:
+        """The problem's right answer, as text."""
+
     def examples_wanted(self, condition: Condition) -> int | Sequence[Example]:
         """The condition's own examples or their number, or else the task's number."""
         return (self.task.config.num_fewshot or 0) if condition.examples is None else condition.examples

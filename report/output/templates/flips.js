@@ -47,7 +47,7 @@ async function startFlips() {
     const preview = question.length > PREVIEW_CHARACTERS ? `${question.slice(0, PREVIEW_CHARACTERS)}…` : question;
     const [before, after] = row.sides.map((side) => [answerOf(side.answer), ...marksOf(side)]);
     const which = comparisons.length > 1 ? `${titleOf(row.comparison)}: ` : "";
-    const outcome = element("span", { className: "outcome" }, which, ...before, " → ", ...after, " The right answer is ", answerOf(row.gold), row.tally && `. In all, ${row.tally}`, ".");
+    const outcome = element("span", { className: "outcome" }, which, ...before, " → ", ...after, " The right answer is ", answerOf(row.gold), row.tally && `. ${row.tally}`, ".");
     const direction = element("b", { className: `tone ${row.direction === "gained" ? "helps" : "hurts"}` }, row.direction);
     const details = element("details", { className: "flip" }, element("summary", {}, direction, ` Problem ${row.id}: `, prose(preview, true), outcome));
     details.addEventListener("toggle", () => fill(details, row), { once: true });
