@@ -1,6 +1,7 @@
 """The `mless-report` command."""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -66,6 +67,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     """Write the report and print its findings. Return 0, or 1 after an error, or 3 if `--require` is not met."""
     given = _parser().parse_args(argv)
+    # Results are millions of small objects without cycles, and collecting as often as usual takes a fifth of the time.
+    gc.set_threshold(100_000)
     # Imported late, so that --help answers at once.
     from lm_eval_mless.records.folder import write_whole
 

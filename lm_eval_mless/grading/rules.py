@@ -16,6 +16,8 @@ MULTIPLIERS = {
     for word, factor in language.get("multipliers", {}).items()
 }
 """The factor for each word such as `million`."""
+NOT_INSIDE_A_WORD = r"(?:(?<![a-z])|(?![a-z]))"
+"""Starts a long pattern, so that a search gives up at once on most letters of a text."""
 Replacement = str | Callable[[re.Match[str]], str]
 
 
@@ -56,10 +58,15 @@ def rewritten(text: str, rewrites: list[Rule]) -> str:
 
 def words(meaning: str, english: bool = True) -> str:
     """Returns a pattern for the words with this meaning in languages.toml, in any letter case."""
-    spaced, unspaced = list[str](), list[str]()
+    latin, other, unspaced = list[str](), list[str](), list[str]()
     for name, language in _LANGUAGES.items():
         if meaning in language and (english or name != "english"):
+            spaced = latin if language.get("is_latin", True) else other
             (spaced if language.get("has_spaces", True) else unspaced).append(language[meaning])
-    # The look-ahead spares ASCII text from trying each word at each letter.
-    without_spaces = rf"|(?=[^\x00-\x7f])(?:{'|'.join(unspaced)})" if unspaced else ""
-    return rf"(?i:(?<!\w)(?:{'|'.join(spaced)})(?!\w){without_spaces})"
+    with_spaces = "|".join([*latin, _beyond_ascii(other)])
+    return rf"(?i:\b(?=\w)(?:{with_spaces})(?!\w)|{_beyond_ascii(unspaced)})"
+
+
+def _beyond_ascii(patterns: list[str]) -> str:
+    """Joins words of other scripts behind a look-ahead, which spares ASCII text from trying each at each letter."""
+    return rf"(?=[^\x00-\x7f])(?:{'|'.join(patterns)})" if patterns else "(?!)"

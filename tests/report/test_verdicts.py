@@ -152,7 +152,7 @@ def test_the_plans_fields_follow_their_formulas(tmp_path):
     [
         ({}, ": seen here."),
         ({"mechanism": {"residual": 0.9, "l2_ratio": 0.9}}, ": not seen here."),
-        ({"untrained": {"residual": 0.05, "l1_ratio": 1.2}}, "but an untrained layer does as much."),
+        ({"untrained": {"residual": 0.05, "l1_ratio": 1.2}}, "since an untrained layer does as much."),
         ({"untrained": None}, "mless-probe adds one."),
     ],
 )

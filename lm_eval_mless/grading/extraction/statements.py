@@ -3,14 +3,15 @@
 from lm_eval_mless.grading.extraction.assertion import asserted_value
 from lm_eval_mless.grading.extraction.conclusion import CHECK, concluded_value, last_result
 from lm_eval_mless.grading.extraction.sentences import MATH, STOPS, masked, values_in
-from lm_eval_mless.grading.rules import rule, words
+from lm_eval_mless.grading.rules import NOT_INSIDE_A_WORD, rule, words
 
 CUE = rule(
-    rf"(?im)(?P<label>(?:\bfinal answer|(?:^|(?<=[.!:,] )|(?<=[「'\"]))[#*_> ]{{0,6}}answer|(?-i:(?<![a-z])Answer)"
+    rf"(?im){NOT_INSIDE_A_WORD}"
+    r"(?:(?P<label>(?:\bfinal answer|(?:^|(?<=[.!:,] )|(?<=[「'\"]))[#*_> ]{0,6}answer|(?-i:(?<![a-z])Answer)"
     rf"|{words('answer', english=False)})[*_\" ]{{0,3}}[:：=]|<answer>|^#### (?=-?\$?[\d,.]{{1,30}}$)"
     # A heading that is only "Final answer". "Step 5: Find the final answer" announces more working.
     r"|^[#* ]{0,6}(?:step \d{1,3}[:.* ]{1,4})?(?:final )?answer[* ]{0,3}$)"
-    rf"|{words('answer_is')}(?: (?:therefore|thus|then|indeed|simply|just|equal to)\b,?)?[* ]{{0,3}}[:：、]?",
+    rf"|{words('answer_is')}(?: (?:therefore|thus|then|indeed|simply|just|equal to)\b,?)?[* ]{{0,3}}[:：、]?)",
     takes="Antwort: 8",
     leaves="Find the final answer by adding.",
 )

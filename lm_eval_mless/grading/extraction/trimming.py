@@ -32,7 +32,7 @@ _ANSWER_MARK = rule(
 )
 _DIGITS = rule(r"\d+", "12", "twelve")
 _ANSWER_IN_A_SENTENCE = rule(
-    rf"(?m)(?:^|(?<=[.!] )|(?<=。))[ *(]{{0,4}}(?:{words('what_if')}|{words('check')}|{words('note')})"
+    rf"(?m)(?<![^\n 。])(?:^|(?<=[.!] )|(?<=。))[ *(]{{0,4}}(?:{words('what_if')}|{words('check')}|{words('note')})"
     r"(?:[^\n.。]|\.(?=\S)){0,300}+[.。]?(?: Then (?:[^\n.]|\.(?=\S)){0,300}+\.?)?",
     takes=r"If it were 5, we would get \boxed{9}.",
     leaves=r"We get \boxed{9}.",
