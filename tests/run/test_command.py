@@ -182,11 +182,13 @@ def test_a_setting_on_the_command_line_joins_those_of_the_config_file(tmp_path, 
 
 
 def test_a_dry_run_shows_the_gold_so_that_a_wrong_column_is_seen(tmp_path, capsys):
-    (tmp_path / "my.csv").write_text("id,question,answer\nq1,What is 2 + 3?,5\n")
+    (tmp_path / "my.csv").write_text("id,question,answer\nq1,What is 2 + 3?,5\nq2,What is 3 + 4?,7\n")
     metadata = json.dumps({"problems": str(tmp_path / "my.csv"), "filler": "mless"})
     flags = ["--metadata", metadata, "--output_path", str(tmp_path), "--dry_run"]
     assert main(["--model", "planted", "--tasks", "custom_mless", *flags]) == 0
-    assert "--- 55 slashes, problem q1, whose right answer is 5 ---" in capsys.readouterr().out
+    golds = ("q1, whose right answer is 5", "q2, whose right answer is 7")  # The problems are shuffled.
+    shown = capsys.readouterr().out
+    assert sum(f"--- 55 slashes, problem {gold} ---" in shown for gold in golds) == 1
 
 
 def test_it_takes_a_config_file_and_any_task(other_tasks, tmp_path, monkeypatch, capsys):
