@@ -189,6 +189,11 @@ class Comparison:
         return max(paired, default=self.result.wordings)
 
     @property
+    def is_in_one_wording(self) -> bool:
+        """Whether all problems had the same instruction. Wordings that are drawn differ from problem to problem."""
+        return self.result.wordings == 1
+
+    @property
     def boxed_delta(self) -> float | None:
         ours, theirs = (measured.metrics.get("boxed_match") for measured in (self.treated, self.baseline))
         return None if ours is None or theirs is None else ours - theirs

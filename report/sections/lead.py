@@ -162,7 +162,7 @@ def _further_evidence(report: Report, comparisons: list[Comparison]) -> Iterator
     primary = listed(one.result.name for one in comparisons if one.judgement.criteria.is_primary)
     if primary and len({one.result.name for one in comparisons}) > 1:
         yield f"The primary comparison, named before the run, is that of {primary}."
-    if any(one.wordings == 1 and not one.result.is_whole_run and not one.judgement.is_open for one in comparisons):
+    if any(one.is_in_one_wording and not one.result.is_whole_run and not one.judgement.is_open for one in comparisons):
         yield "This holds in the one wording tried."
 
 

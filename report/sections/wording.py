@@ -119,7 +119,7 @@ def comparison_statement(comparison: Comparison, model: str = "", is_brief: bool
     result, other, judgement = comparison.result, comparison.other, comparison.judgement
     is_about_words = not result.is_whole_run or comparison.prompts_that_differ > 0
     versus = other.action if result.is_whole_run or not other.is_baseline else ""
-    found = conclusion(result.action, judgement, comparison.wordings == 1 and is_about_words, model, versus)
+    found = conclusion(result.action, judgement, comparison.is_in_one_wording and is_about_words, model, versus)
     if result.is_whole_run and judgement.is_open:
         found = _on_a_possible_loss(result.action, judgement, versus)
     before, after = (amount(side.accuracy.value, result.is_share) for side in (comparison.baseline, comparison.treated))
@@ -208,7 +208,7 @@ def mean_statement(pooled: Pooled) -> Statement:
     if pooled.models_disagree:
         mean = f"Their mean, {change(judgement.difference.value, is_share)}, speaks for none of them."
         return Statement(f"The models disagree about {pooled.result.action}.", f"{each} {mean}", "open")
-    has_one_wording = any(comparison.wordings == 1 for _, comparison in pooled.members)
+    has_one_wording = any(comparison.is_in_one_wording for _, comparison in pooled.members)
     found = conclusion(
         pooled.result.action, judgement, has_one_wording, f"these {len(pooled.members)} models on average"
     )

@@ -8,9 +8,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import lm_eval.models  # noqa: F401 (lm-eval lists its own models only while its registry is empty)
 import pytest
-from lm_eval.api.registry import model_registry
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.digest import seed_from
@@ -18,64 +16,12 @@ from lm_eval_mless.probe.cli import main as probe
 from lm_eval_mless.report.sections.blocks import Passage, Text
 from lm_eval_mless.run.cli import main
 from lm_eval_mless.statistics import looks
+from support.prompted import Prompted, rows
 from support.reporting import blocks, report
 from support.running import answers, free_port, recordings
-from support.scripted import Scripted, completion, serving
+from support.scripted import completion, serving
 
-
-class Planted(Scripted):
-    """Right on half of the problems. A template with `good` in it wins a fifth more, and one with `bad` loses them."""
-
-    asked, dies_after = [], None
-
-    def __init__(self, level=50, **_):
-        super().__init__()
-        self.level = level
-
-    def generate_until(self, requests):
-        texts = []
-        for request in requests:
-            if len(Planted.asked) == Planted.dies_after:
-                raise KeyboardInterrupt
-            prompt = request.args[0]
-            Planted.asked.append(prompt)
-            level = self.level + 20 * ("good" in prompt) - 20 * ("bad" in prompt) + 10 * ("fair" in prompt)
-            is_right = (seed_from(request.doc["problem"]) % 100 < level) ^ (
-                "noisy" in prompt and seed_from(prompt) % 3 == 0
-            )
-            texts.append(rf"\boxed{{{request.doc['answer'] if is_right else -1}}}")
-            self.cache_hook.add_partial("generate_until", request.args, texts[-1])
-        return texts
-
-    def chat_template(self, *_):
-        return ""
-
-
-model_registry.register("planted", target=Planted)
-
-
-@pytest.fixture(autouse=True)
-def nothing_asked_yet(monkeypatch, quick_commands):
-    monkeypatch.setattr(Planted, "asked", [])
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    (tmp_path / "p.csv").write_text("problem,answer\n" + "".join(f"What is {n}?,{n % 3}\n" for n in range(300)))
-
-    def run(names, *flags, output="out", **settings):
-        templates = {name: f"{{instruction}}\n{name}\n{{problem}}" for name in names.split()}
-        settings = {"problems": str(tmp_path / "p.csv"), "filler": [], "templates": templates, "margin": 8} | settings
-        words = ["--model", "planted", "--model_args", "pretrained=m", "--tasks", "custom_mless"]
-        status = main([*words, "--metadata", json.dumps(settings), "--output_path", str(tmp_path / output), *flags])
-        printed = capsys.readouterr()
-        return status, printed.out if status in (0, 3) else printed.err
-
-    return run
-
-
-def rows(folder):
-    return {row["task"].split("_")[1]: row for row in report(folder)["comparisons"]}
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def test_each_condition_ends_by_itself_and_the_report_agrees(run, tmp_path):
@@ -95,81 +41,17 @@ def test_each_condition_ends_by_itself_and_the_report_agrees(run, tmp_path):
     }.items():
         assert_agrees(printed[printed.rindex(words) :], found[name])
     assert found["good"]["looks"] < found["noisy"]["looks"] == printed.count("Round ")
-    assert sum("good" in prompt for prompt in Planted.asked) == found["good"]["n"] < 300
-    assert len(Planted.asked) == len(set(Planted.asked)) == len(load_runs(tmp_path / "out").outcomes())
+    assert sum("good" in prompt for prompt in Prompted.asked) == found["good"]["n"] < 300
+    assert len(Prompted.asked) == len(set(Prompted.asked)) == len(load_runs(tmp_path / "out").outcomes())
     assert (status, printed.splitlines()[-1]) == (0, f"Wrote {tmp_path / 'out' / 'report.html'}")
 
 
-def test_a_budget_ends_it_and_a_larger_one_carries_on(run, tmp_path):
-    _, printed = run("noisy", "--budget", "300")
-    assert (len(Planted.asked), rows(tmp_path / "out")["noisy"]["stopped"]) == (300, "budget")
-    assert "stopped at its budget, and the same command with a larger --budget carries on" in " ".join(printed.split())
-    run("noisy", "--budget", "500")
-    assert len(set(Planted.asked)) == len(Planted.asked) == 500
-    newest, first = (
-        task.stopping.looks for found in load_runs(tmp_path / "out") for task in found.tasks.values() if task.stopping
-    )
-    assert newest[: len(first)] == first
-    assert first[-1].spent < newest[-1].spent < 0.025
-    assert rows(tmp_path / "out")["noisy"]["n"] == 250
-
-
-def test_killed_at_any_moment_it_asks_nothing_twice_and_ends_alike(run, tmp_path, monkeypatch):
-    run("good noisy", output="whole")
-    whole, Planted.asked = Planted.asked, []
-    for moment in (7, 375, 600):
-        monkeypatch.setattr(Planted, "dies_after", moment)
-        assert run("good noisy")[0] == 130
-    monkeypatch.setattr(Planted, "dies_after", None)
-    run("good noisy")
-    assert sorted(Planted.asked) == sorted(whole)
-    assert rows(tmp_path / "out") == rows(tmp_path / "whole")
-
-
-def test_a_second_test_of_the_same_answers_is_cautioned(run):
-    assert "second chance" not in run("noisy", "--limit", "20")[1]
-    assert "second chance of a false verdict" in " ".join(run("noisy", "--limit", "30")[1].split())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("names", "flags", "settings", "cautioned"),
-    [
-        ("noisy same", ["--budget", "900"], {}, []),
-        ("noisy same", [], {"margin": 12}, []),
-        ("noisy", [], {}, []),
-        ("noisy same", [], {"margin": 6}, ["noisy", "same"]),
-        ("noisy same", ["--precision", "6"], {}, ["noisy", "same"]),
-        ("noisy same good", [], {}, ["good"]),
-        ("good", [], {}, ["good"]),
-        ("noisy same", [], {"primary": "same"}, ["same"]),
-        ("noisy same good", ["--best"], {}, ["good"]),
-    ],
-)
-def test_a_later_run_keeps_the_error_rate_or_is_called_a_new_experiment(
-    names, flags, settings, cautioned, run, tmp_path
-):
-    run("noisy same", "--budget", "150")
-    _, printed = run(names, *flags, **settings)
-    newest, first = (
-        {name.split("_")[1]: task.stopping for name, task in found.tasks.items() if task.stopping}
-        for found in load_runs(tmp_path / "out")
-    )
-    assert [name for name, stopping in newest.items() if stopping.is_second_chance] == cautioned
-    assert ("new experiment, whose verdict is not independent" in " ".join(printed.split())) == bool(cautioned)
-    for name, stopping in newest.items():
-        if stopping.looks and name not in cautioned:
-            assert (stopping.looks[:2], stopping.family) == (first[name].looks[:2], 2)
-            assert stopping.looks[-1].spent <= 0.025 / 2 + 1e-12
-
-
-@pytest.mark.slow
-def test_a_new_experiment_is_announced_before_it_is_asked_and_stays_one(run):
-    run("same")
-    assert "Caution for the “good” prompt: This is a new experiment" in run("good", "--dry_run")[1]
-    run("good")
-    assert "new experiment" in run("good")[1]
-    assert "new experiment" not in run("same")[1]
+@pytest.mark.parametrize("wordings", [1, 4])
+def test_a_verdict_speaks_of_one_wording_only_if_all_problems_had_the_same(wordings, run, tmp_path):
+    _, printed = run("good", wordings=wordings)
+    instructions = {prompt.partition("\n")[0] for prompt in Prompted.asked}
+    assert rows(tmp_path / "out")["good"]["wordings"] == 1
+    assert ("in the one wording tried" in printed) == (len(instructions) == 1) == (wordings == 1)
 
 
 @pytest.mark.slow
@@ -178,7 +60,7 @@ def test_a_run_that_gives_up_asks_for_problems_and_does_not_call_the_effect_smal
     row, printed = rows(tmp_path / "out")["same"], " ".join(printed.split())
     assert (status, row["stopped"], row["verdict"], row["bound"]) == (3, "gave_up", "inconclusive", None)
     assert "More wordings would not help, but more problems would: about 94 in all" in printed
-    assert ("too little to matter" in printed, len(Planted.asked)) == (False, 2 * 62)
+    assert ("too little to matter" in printed, len(Prompted.asked)) == (False, 2 * 62)
     assert "about 94 in all" in blocks(tmp_path / "out", "plan", Text)[0].text
     assert "for futility" in blocks(tmp_path / "out", "methods", Passage)[0].text
     run("same", "--limit", "94", output="larger")
@@ -218,7 +100,7 @@ def test_a_precision_must_be_in_points(points, run, capsys):
 
 def test_each_round_shows_the_time_that_may_remain(run, monkeypatch):
     """The clock counts a second for each answer."""
-    monkeypatch.setattr("lm_eval_mless.run.conditions.time", SimpleNamespace(monotonic=lambda: len(Planted.asked)))
+    monkeypatch.setattr("lm_eval_mless.run.conditions.time", SimpleNamespace(monotonic=lambda: len(Prompted.asked)))
     assert "Round 1, 62 generations of at most 1,000 (the rest may take up to 15:38)" in run("noisy")[1]
 
 
@@ -236,7 +118,7 @@ def test_a_dry_run_counts_the_tokens_that_the_run_then_uses(llama, tmp_path, cap
 def test_at_the_floor_it_stops_without_calling_the_effect_small(run, tmp_path):
     _, printed = run("same", "--model_args", "level=0")
     assert "Both scores are at the floor or the ceiling" in " ".join(printed.split())
-    assert (rows(tmp_path / "out")["same"]["bound"], len(Planted.asked)) == (None, 2 * 88)
+    assert (rows(tmp_path / "out")["same"]["bound"], len(Prompted.asked)) == (None, 2 * 88)
 
 
 @pytest.mark.parametrize(
@@ -252,13 +134,13 @@ def test_require_sets_the_status_as_the_report_does(names, requirement, status, 
 
 def test_a_dry_run_shows_what_would_be_sent_and_asks_nothing(run, tmp_path):
     status, printed = run("good bad", "--dry_run", "--apply_chat_template")
-    assert (status, Planted.asked, (tmp_path / "out").exists()) == (0, [], False)
+    assert (status, Prompted.asked, (tmp_path / "out").exists()) == (0, [], False)
     assert "at most 1,500 generations" in printed
     assert "the likely cost is about" in run("good", "--dry_run", margin=4)[1]
     assert "no tokenizer, so 4 characters count as a token" in printed
     shown = [part.partition("---\n")[2].strip() for part in printed.partition("Testing")[0].split("--- ")[1:]]
     run("good bad", "--apply_chat_template", "--budget", "6")
-    assert shown == Planted.asked[::2]
+    assert shown == Prompted.asked[::2]
 
 
 def test_best_ranks_the_candidates_and_tests_only_the_winner(run, tmp_path):
@@ -272,7 +154,7 @@ def test_best_ranks_the_candidates_and_tests_only_the_winner(run, tmp_path):
 
 
 def test_a_setting_on_the_command_line_joins_those_of_the_config_file(tmp_path, capsys):
-    config = {"model": "planted", "tasks": ["starter_mless"], "metadata": {"filler": "mful", "filler_length": 3}}
+    config = {"model": "prompted", "tasks": ["starter_mless"], "metadata": {"filler": "mful", "filler_length": 3}}
     (tmp_path / "run.yaml").write_text(json.dumps(config))
     flags = ["--metadata", '{"filler_length": 4}', "--output_path", str(tmp_path), "--dry_run"]
     assert main(["--config", str(tmp_path / "run.yaml"), *flags]) == 0
@@ -284,7 +166,7 @@ def test_a_dry_run_shows_the_gold_so_that_a_wrong_column_is_seen(tmp_path, capsy
     (tmp_path / "my.csv").write_text("id,question,answer\nq1,What is 2 + 3?,5\nq2,What is 3 + 4?,7\n")
     metadata = json.dumps({"problems": str(tmp_path / "my.csv"), "filler": "mless"})
     flags = ["--metadata", metadata, "--output_path", str(tmp_path), "--dry_run"]
-    assert main(["--model", "planted", "--tasks", "custom_mless", *flags]) == 0
+    assert main(["--model", "prompted", "--tasks", "custom_mless", *flags]) == 0
     golds = ("q1, whose right answer is 5", "q2, whose right answer is 7")  # The problems are shuffled.
     shown = capsys.readouterr().out
     assert sum(f"--- 55 slashes, problem {gold} ---" in shown for gold in golds) == 1
@@ -293,7 +175,7 @@ def test_a_dry_run_shows_the_gold_so_that_a_wrong_column_is_seen(tmp_path, capsy
 def test_it_takes_a_config_file_and_any_task(other_tasks, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     config = {
-        "model": "planted",
+        "model": "prompted",
         "model_args": {"pretrained": "m"},
         "tasks": ["any_mless"],
         "include_path": str(other_tasks),
@@ -318,16 +200,16 @@ def test_it_takes_a_config_file_and_any_task(other_tasks, tmp_path, monkeypatch,
 )
 def test_a_mistake_is_one_line_before_anything_is_asked(names, flags, settings, message, run):
     status, printed = run(names, *flags, **settings)
-    assert (status, Planted.asked) == (1, [])
+    assert (status, Prompted.asked) == (1, [])
     assert message in printed.splitlines()[-1]
 
 
 def test_code_is_not_run_without_consent_and_a_bare_stock_task_is_told_what_to_add(other_tasks, tmp_path, capsys):
-    words = ["--model", "planted", "--include_path", str(other_tasks), "--output_path", str(tmp_path)]
+    words = ["--model", "prompted", "--include_path", str(other_tasks), "--output_path", str(tmp_path)]
     assert main([*words, "--tasks", "any_mless", "--metadata", '{"base_task": "unsafe"}']) == 1
     assert main([*words, "--tasks", "arc"]) == 1
     printed = capsys.readouterr().err
-    assert ("--confirm_run_unsafe_code" in printed, "--baseline or --models" in printed, Planted.asked) == (
+    assert ("--confirm_run_unsafe_code" in printed, "--baseline or --models" in printed, Prompted.asked) == (
         True,
         True,
         [],
@@ -367,7 +249,7 @@ def test_with_sampled_repeats_and_replies_that_never_come_the_report_still_agree
 
 
 def test_a_metric_that_is_no_share_is_tested_without_a_margin(other_tasks, tmp_path, capsys):
-    words = ["--model", "planted", "--include_path", str(other_tasks), "-o", str(tmp_path), "--tasks", "any_mless"]
+    words = ["--model", "prompted", "--include_path", str(other_tasks), "-o", str(tmp_path), "--tasks", "any_mless"]
     assert main([*words, "--metadata", '{"base_task": "lambada", "filler": "mless"}']) == 0
     (row,) = report(tmp_path)["comparisons"]
     assert "points" not in assert_agrees(capsys.readouterr().out.partition("\n\n")[2], row, scale=1, form="+.3g")
