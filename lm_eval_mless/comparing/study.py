@@ -65,8 +65,9 @@ class Study:
         found: dict[tuple[object, ...], tuple[Measured, list[Comparison]]] = {}
         for comparison in self.comparisons:
             found.setdefault(comparison.baseline.trials, (comparison.baseline, []))[1].append(comparison)
-        # A run that stopped by itself has no score on the whole set to rank it by.
-        if self.baseline and not (found and self.is_sequential):
+        # A run that stopped by itself has no score of its own to be ranked by, unless it raced the other models.
+        is_ranked = self.first.race and not self.first.race.has_baseline
+        if self.baseline and (is_ranked or not (found and self.is_sequential)):
             found.setdefault(self.baseline.trials, (self.baseline, []))
         return sorted(found.values(), key=lambda group: -group[0].n)
 

@@ -184,13 +184,15 @@ def _cautions(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
             cautions.append(how_it_stopped(one))
         for caution in cautions:
             affected[caution].append(one)
+    by_subject = defaultdict[str, list[str]](list)
     for caution, own in affected.items():
-        yield caution if len(own) == len(comparisons) else f"{caution} This concerns {_some(report, own)}."
+        by_subject["" if len(own) == len(comparisons) else f"{_some(report, own)}: "].append(caution)
+    yield from (subject + " ".join(cautions) for subject, cautions in by_subject.items())
     if failed := sum(one.failed for one in comparisons):
         yield f"Replies that never came, and are left out: {failed}."
 
 
 def _some(report: Report, comparisons: Sequence[Comparison]) -> str:
     if len(comparisons) > _MOST_NAMED:
-        return counted(len(comparisons), "comparison")
+        return f"In {len(comparisons)} comparisons"
     return listed(map(report.name_of, comparisons))

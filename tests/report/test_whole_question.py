@@ -158,6 +158,12 @@ def test_the_terminal_has_the_pages_cautions(tmp_path, capsys, monkeypatch):
     assert lead(tmp_path).cautions[0] in printed(capsys, tmp_path).partition("Verdict")[2]
 
 
+def test_cautions_that_concern_one_model_stand_together_under_its_name(tmp_path):
+    plant(tmp_path, outcomes(50, 50, 2, 98), "org/a", source={"cautions": lambda _: ["Mind <this>.", "And that."]})
+    plant(tmp_path, outcomes(50, 16, 8, 126), "org/b")
+    assert lead(tmp_path).cautions == ["55 slashes for a: Caution: Mind <this>. Caution: And that."]
+
+
 @pytest.mark.parametrize(
     ("name", "lines"),
     [
