@@ -31,7 +31,7 @@ from lm_eval_mless.report.output.page import write_page
 from lm_eval_mless.report.report import Report
 from lm_eval_mless.run.display import Display
 from lm_eval_mless.run.lineup import LONE_MODEL, Lineup, line_up
-from lm_eval_mless.run.options import Options
+from lm_eval_mless.run.options import Options, UnfitCommand
 from lm_eval_mless.run.race import Race
 from lm_eval_mless.run.runner import NothingToSave, RoundsEvaluator
 from lm_eval_mless.run.stored import StoredRun
@@ -60,7 +60,7 @@ def carry_out(flags: dict[str, Any], options: Options) -> Findings | None:
             _load_and_ask(evaluator)
         except Exception as error:
             # Whatever stops one model, the others go on.
-            if not turns or len(lineup.models) == 1:
+            if not turns or len(lineup.models) == 1 or isinstance(error, UnfitCommand):
                 raise
             turns.race.withdrawn.add(name)
             saved.failures[name] = masked(f"{type(error).__name__}: {error}")

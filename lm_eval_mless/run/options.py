@@ -7,6 +7,10 @@ from lm_eval_mless.experiment.settings import checked_margin
 from lm_eval_mless.statistics.judgement import Requirement
 
 
+class UnfitCommand(ValueError):
+    """A mistake that every model would meet, so that no other is loaded to find it again."""
+
+
 @dataclass(frozen=True)
 class Options:
     """Each field is the flag of that name. docs/running.md describes them."""

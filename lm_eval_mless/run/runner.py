@@ -17,7 +17,7 @@ from lm_eval_mless.run.conditions import ConditionTests
 from lm_eval_mless.run.display import Display
 from lm_eval_mless.run.experiment import ExperimentRun, most_wordings
 from lm_eval_mless.run.lineup import Lineup
-from lm_eval_mless.run.options import Options
+from lm_eval_mless.run.options import Options, UnfitCommand
 from lm_eval_mless.run.stock import as_task_dict, sort_tasks, tasks_of
 from lm_eval_mless.run.turns import Turns
 
@@ -110,7 +110,7 @@ class RoundsEvaluator:
         """lm-eval's own checks come too late, after the rounds."""
         for name, task in as_task_dict([*groups, *whole])["tasks"].items():
             if getattr(task, "UNSAFE_CODE", False) and not options["confirm_run_unsafe_code"]:
-                raise ValueError(
+                raise UnfitCommand(
                     f"{name} runs code that the model writes. To allow that, pass --confirm_run_unsafe_code."
                 )
             if getattr(task, "MULTIMODAL", False) and not getattr(call.model, "MULTIMODAL", False):

@@ -15,7 +15,7 @@ from lm_eval_mless.run.asking import chosen_problems
 from lm_eval_mless.run.conditions import ConditionTests
 from lm_eval_mless.run.display import Display
 from lm_eval_mless.run.experiment import ExperimentRun, most_wordings
-from lm_eval_mless.run.options import Options
+from lm_eval_mless.run.options import Options, UnfitCommand
 from lm_eval_mless.run.race import Course, Division, Race, looks_of
 from lm_eval_mless.run.scores import PLAIN
 from lm_eval_mless.run.stored import StoredAnswers, StoredRun, scores_by_wording
@@ -148,7 +148,7 @@ class Turns:
         reachable = sum(look.pairs * cost_of_a_pair <= (self.options.budget or math.inf) for look in planned)
         if not reachable:
             least = planned[0].pairs * cost_of_a_pair
-            raise ValueError(
+            raise UnfitCommand(
                 f"--budget {self.options.budget} is too small to compare anything: this run needs at least {least}."
             )
         criteria = criteria_of(lane.run.evaluation.experiment, is_gate=self.race.baseline is not None)

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import shlex
 import weakref
 from collections import Counter
@@ -264,6 +265,15 @@ def test_one_command_gives_every_model_with_and_without_filler(command, tasks):
     assert list(found.ranks.worst_rank) == [1, 2] and found.neighbours.method.str.contains("sequential").all()
 
 
+def test_a_rank_stands_beside_the_score_that_gave_it(command, tasks):
+    settings = {"problems": str(tasks / "sums.jsonl"), "filler": "mless", "wordings": 1}
+    _, printed = command("custom_mless", "--models", "org/60,org/59", "--metadata", json.dumps(settings))
+    found = compare("results")
+    assert found.comparisons.n.max() < found.neighbours.n.min()
+    for score in found.ranks.score:
+        assert re.search(rf"\(1 to 2\) +{found.neighbours.n.min()} +{score:.1%}", printed), printed
+
+
 @pytest.mark.slow
 def test_overall_ranks_by_the_mean_over_the_tasks(command):
     status, printed = command("quiz,shots", "--models", "org/50,org/90-quiz=40", "--overall")
@@ -296,7 +306,8 @@ def test_a_budget_caps_a_race_and_a_larger_one_carries_it_on(command):
 )
 def test_a_run_that_could_compare_nothing_says_why(flags, message, command):
     status, printed = command("quiz", *flags)
-    assert status == 1 and message in printed and not world.asked.total()
+    assert status == 1 and printed.count(message) == 1
+    assert world.loads.total() <= 1 and not world.asked.total()
 
 
 def test_ranges_hold_the_true_ranks_at_a_fraction_of_the_cost():
