@@ -19,6 +19,11 @@ ALIGNMENT = 16  # torch's fused kernels copy a mask of any other length, and our
 _CPU_BANDS = 4
 
 
+def aligned_lengths(step: Step) -> np.ndarray:
+    """Return how much of each sequence's row attention reads in this step."""
+    return -(-(step.starts + step.widths) // ALIGNMENT) * ALIGNMENT
+
+
 @dataclass(frozen=True, eq=False)
 class Band:
     """Describes neighbouring rows of the cache that attend in one call, padded to the longest and the widest."""
@@ -38,7 +43,7 @@ class Bands:
         send = functools.partial(numerics.send, positions.device)
         self.is_prefill, self.positions, self.rows = step.is_prefill, positions, send(first_row + step.feeds)
         self.masks: dict[tuple[Band, int, int | None, bool], torch.Tensor] = {}
-        lengths = -(-(step.starts + step.widths) // ALIGNMENT) * ALIGNMENT
+        lengths = aligned_lengths(step)
         self.cache_length = int(lengths.max())
 
         columns = step.positions - step.starts[step.feeds]

@@ -30,6 +30,8 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 _USABLE_SHARE = 0.6  # The rest is for a step's activations.
 _GROWTH = 128
 _CPU_GROWTH = 4096  # Room that is never written costs nothing there.
+# Sequences times weights. In a smaller step, a CPU spends so much time on other things that a guess costs it little.
+_PRODUCTS_IN_A_FULL_STEP = 8 * 10**9
 # OLMo 2 has channels near 1e-22. Their products are subnormal numbers, which Intel CPUs take many times longer over.
 _NEGLIGIBLE_QUERY = 1e-12
 
@@ -45,8 +47,11 @@ class RowPath:
         # Made first, since they take memory too.
         self.linear_layers = self.linear_layers or FastLinearLayers(forward.decoder.model, processes)
         limits = Limits(rows_that_fit(forward, longest, most, processes))
+        if forward.decoder.device.type != "cpu":
+            return limits
         # On a CPU, arithmetic is the bound: every guess takes time, and a larger prefill gains nothing.
-        return replace(limits, prefill_tokens=512, cautious_from=8) if forward.decoder.device.type == "cpu" else limits
+        weights = sum(weight.numel() for weight in forward.decoder.model.parameters())
+        return replace(limits, prefill_tokens=512, cautious_from=max(8, _PRODUCTS_IN_A_FULL_STEP // weights))
 
     @contextlib.contextmanager
     def opened(self, forward: Forward, limits: Limits, longest: int) -> Iterator["RowRunner"]:
@@ -124,6 +129,7 @@ class RowRunner:
         self.blocks = [_BlockRows(rows, max_length) for _ in forward.decoder.blocks]
         self.history = forward.new_history(rows, max_length)
         self.devices = {device_of(block) for block in forward.decoder.blocks}
+        self.is_on_cpu = any(device.type == "cpu" for device in self.devices)
         self.bands_on: Callable[[torch.device], Bands]
         self.unpadded: Unpadded | None = None
         """This and the bands are the current step's two ways to attend."""
@@ -137,7 +143,7 @@ class RowRunner:
         first_row = len(self.allocator.order) - len(step.slots)
         # Made on first use, since most decode steps on a CPU need none.
         self.bands_on = functools.cache(lambda device: Bands(step, first_row, send(device, step.positions)))
-        self.unpadded = None if step.is_prefill else Unpadded(step)
+        self.unpadded = Unpadded(step) if self.is_on_cpu and not step.is_prefill else None
         device = self.forward.decoder.device
         inputs = Inputs.of(send(device, step.table()), step.whole_prompts)
         if self.history:

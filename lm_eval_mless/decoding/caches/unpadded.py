@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from lm_eval_mless.decoding import kernels
-from lm_eval_mless.decoding.caches.bands import ALIGNMENT
+from lm_eval_mless.decoding.caches.bands import aligned_lengths
 from lm_eval_mless.decoding.step import Step
 from lm_eval_mless.models.attention import AttentionCall, causal_mask
 
@@ -32,7 +32,7 @@ class Unpadded:
         rows = np.arange(len(step.slots))
         self.feeds = torch.from_numpy(np.stack([rows, step.offsets, step.widths, step.starts], 1, dtype=np.int64))
         self.positions = torch.from_numpy(step.positions)
-        self.cache_length = -(-int((step.starts + step.widths).max()) // ALIGNMENT) * ALIGNMENT
+        self.cache_length = int(aligned_lengths(step).max())
         self.masks: dict[tuple[int | None, bool], torch.Tensor] = {}
 
     def attend(self, call: AttentionCall, stored: torch.Tensor) -> torch.Tensor:
