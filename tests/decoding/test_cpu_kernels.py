@@ -1,5 +1,6 @@
 """Our CPU kernels give what float64 does, at every width of vector. A machine without them gives the same tokens."""
 
+import functools
 import platform
 import shutil
 import sys
@@ -36,6 +37,16 @@ def drawn(seed, heads, key_heads, size, window=None, hides=False, scaling=0.3):
     return step, call, torch.randn(2, count + 1, key_heads, ROOM, size, generator=torch_random)
 
 
+@pytest.fixture(params=["", " -mno-avx512f", " -mno-avx"] if platform.machine() == "x86_64" else [""], scope="module")
+def every_width(request):
+    """Builds the kernels for this CPU, and then as for those with narrower vectors."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "_X86_FLAGS", kernels._X86_FLAGS + request.param)
+        patch.setattr(kernels, "built", functools.cache(kernels.built.__wrapped__))
+        yield
+
+
+@pytest.mark.usefixtures("every_width")
 @pytest.mark.parametrize(("heads", "key_heads", "size"), [(9, 3, 64), (2, 2, 128), (7, 1, 24), (4, 2, 12)])
 @pytest.mark.parametrize("options", [{}, {"window": 7}, {"hides": True}, {"scaling": 30.0}], ids=str)
 def test_it_is_plain_attention_and_stores_only_the_new_keys(heads, key_heads, size, options):
@@ -63,11 +74,9 @@ def test_a_broken_query_gives_nan_and_spoils_no_other(broken):
     assert is_nan.nonzero().tolist() == [[0, 0, 4]]
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
-@pytest.mark.parametrize("narrower", ["", " -mno-avx512f", " -mno-avx"])
-def test_a_product_of_any_shape_has_float32_precision_and_rows_that_ignore_each_other(narrower, monkeypatch):
-    monkeypatch.setattr(kernels, "_X86_FLAGS", kernels._X86_FLAGS + narrower)
-    kernel, random = kernels.built.__wrapped__("product"), np.random.default_rng(0)
+@pytest.mark.usefixtures("every_width")
+def test_a_product_of_any_shape_has_float32_precision_and_rows_that_ignore_each_other():
+    kernel, random = kernels.built("product"), np.random.default_rng(0)
     torch.manual_seed(0)
     for count in [*range(14), 96, 97, 211]:
         inputs, outputs = (int(random.choice(sizes)) for sizes in ([1, 33, 1024, 1025, 2100], [1, 31, 64, 257, 600]))
