@@ -96,6 +96,11 @@ class Study:
     def is_sequential(self) -> bool:
         return self.first.experiment.design.is_sequential
 
+    @property
+    def has_raced_before(self) -> bool:
+        """Whether an earlier run in the folder had tested some of the same models against each other, differently."""
+        return any(result.race and result.race.stopping.is_second_chance for result in self.results)
+
 
 @dataclass(frozen=True)
 class Leaderboard:

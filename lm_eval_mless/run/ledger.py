@@ -6,11 +6,14 @@ rate, or is a second chance, which the results then say.
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from lm_eval_mless.records.files import write_whole
 from lm_eval_mless.statistics.looks import ALPHA_PER_SIDE, VERSION, Look, extended
+
+_Content = TypeVar("_Content")
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,14 @@ class Ledger:
     @classmethod
     def read(cls, path: Path, problems: str, experiment: str) -> "Ledger":
         if not path.exists():
-            others = map(cls._decoded, path.parent.glob("looks-*.json"))
+            others = (decoded(other, cls) for other in path.parent.glob("looks-*.json"))
             # Release 0.3.0 did not save the experiment's id, but the same prompts for the same model tell as much.
             is_tested = (one.experiment == experiment if one.experiment else one.problems == problems for one in others)
             return cls(problems, experiment, follows_another=any(is_tested))
-        earlier = cls._decoded(path)
+        earlier = decoded(path, cls)
         if earlier.problems == problems:
             return replace(earlier, experiment=experiment)
         return cls(problems, experiment, follows_another=True)
-
-    @classmethod
-    def _decoded(cls, path: Path) -> "Ledger":
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=cls)
-        except msgspec.DecodeError as error:
-            raise ValueError(f"{path} is damaged ({error}). Delete it, and the run starts a new experiment.") from None
 
     def write(self, path: Path) -> None:
         write_whole(path, msgspec.json.encode(self, order="deterministic"))
@@ -83,3 +79,10 @@ class Ledger:
         if self.contest_pairs is None or not self.accounts:
             self.contest_pairs = pairs
         return self.contest_pairs
+
+
+def decoded(path: Path, kind: type[_Content]) -> _Content:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"{path} is damaged ({error}). Delete it, and the run starts a new experiment.") from None

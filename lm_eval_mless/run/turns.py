@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lm_eval_mless.comparing.comparison import criteria_of
@@ -17,6 +17,7 @@ from lm_eval_mless.run.display import Display
 from lm_eval_mless.run.experiment import ExperimentRun, most_wordings
 from lm_eval_mless.run.options import Options, UnfitCommand
 from lm_eval_mless.run.race import Course, Division, Race, looks_of
+from lm_eval_mless.run.rematches import EarlierRaces
 from lm_eval_mless.run.scores import PLAIN
 from lm_eval_mless.run.stored import StoredAnswers, StoredRun, scores_by_wording
 from lm_eval_mless.statistics.looks import pairs_that_settle, plan_looks
@@ -194,14 +195,27 @@ class Turns:
             table.reach({condition: course.counts(looks)})
         course.scores[model] = table.scores[condition].mean(2)
 
+    def _is_second_chance(self, model: str, course: Course, lane: _Lane) -> bool:
+        """Note against whom the model has now been tested, and tell whether an earlier run tested that otherwise."""
+        call, experiment = lane.run.evaluation.call, lane.run.evaluation.experiment
+        assert call.results_folder
+        # A stored baseline goes by its path.
+        stored = {STORED: str(self.stored.path.resolve())} if self.stored else {}
+        names = {rival: stored.get(rival, rival) for rival in self.race.rivals(model)}
+        design = digest(self._problems[course.name], course.planned, experiment.metric.name, course.criteria.margin)
+        earlier = EarlierRaces(call.results_folder, experiment.id)
+        if lane.run.asker.model.rank == 0:
+            earlier.add(course.name, [names[rival] for rival in names if rival in course.taken], design)
+        return earlier.had_another_design(course.name, names.values(), design)
+
     def _record(self, model: str, course: Course, lane: _Lane) -> records.Race:
-        race = self.race
+        race, is_second_chance = self.race, self._is_second_chance(model, course, lane)
         return records.Race(
             id=digest(race.entrants, race.baseline, self._problems[course.name], course.planned),
             entrant=model,
             entrants=race.entrants,
             has_baseline=race.baseline is not None,
-            stopping=race.stopping(model, course),
+            stopping=replace(race.stopping(model, course), is_second_chance=is_second_chance),
             subtasks=lane.subtasks,
             overall=race.overall_looks(model, course),
             untested=self.untested,

@@ -28,6 +28,11 @@ from .wording import (
 
 _MOST_NAMED = 3
 _MOST_DIFFERENCES = 7
+_RACED_BEFORE = (
+    "Caution: This is a new experiment, whose verdict is not independent of an earlier mless-run in this folder. That "
+    "compared the same models, with another margin, metric, set of problems or list of rivals. The two together risk "
+    "a false verdict more than 5% of the time. Report both."
+)
 
 
 def lead(report: Report) -> Lead:
@@ -175,6 +180,8 @@ def _cautions(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
     uncompared = [study for study in report.studies if not study.comparisons]
     if cut_off := [study.title for study in uncompared if (study.measured[0].cut_off or 0) > 0.5]:
         yield f"Most answers of {listed(cut_off)} run out of tokens, so try a larger max_gen_toks."
+    if any(study.has_raced_before for study in report.studies):
+        yield _RACED_BEFORE
     if len(comparisons) == 1 and not (report.findings.is_of_runs and untested):
         return
     affected = defaultdict[str, list[Comparison]](list)

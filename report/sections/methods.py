@@ -72,6 +72,9 @@ def _paragraph(leaderboard: Leaderboard, report: Report) -> str:
         sentences += _statistics(comparisons, is_of_runs=report.findings.is_of_runs)
     if leaderboard.neighbours:
         sentences.append("Neighbouring models were compared by paired tests, corrected for every pair of models.")
+    is_retested = any(comparison.stopping and comparison.stopping.is_second_chance for comparison in comparisons)
+    if is_retested or any(study.has_raced_before for study in studies):
+        sentences.append(_SECOND_CHANCE)
     return " ".join(sentences)
 
 
@@ -86,8 +89,6 @@ def _statistics(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
     sentences = [f"We compared {conditions} with {baseline} on {shared}, with the problem as the unit ({methods})."]
     if designs := [comparison.stopping for comparison in comparisons if comparison.stopping]:
         sentences += _sequential_design(designs)
-        if any(design.is_second_chance for design in designs):
-            sentences.append(_SECOND_CHANCE)
     else:
         sentences += _fixed_design(comparisons, is_of_runs)
     if failed := sum(comparison.failed for comparison in comparisons):

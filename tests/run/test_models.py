@@ -26,6 +26,8 @@ from support.stock import write_task
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 
+SECOND_CHANCE = "This is a new experiment"
+
 
 class Skilled(Scripted):
     """A model named like `org/70` is right on 70% of the questions. In `org/70-quiz=40`, one task differs."""
@@ -291,6 +293,30 @@ def test_a_budget_caps_a_race_and_a_larger_one_carries_it_on(command):
     assert world.asked.total() <= 200 and list(compare("results").neighbours.stopped) == ["budget"]
     assert command("quiz", *flags, "--budget", 600)[0] == 0
     assert 200 < world.asked.total() <= 600
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "is_new"),
+    [
+        (["--models", "org/90,org/10", "--budget", 5000], False),
+        (["--models", "org/10,org/90"], False),
+        (["--models", "org/90,org/20", "--margin", 5], False),
+        (["--models", "org/90,org/10", "--margin", 5], True),
+        (["--models", "org/10,org/90", "--limit", 900], True),
+        (["--models", "org/90,org/10,org/50"], True),
+    ],
+)
+def test_models_that_race_again_otherwise_are_called_a_new_experiment(flags, is_new, command):
+    assert SECOND_CHANCE not in command("quiz", "--models", "org/90,org/10", "--budget", 100)[1]
+    assert (SECOND_CHANCE in command("quiz", *flags)[1]) == is_new
+    assert ("does not allow for it" in Path("results/report.html").read_text("utf-8")) == is_new
+
+
+def test_a_gate_that_is_tried_again_with_a_wider_margin_says_so(command):
+    assert SECOND_CHANCE not in command("quiz", *gate("org/10"), store="quiz", limit=100)[1]
+    assert SECOND_CHANCE not in command("quiz", *gate("org/20"), "--margin", 20)[1]
+    assert SECOND_CHANCE in command("quiz", *gate("org/10"), "--margin", 20)[1]
 
 
 @pytest.mark.parametrize(
