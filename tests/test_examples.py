@@ -53,9 +53,10 @@ def test_the_outcomes_on_math500_give_the_manuals_figures():
         scores = outcomes.get_group(rank["model"]).pivot(index="problem_id", columns="condition", values="correct")
         changes = scores.dropna().astype(int).eval("mless55 - none")
         assert (len(changes), (changes > 0).sum(), (changes < 0).sum()) == (row["n"], row["gained"], row["lost"])
+        is_known = rank["best_rank"] == rank["worst_rank"]
         cells = [
             rank["model"].split("/")[1],
-            f"{rank['rank']}, between {rank['best_rank']} and {rank['worst_rank']}",
+            str(rank["rank"]) if is_known else f"{rank['rank']}, between {rank['best_rank']} and {rank['worst_rank']}",
             f"{scores['none'].mean():.1%}",
             as_printed(changes.mean(), row["ci_low"], row["ci_high"]),
         ]
