@@ -19,7 +19,7 @@ FINDINGS = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("slash
 
 
 def as_printed(value, low, high):
-    return f"{100 * value:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+    return f"{100 * value:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})".replace("+0.0 ", "0.0 ")
 
 
 @pytest.mark.slow
