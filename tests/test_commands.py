@@ -130,7 +130,7 @@ def test_the_readme_works_outside_the_checkout_when_installed_from(source, shell
         requirement = str(next(tmp_path.glob("*.whl")))
     script = "\n".join(blocks(README, "sh"))
     script = script.replace("--require no_worse", '--require no_worse --output_path gate/ || echo "exit status $?"')
-    script = script.replace("--tasks arc_easy \\", "--tasks arc_easy --output_path ranks/ \\")
+    script = script.replace("arc_easy --apply_chat_template", "arc_easy --apply_chat_template --output_path ranks/")
     before, installs, after = script.partition("pip install . ")
     script = f"pip install --quiet --force-reinstall --no-deps {requirement}\n{before}{after}"
     script += '\npython -c "import lm_eval_mless; print(lm_eval_mless.__file__)"'
