@@ -65,9 +65,9 @@ def measure(arguments: argparse.Namespace, name: str) -> dict[str, Any]:
     from lm_eval.models.huggingface import HFLM
     from transformers import AutoTokenizer
 
-    from lm_eval_mless.adapter.model import MlessLM
-    from lm_eval_mless.models.tokens import Encoder
-    from lm_eval_mless.probe.recorder import Recorder
+    from lm_eval_mless.harness.adapter.model import MlessLM
+    from lm_eval_mless.model.probe.recorder import Recorder
+    from lm_eval_mless.model.tokens import Encoder
 
     engine, _, written = name.partition(":")
     settings = simple_parse_args_string(written)

@@ -14,7 +14,6 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -22,26 +21,26 @@ import numpy as np
 import torch
 import transformers
 
-from lm_eval_mless.decoding.caches.paged import PagedPath
-from lm_eval_mless.decoding.checks import Checker
-from lm_eval_mless.decoding.engine import Engine
-from lm_eval_mless.decoding.paths import possible_paths
-from lm_eval_mless.decoding.runner import Forward
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.scheduler import Scheduler
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.decoding.stopping import StopRule
-from lm_eval_mless.digest import text_hash
+from lm_eval_mless.common.digest import text_hash
+from lm_eval_mless.experiment.arm import DEFAULT_PRESET, PRESETS
 from lm_eval_mless.experiment.problems.sets import load_problems
 from lm_eval_mless.experiment.prompts import build_prompt
 from lm_eval_mless.experiment.settings import parse_settings
-from lm_eval_mless.interventions.arm.settings import DEFAULT_PRESET, PRESETS
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
-from lm_eval_mless.probe.control import CONTROL_PROBLEMS
-from lm_eval_mless.probe.recorder import Recorder, TrialPrompt
-from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoding.caches.paged import PagedPath
+from lm_eval_mless.model.decoding.checks import Checker
+from lm_eval_mless.model.decoding.engine import Engine
+from lm_eval_mless.model.decoding.paths import possible_paths
+from lm_eval_mless.model.decoding.runner import Forward
+from lm_eval_mless.model.decoding.sampling import Sampling
+from lm_eval_mless.model.decoding.scheduler import Scheduler
+from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
+from lm_eval_mless.model.interventions import applied
+from lm_eval_mless.model.probe.control import CONTROL_PROBLEMS
+from lm_eval_mless.model.probe.recorder import Recorder, TrialPrompt
+from lm_eval_mless.model.tokens import Encoder, PlacedPrompt
+from lm_eval_mless.results.format import FORMAT_VERSION, Manifest
+from lm_eval_mless.results.record import Record
 
 BUDGET = 2048
 STOCK_BATCH = 250
@@ -102,7 +101,7 @@ def ours(work: Workload, name: str, arm: bool = False) -> dict[str, float]:
     path = {path.name: path for path in possible_paths(decoder, "paged")}[name]
     pairs = enumerate(zip(work.prompts, work.scripts, strict=True))
     sequences = [Sequence(prompt, len(tokens), seed=n, shareable=0 if arm else None) for n, (prompt, tokens) in pairs]
-    with PRESETS[DEFAULT_PRESET].applied(decoder) if arm else nullcontext() as hook:
+    with applied(PRESETS[DEFAULT_PRESET] if arm else None, decoder) as hook:
         forward = Forward(decoder, Sampling(), hook)
         # A scripted answer would fail the checks during a run, so only the one before it is timed, as set-up.
         if isinstance(path, PagedPath):

@@ -8,8 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lm_eval_mless.grading import grade
     from lm_eval_mless.harness.registration import register
-    from lm_eval_mless.reading.discovery import load_runs
     from lm_eval_mless.report.api import compare
+    from lm_eval_mless.results.discovery import load_runs
     from lm_eval_mless.run.api import run
 
 __all__ = ["compare", "grade", "load_runs", "register", "run"]
@@ -17,7 +17,7 @@ __all__ = ["compare", "grade", "load_runs", "register", "run"]
 _HOMES = {
     "compare": "report.api",
     "grade": "grading",
-    "load_runs": "reading.discovery",
+    "load_runs": "results.discovery",
     "register": "harness.registration",
     "run": "run.api",
 }

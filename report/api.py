@@ -9,10 +9,10 @@ from typing import Any, get_args
 import pandas
 from markupsafe import Markup
 
+from lm_eval_mless.common.text import printable
 from lm_eval_mless.comparing.findings import Inquiry, find
 from lm_eval_mless.comparing.inputs import Input
 from lm_eval_mless.experiment.settings import checked_margin
-from lm_eval_mless.printing import printable
 from lm_eval_mless.statistics.judgement import Requirement
 
 from .output import fields

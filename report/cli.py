@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lm_eval_mless.printing import printable
+from lm_eval_mless.common.text import printable
 
 if TYPE_CHECKING:
     from lm_eval_mless.comparing.findings import Findings
@@ -73,8 +73,8 @@ def main(argv: list[str] | None = None) -> int:
     # Results are millions of small objects without cycles, and collecting as often as usual takes a fifth of the time.
     gc.set_threshold(100_000)
     # Imported late, so that --help answers at once.
+    from lm_eval_mless.common.files import write_whole
     from lm_eval_mless.comparing.findings import Inquiry, find
-    from lm_eval_mless.records.files import write_whole
 
     from .output import documents, fields, terminal
     from .output.page import render_page

@@ -5,10 +5,10 @@ import shlex
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from lm_eval_mless.common.redaction import redacted, without_secrets
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.settings import DEFAULTS
-from lm_eval_mless.reading.run import Result
-from lm_eval_mless.redaction import redacted, without_secrets
+from lm_eval_mless.results.run import Result
 
 _BACKENDS_BY_CLASS = {"HFLM": "hf", "MlessLM": "hf-mless", "VLLM": "vllm"}
 _DEFAULT_SEEDS = {"random_seed": 0, "numpy_seed": 1234, "torch_seed": 1234, "fewshot_seed": 1234}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lm_eval_mless.comparing.comparison import Comparison
-from lm_eval_mless.reading.run import Sample
+from lm_eval_mless.results.run import Sample
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def other_tasks(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_waiting_between_retries(monkeypatch):
-    monkeypatch.setattr("lm_eval_mless.backends.server.growing_waits.max", 0)
+    monkeypatch.setattr("lm_eval_mless.harness.backends.server.growing_waits.max", 0)
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def quick_commands(monkeypatch):
 @pytest.fixture
 def run_any(other_tasks):
     """Runs any_mless on one of the small tasks, by default with two slashes and a scripted model."""
-    from lm_eval_mless.digest import seed_from
+    from lm_eval_mless.common.digest import seed_from
     from support.running import evaluate
     from support.scripted import Scripted
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from lm_eval_mless import activity
-from lm_eval_mless.activity import Activity, busy_with, signs_of_life
+from lm_eval_mless.common import activity
+from lm_eval_mless.common.activity import Activity, busy_with, signs_of_life
 
 
 @pytest.fixture(autouse=True)

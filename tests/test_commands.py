@@ -136,5 +136,5 @@ def test_the_readme_works_outside_the_checkout_when_installed_from(source, shell
     script += '\npython -c "import lm_eval_mless; print(lm_eval_mless.__file__)"'
     printed = shell(script, llama, programs=environment / "bin")
     assert installs and str(packages) in printed and "exit status 3" in printed and printed.count("Wrote ") == 3
-    assert len(list(packages.glob("lm_eval_mless/decoding/kernels/*.[ch]"))) == 3
+    assert len(list(packages.glob("lm_eval_mless/model/decoding/kernels/*.[ch]"))) == 3
     assert 'id="explorer"' in (tmp_path / "results" / "report.html").read_text("utf-8")

@@ -7,7 +7,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 
 NAMES = ("Ada", "Ben", "Cleo", "Dev", "Eva", "Finn", "Gita", "Hugo", "Ines", "Jon", "Kira", "Leo")
 THINGS = ("stamps", "marbles", "pencils", "shells", "stickers", "beads", "cards", "apples", "coins", "books")

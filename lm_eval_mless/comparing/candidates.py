@@ -8,7 +8,7 @@ from lm_eval_mless.comparing.naming import name_run, short_names, telling_facts
 from lm_eval_mless.comparing.races import drawn_from
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.model import Model
-from lm_eval_mless.reading.run import Result, Run
+from lm_eval_mless.results.run import Result, Run
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from lm_eval_mless.comparing.comparison import Comparison
-from lm_eval_mless.reading.run import Outcome, Result, Sample
+from lm_eval_mless.results.run import Outcome, Result, Sample
 
 Cause = Literal["copies_filler", "loops", "refuses", "cut_off", "no_answer", "failed", "other"]
 """A response has the first of these that fits it. `other` is the rest, which came to an answer."""

@@ -12,13 +12,13 @@ import numpy as np
 from lm_eval_mless.comparing.measured import Measured, count_failures, question_numbers, question_weights
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH
 from lm_eval_mless.experiment.experiment import Experiment
-from lm_eval_mless.reading.run import Outcome, Result, Sample
-from lm_eval_mless.records.format import Stopping
+from lm_eval_mless.results.format import Stopping
+from lm_eval_mless.results.run import Outcome, Result, Sample
 from lm_eval_mless.statistics.fixed import Difference
+from lm_eval_mless.statistics.forecast import FixedRunSize, size_of_a_fixed_run
 from lm_eval_mless.statistics.judgement import Criteria, Judgement, Requirement, Verdict, compare
 from lm_eval_mless.statistics.looks import sizes_it_could_have
 from lm_eval_mless.statistics.paired import PairedScores, Totals
-from lm_eval_mless.statistics.sizing import FixedRunSize, size_of_a_fixed_run
 
 
 @dataclass(eq=False)

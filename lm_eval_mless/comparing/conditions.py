@@ -12,7 +12,7 @@ from lm_eval_mless.comparing.merging import merged
 from lm_eval_mless.comparing.naming import reading_order
 from lm_eval_mless.comparing.pairing import best_pairing, pair_conditions
 from lm_eval_mless.comparing.study import Study, Untested
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 
 def compare_conditions(

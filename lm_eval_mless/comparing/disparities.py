@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.naming import model_facts
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 _SELDOM_MEANT = {"task version", "grader", "prompts"}
 _OFTEN_FORGOTTEN = {

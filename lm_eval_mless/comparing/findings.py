@@ -29,8 +29,8 @@ from lm_eval_mless.comparing.regrade import regrade
 from lm_eval_mless.comparing.study import Leaderboard, Study, Untested
 from lm_eval_mless.comparing.whole_runs import compare_runs, one_for_each_task
 from lm_eval_mless.grading import GRADER_VERSION
-from lm_eval_mless.reading.run import Result, Run
-from lm_eval_mless.records.parsing import Skipped
+from lm_eval_mless.results.parsing import Skipped
+from lm_eval_mless.results.run import Result, Run
 from lm_eval_mless.statistics.judgement import Requirement
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_mless.comparing.study import Untested
-from lm_eval_mless.reading.discovery import find_runs, run_in_memory
-from lm_eval_mless.reading.groups import joined
-from lm_eval_mless.reading.logged import TIMESTAMP
-from lm_eval_mless.reading.results import Selector
-from lm_eval_mless.reading.run import Result, Run
-from lm_eval_mless.records.parsing import Skipped, skipping
+from lm_eval_mless.results.discovery import find_runs, run_in_memory
+from lm_eval_mless.results.groups import joined
+from lm_eval_mless.results.logged import TIMESTAMP
+from lm_eval_mless.results.parsing import Skipped, skipping
+from lm_eval_mless.results.read_run import Selector
+from lm_eval_mless.results.run import Result, Run
 
 Input = Path | Mapping[str, Any]
 """A results folder or file, or what `simple_evaluate` returned."""

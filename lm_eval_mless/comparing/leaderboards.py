@@ -4,12 +4,12 @@ import math
 from collections import Counter, defaultdict
 from itertools import combinations
 
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.comparing.comparison import judge
 from lm_eval_mless.comparing.naming import short_names
 from lm_eval_mless.comparing.pairing import pair_runs
 from lm_eval_mless.comparing.study import Leaderboard, Study
-from lm_eval_mless.digest import digest
-from lm_eval_mless.experiment.candidate import Protocol
+from lm_eval_mless.experiment.setup import Protocol
 from lm_eval_mless.statistics.ranks import places
 
 

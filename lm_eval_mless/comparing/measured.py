@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from lm_eval_mless.reading.run import Outcome, Result, Sample
+from lm_eval_mless.results.run import Outcome, Result, Sample
 from lm_eval_mless.statistics import fixed
 from lm_eval_mless.statistics.paired import weighted
 

@@ -7,7 +7,7 @@ import functools
 from collections import defaultdict
 from dataclasses import replace
 
-from lm_eval_mless.reading.run import Result, Run, Sample
+from lm_eval_mless.results.run import Result, Run, Sample
 
 
 def have_the_same_weights(runs: list[Run]) -> bool:

@@ -10,7 +10,7 @@ from lm_eval_mless.comparing.merging import answer_differently
 from lm_eval_mless.experiment import names
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS
 from lm_eval_mless.experiment.model import Model
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 _PARTS_OF_A_NAME = ("subfolder", "gguf_file", "peft", "delta", "lora_local_path")
 _SHOWN_BY_VALUE_ALONE = ("backend", "dtype", "served model", "folder")

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from lm_eval_mless.common.redaction import without_credentials
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.merging import have_the_same_weights
-from lm_eval_mless.reading.run import Result, Run, Sample
-from lm_eval_mless.redaction import without_credentials
+from lm_eval_mless.results.run import Result, Run, Sample
 
 _NAMED_PROBLEMS = 10
 

@@ -9,8 +9,8 @@ from lm_eval_mless.comparing.leaderboards import ranked
 from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.study import Leaderboard, Study
 from lm_eval_mless.experiment.metric import Metric
-from lm_eval_mless.reading.groups import joined
-from lm_eval_mless.reading.run import Result, Sample
+from lm_eval_mless.results.groups import joined
+from lm_eval_mless.results.run import Result, Sample
 
 OVERALL = "overall"
 _PROBLEMS = "the mean over the tasks"

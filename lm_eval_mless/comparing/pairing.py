@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
 
 from lm_eval_mless.comparing.comparison import Comparison
-from lm_eval_mless.reading.run import Outcome, Result, Sample
+from lm_eval_mless.results.run import Outcome, Result, Sample
 
 
 def pair_conditions(result: Result, baseline: Result) -> Comparison:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.study import Study
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics import fixed
 from lm_eval_mless.statistics.fixed import ScoreKind
 from lm_eval_mless.statistics.judgement import Criteria, Judgement, compare

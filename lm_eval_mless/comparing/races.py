@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lm_eval_mless.comparing.study import Untested
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 
 def drawn_from(results: Iterable[Result]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from lm_eval_mless.experiment.grades import grade_response, starts_inside_thought
 from lm_eval_mless.grading import GRADER_VERSION
-from lm_eval_mless.reading.run import Outcome, Result, Run, Sample
+from lm_eval_mless.results.run import Outcome, Result, Run, Sample
 
 
 def regrade(run: Run) -> None:

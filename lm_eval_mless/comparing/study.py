@@ -7,7 +7,7 @@ from itertools import pairwise
 from lm_eval_mless.comparing.causal import CausalTest
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.measured import Measured
-from lm_eval_mless.reading.run import Result, Run
+from lm_eval_mless.results.run import Result, Run
 from lm_eval_mless.statistics.ranks import Place
 
 

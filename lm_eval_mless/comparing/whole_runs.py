@@ -14,8 +14,8 @@ from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.pairing import pair_runs
 from lm_eval_mless.comparing.races import drawn_from
 from lm_eval_mless.comparing.study import Leaderboard, Study, Untested
-from lm_eval_mless.reading.groups import joined
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.groups import joined
+from lm_eval_mless.results.run import Result
 
 LEAST_SHARE_PAIRED = 0.9
 _OR_LEAVE_IT_OUT = "or name the tasks to compare with --tasks."

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.experiment.conditions import Example
 from lm_eval_mless.experiment.problems.problem import Problem
 

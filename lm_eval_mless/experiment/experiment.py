@@ -6,11 +6,11 @@ A run builds it before the first answer and saves it with the results. `reading`
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lm_eval_mless.digest import digest
-from lm_eval_mless.experiment.candidate import Candidate, Decoding, Protocol
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.model import Model
+from lm_eval_mless.experiment.setup import Candidate, Decoding, Protocol
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
-from lm_eval_mless.digest import digest
-from lm_eval_mless.redaction import redacted, without_credentials
+import msgspec
+
+from lm_eval_mless.common.digest import digest
+from lm_eval_mless.common.redaction import redacted, without_credentials
 
 _NAMING_ARGUMENTS = ("pretrained", "model", "path", "engine")
 # hf-mless gives the answers of `hf`. A model that was passed as an object is logged under its class.
@@ -79,3 +81,15 @@ def _as_text(value: Any) -> str:
     """Write a value alike whether lm-eval logged the arguments as one string or as a map."""
     text = json.dumps(value) if isinstance(value, dict | list) else str(value)
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
+
+
+def convert_arguments(given: Mapping[str, Any], kind: type[_Struct]) -> _Struct:
+    """Build `kind` from the arguments that it names, and raise a ValueError that names a wrong one."""
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, name = str(error).removesuffix("`").rpartition(" - at `$.")
+        raise ValueError(f"The model argument `{name}` cannot be {given[name]!r}: {problem}.") from None

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-from lm_eval_mless.experiment.conditions import Condition
-from lm_eval_mless.experiment.fillers import FILLERS
-from lm_eval_mless.experiment.plural import counted
+from lm_eval_mless.common.text import counted
+from lm_eval_mless.experiment.conditions import FILLERS, Condition
 from lm_eval_mless.experiment.templates import INSTRUCTION
 
 PLAIN_PROMPT = "the plain prompt"

@@ -9,9 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lm_eval_mless.digest import seed_from
-from lm_eval_mless.experiment.conditions import Condition
-from lm_eval_mless.experiment.fillers import FILLERS
+from lm_eval_mless.common.digest import seed_from
+from lm_eval_mless.experiment.conditions import FILLERS, Condition
 from lm_eval_mless.experiment.templates import INSTRUCTION, PROBLEM, columns_in, parse_template
 from lm_eval_mless.experiment.wordings import STYLES
 
@@ -164,3 +163,28 @@ def _spans_of(added: str, start: int) -> dict[str, Any]:
     """The spans of text that was added at `start`. Its filler is what remains without the white space around it."""
     filler_start = start + len(added) - len(added.lstrip())
     return {"filler": (filler_start, filler_start + len(added.strip())), "inserted": (start, start + len(added))}
+
+
+# Matches a short last line such as "\nAnswer:".
+_SHORT_LABEL = re.compile(r"\n+[^\n]{1,30}[:：]\s*\Z")
+# These could be a part of one question, so they count only where all the task's questions end in them.
+_SHARED_CUES = (
+    re.compile(r"\n+(?:A|Answer|Solution)[:：]\s*[^\n]*\s*\Z"),  # "\nA:\nLet's think step by step."
+    re.compile(r"\n+(?![B-J][:：])[^\n:：]{1,30}[:：][^\n]*\s*\Z"),  # "\nRéponse : Réfléchissons.", but no option
+    re.compile(r"\n+(?:\[[^\n\]]+\]|```\w*|<[^\n>]+>|Let's [^\n]*)\s*\Z"),  # "\n[BEGIN]\n"
+    re.compile(r"\n+[^\n]*[:：]\s*\Z"),  # "\nGive the letter of the right option, and nothing else:"
+    re.compile(r" +(?:A|Answer)[:：]\s*\Z"),  # " Answer:" on the question's own line
+)
+
+
+def shared_ending(questions: Sequence[str]) -> str:
+    """The longest text with which all these questions end."""
+    length = min(common_length(questions[0][::-1], other[::-1]) for other in questions)
+    return questions[0][len(questions[0]) - length :]
+
+
+def cue_length(question: str, ending: str = "") -> int:
+    """The length of the question's cue, with the line breaks before it. `ending` is its task's `shared_ending`."""
+    shared = (pattern.search(ending) for pattern in _SHARED_CUES if question.endswith(ending))
+    cue = _SHORT_LABEL.search(question) or next(filter(None, shared), None)
+    return len(cue[0]) if cue else 0

@@ -12,12 +12,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS, Condition, Example
-from lm_eval_mless.experiment.fillers import FILLERS
+from lm_eval_mless.common.log import logger
+from lm_eval_mless.common.redaction import without_secrets
+from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, FILLERS, KINDS, POSITIONS, Condition, Example
 from lm_eval_mless.experiment.templates import INSTRUCTION, check_text
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES
-from lm_eval_mless.log import logger
-from lm_eval_mless.redaction import without_secrets
 
 DEFAULT_MARGIN = 2.0
 MAX_CONDITIONS = 200

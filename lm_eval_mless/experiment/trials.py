@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from lm_eval_mless.common.redaction import masked
+from lm_eval_mless.common.text import printable
 from lm_eval_mless.experiment.prompts import Prompt
-from lm_eval_mless.printing import printable
-from lm_eval_mless.redaction import masked
 
 Finish = Literal["eos", "stop", "length", "unknown"]
 """Why a response ended: at an end token, at a stop string, at its token budget, or for a reason that is not known."""

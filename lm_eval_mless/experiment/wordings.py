@@ -7,7 +7,7 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 
 MAX_WORDINGS = 256
 

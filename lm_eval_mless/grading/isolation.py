@@ -13,8 +13,8 @@ import subprocess
 import sys
 import threading
 
+from lm_eval_mless.common.log import logger
 from lm_eval_mless.grading.rules import rule
-from lm_eval_mless.log import logger
 
 CPU_SECONDS = 5
 _LONGEST_ANSWER = 1000

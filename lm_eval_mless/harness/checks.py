@@ -5,17 +5,17 @@ from typing import Any
 
 from lm_eval.api.model import LM
 
-from lm_eval_mless.backends import internals
-from lm_eval_mless.backends.generation import budget_of
-from lm_eval_mless.backends.requests import TrialRequest, does_not_fit
-from lm_eval_mless.backends.thought import Reasoning
-from lm_eval_mless.backends.vllm import is_vllm
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.grades import starts_inside_thought
+from lm_eval_mless.experiment.interventions import INTERVENTIONS
 from lm_eval_mless.experiment.templates import possible_columns
 from lm_eval_mless.grading.thought import is_thought_markup
+from lm_eval_mless.harness.backends import internals
+from lm_eval_mless.harness.backends.generation import budget_of
+from lm_eval_mless.harness.backends.requests import TrialRequest, does_not_fit
+from lm_eval_mless.harness.backends.thought import Reasoning
+from lm_eval_mless.harness.backends.vllm import is_vllm
 from lm_eval_mless.harness.contexts import RequestBuilder
-from lm_eval_mless.interventions.registry import INTERVENTIONS
 
 _BUDGET_FOR_THOUGHT = 8192
 _GOLD_COLUMNS = {"answer", "solution", "target", "label", "gold", "answerkey"}

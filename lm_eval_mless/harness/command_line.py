@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from lm_eval_mless.common.redaction import conceal
 from lm_eval_mless.experiment.templates import check_escapes
-from lm_eval_mless.redaction import conceal
 
 _SIZE_THEIR_OWN_BATCHES = ("hf-mless", "vllm", "sglang")
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from lm_eval.api.model import LM
 
-from lm_eval_mless.backends import generation, internals
-from lm_eval_mless.backends.requests import TrialRequest
 from lm_eval_mless.experiment.conditions import Condition, Example
 from lm_eval_mless.experiment.experiment import Experiment
 from lm_eval_mless.experiment.prompts import Prompt, apply_condition, common_length
 from lm_eval_mless.experiment.trials import Trial
+from lm_eval_mless.harness.backends import generation, internals
+from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.sources.source import Source
 
 

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.backends.backend import Backend
-from lm_eval_mless.backends.identity import files_of
-from lm_eval_mless.digest import digest
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.experiment import Experiment
+from lm_eval_mless.harness.backends.backend import Backend
+from lm_eval_mless.harness.backends.identity import files_of
 from lm_eval_mless.harness.call import LmEvalCall
 
 _LEFT_OUT = re.compile(

@@ -8,23 +8,27 @@ from typing import Any
 
 from lm_eval.models.dummy import DummyLM
 
-from lm_eval_mless.backends import generation, thought
-from lm_eval_mless.backends.backend import Backend
-from lm_eval_mless.backends.requests import TrialRequest
-from lm_eval_mless.backends.store import Owner, Store
-from lm_eval_mless.digest import digest
+from lm_eval_mless.common.digest import digest
+from lm_eval_mless.common.log import logger
+from lm_eval_mless.common.redaction import conceal, redacted
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.experiment import Design, Experiment, Prompting
 from lm_eval_mless.experiment.model import Model
 from lm_eval_mless.experiment.settings import Settings
 from lm_eval_mless.harness import earlier_names
-from lm_eval_mless.harness.attention import record_attention_of
+from lm_eval_mless.harness.backends import generation, thought
+from lm_eval_mless.harness.backends.backend import Backend
+from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.backends.store import Owner, Store
 from lm_eval_mless.harness.call import LmEvalCall
-from lm_eval_mless.harness.saving import insist_on_saving, keep_secrets_out_of_results, warn_of_missing_output
+from lm_eval_mless.harness.saving import (
+    insist_on_saving,
+    keep_secrets_out_of_results,
+    record_attention_of,
+    warn_of_missing_output,
+)
 from lm_eval_mless.harness.sources.source import Source
-from lm_eval_mless.log import logger
-from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, TaskInfo
-from lm_eval_mless.redaction import conceal, redacted
+from lm_eval_mless.results.format import FORMAT_VERSION, RECORDS_FOLDER, TaskInfo
 
 
 class _NoModel(DummyLM):

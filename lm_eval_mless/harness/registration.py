@@ -23,7 +23,7 @@ def register_model() -> None:
     from lm_eval.api.registry import model_registry
 
     if MODEL_NAME not in model_registry:
-        model_registry.register(MODEL_NAME, target="lm_eval_mless.adapter.model:MlessLM")
+        model_registry.register(MODEL_NAME, target="lm_eval_mless.harness.adapter.model:MlessLM")
 
 
 def register_tasks() -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
-from lm_eval_mless.backends.requests import TrialRequest
+from lm_eval_mless.harness.backends.requests import TrialRequest
 
 
 def route_trials(lm: Any, request_type: str) -> None:

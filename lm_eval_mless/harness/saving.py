@@ -10,9 +10,12 @@ from typing import Any
 import lm_eval.evaluator
 from lm_eval.utils import make_table, simple_parse_args_string
 
+from lm_eval_mless.common.log import logger, notices
+from lm_eval_mless.common.redaction import without_secrets
+from lm_eval_mless.harness.backends import vllm
+from lm_eval_mless.harness.backends.backend import Backend
+from lm_eval_mless.harness.backends.identity import downloaded_snapshot
 from lm_eval_mless.harness.call import LmEvalCall
-from lm_eval_mless.log import logger
-from lm_eval_mless.redaction import without_secrets
 
 
 def warn_of_missing_output(call: LmEvalCall | None) -> None:
@@ -105,3 +108,27 @@ def _is_whole(path: Path) -> bool:
         return bool(json.loads(path.read_bytes()))
     except (OSError, ValueError):
         return False
+
+
+_PROBLEMS = 100
+"""Enough for the mean curves, and quick on a CPU. vLLM holds the GPU's memory."""
+
+
+def record_attention_of(results_file: Path, backend: Backend) -> None:
+    """Do what `mless-probe` would, if the backend is vLLM and its weights are on this machine."""
+    served = backend.server.served_model if backend.server and backend.server.software == "vllm" else None
+    is_here = served and (Path(served, "config.json").is_file() or downloaded_snapshot(served))
+    if not (is_here or vllm.is_vllm(backend.lm)):
+        return
+    from lm_eval_mless.model.probe.backfill import ProbeOptions, probe_run
+    from lm_eval_mless.results.discovery import load_runs
+
+    notices.info(f"Recording the attention of up to {_PROBLEMS} problems on the CPU. mless-probe adds the rest.")
+    try:
+        (run,) = load_runs(results_file)
+        trusts_code = bool(run.model_args.get("trust_remote_code"))
+        probe_run(
+            run, ProbeOptions(served, device="cpu", dtype="float32", trust_remote_code=trusts_code, limit=_PROBLEMS)
+        )
+    except Exception as error:  # The results are saved, and no fault of a model's code may make the run fail now.
+        logger.warning(f"No attention was recorded: {error}")

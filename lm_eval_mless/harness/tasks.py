@@ -10,16 +10,16 @@ import msgspec
 import numpy as np
 from lm_eval.api.task import Task
 
-from lm_eval_mless.backends import generation, thought
-from lm_eval_mless.backends.requests import TrialRequest
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness import checks
+from lm_eval_mless.harness.backends import generation, thought
+from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.contexts import RequestBuilder
 from lm_eval_mless.harness.evaluation import Evaluation
 from lm_eval_mless.harness.routing import route_trials
 from lm_eval_mless.harness.sources.source import Source
-from lm_eval_mless.records.format import Race, Stopping
+from lm_eval_mless.results.format import Race, Stopping
 
 
 @dataclass(frozen=True)

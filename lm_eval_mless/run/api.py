@@ -4,7 +4,7 @@ import os
 from dataclasses import fields
 from typing import Any
 
-from lm_eval_mless.activity import signs_of_life
+from lm_eval_mless.common.activity import signs_of_life
 from lm_eval_mless.report.api import Found
 from lm_eval_mless.report.report import Report
 from lm_eval_mless.run.command import carry_out

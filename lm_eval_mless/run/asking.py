@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from lm_eval.evaluator_utils import get_sample_size
 
-from lm_eval_mless.backends.requests import TrialRequest
-from lm_eval_mless.digest import digest, seed_from
+from lm_eval_mless.common.digest import digest, seed_from
+from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.evaluation import Evaluation
 from lm_eval_mless.harness.groups import ExperimentGroup
 from lm_eval_mless.harness.tasks import ConditionTask, Rounds

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lm_eval_mless.records.format import Selection
+from lm_eval_mless.results.format import Selection
 from lm_eval_mless.run.scores import PLAIN, ScoreTable, spread
 
 _FEWEST_PAIRS = 50

@@ -6,8 +6,8 @@ import os
 import sys
 from typing import Any
 
-from lm_eval_mless.activity import Activity, busy_with, signs_of_life
-from lm_eval_mless.printing import printable
+from lm_eval_mless.common.activity import Activity, busy_with, signs_of_life
+from lm_eval_mless.common.text import printable
 
 
 def _generations(text: str) -> int:

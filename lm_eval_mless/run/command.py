@@ -19,13 +19,13 @@ from lm_eval.config.evaluate_config import EvaluatorConfig
 from lm_eval.loggers.utils import get_commit_from_path
 from lm_eval.utils import setup_logging
 
-from lm_eval_mless.activity import Activity, busy_with
-from lm_eval_mless.backends import vllm
-from lm_eval_mless.backends.internals import replacing
+from lm_eval_mless.common.activity import Activity, busy_with
+from lm_eval_mless.common.redaction import masked
 from lm_eval_mless.comparing.findings import Findings, Inquiry, find
 from lm_eval_mless.comparing.study import Untested
+from lm_eval_mless.harness.backends import vllm
+from lm_eval_mless.harness.backends.internals import replacing
 from lm_eval_mless.harness.registration import register
-from lm_eval_mless.redaction import masked
 from lm_eval_mless.report.output import terminal
 from lm_eval_mless.report.output.page import write_page
 from lm_eval_mless.report.report import Report

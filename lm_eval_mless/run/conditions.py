@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
+from lm_eval_mless.common.digest import digest
+from lm_eval_mless.common.files import as_the_only_copy
 from lm_eval_mless.comparing.comparison import criteria_of
-from lm_eval_mless.digest import digest
 from lm_eval_mless.harness import earlier_names
-from lm_eval_mless.records.files import as_the_only_copy
-from lm_eval_mless.records.format import RECORDS_FOLDER, Stopping
+from lm_eval_mless.results.format import RECORDS_FOLDER, Stopping
 from lm_eval_mless.run.display import SECOND_CHANCE, Display
 from lm_eval_mless.run.experiment import ExperimentRun
 from lm_eval_mless.run.ledger import Ledger

@@ -9,9 +9,9 @@ import rich.table
 import rich.text
 from tqdm import tqdm
 
-from lm_eval_mless.backends.requests import TrialRequest
+from lm_eval_mless.common.text import printable
 from lm_eval_mless.experiment import names
-from lm_eval_mless.printing import printable
+from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.report.charts.numbers import change, interval
 from lm_eval_mless.run.asking import Asker
 from lm_eval_mless.run.plan import RunPlan

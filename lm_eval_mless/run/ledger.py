@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from lm_eval_mless.records.files import write_whole
+from lm_eval_mless.common.files import write_whole
 from lm_eval_mless.statistics.looks import ALPHA_PER_SIDE, VERSION, Look, extended
 
 _Content = TypeVar("_Content")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lm_eval_mless.records.format import Stopping, StopReason
+from lm_eval_mless.results.format import Stopping, StopReason
 from lm_eval_mless.run.scores import Counts, spread
 from lm_eval_mless.statistics.ending import ending, is_precise, problems_that_would_help
 from lm_eval_mless.statistics.judgement import Criteria, Judgement, Requirement, compare

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from lm_eval_mless.records.files import write_whole
-from lm_eval_mless.records.format import RECORDS_FOLDER
+from lm_eval_mless.common.files import write_whole
+from lm_eval_mless.results.format import RECORDS_FOLDER
 from lm_eval_mless.run.ledger import decoded
 
 _Designs = dict[str, dict[str, set[str]]]

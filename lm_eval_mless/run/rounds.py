@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lm_eval_mless.records.format import StopReason
+from lm_eval_mless.results.format import StopReason
 from lm_eval_mless.run.ledger import Account
 from lm_eval_mless.run.scores import PLAIN, Counts, ScoreTable, spread
 from lm_eval_mless.statistics.ending import ending, problems_that_would_help

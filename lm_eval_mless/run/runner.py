@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.activity import Activity
-from lm_eval_mless.backends.internals import replacing, use_global_rank
+from lm_eval_mless.common.activity import Activity
+from lm_eval_mless.harness.backends.internals import replacing, use_global_rank
 from lm_eval_mless.harness.call import LmEvalCall, current_call
 from lm_eval_mless.harness.groups import ExperimentGroup
 from lm_eval_mless.harness.saving import insist_on_saving, keep_secrets_out_of_results

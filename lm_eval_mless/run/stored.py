@@ -10,7 +10,7 @@ import numpy as np
 from lm_eval_mless.comparing.findings import baselines_by_task
 from lm_eval_mless.comparing.whole_runs import LEAST_SHARE_PAIRED
 from lm_eval_mless.harness.tasks import ConditionTask
-from lm_eval_mless.reading.run import Result, Sample
+from lm_eval_mless.results.run import Result, Sample
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from lm_eval_mless.backends.generation import budget_of
-from lm_eval_mless.backends.requests import TrialRequest
+from lm_eval_mless.harness.backends.generation import budget_of
+from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.run.asking import Asker
 
 CHARACTERS_IN_A_TOKEN = 4

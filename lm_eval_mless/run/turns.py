@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.comparing.comparison import criteria_of
-from lm_eval_mless.digest import digest
 from lm_eval_mless.experiment.model import Model
 from lm_eval_mless.harness.call import LmEvalCall
 from lm_eval_mless.harness.groups import ExperimentGroup
-from lm_eval_mless.records import format as records
+from lm_eval_mless.results import format as records
 from lm_eval_mless.run.asking import chosen_problems
 from lm_eval_mless.run.conditions import ConditionTests
 from lm_eval_mless.run.display import Display

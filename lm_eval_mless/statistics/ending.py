@@ -11,11 +11,10 @@ import numpy as np
 from scipy import special
 
 from lm_eval_mless.statistics.fixed import POWER, fewest_problems_for_a_bound
-from lm_eval_mless.statistics.forecast import CHANCE_WORTH_GOING_ON, Noise, chance_of_settling
+from lm_eval_mless.statistics.forecast import CHANCE_WORTH_GOING_ON, Noise, chance_of_settling, size_of_a_fixed_run
 from lm_eval_mless.statistics.judgement import Judgement
 from lm_eval_mless.statistics.looks import Look, pairs_that_settle, plan_looks
 from lm_eval_mless.statistics.paired import PairedScores
-from lm_eval_mless.statistics.sizing import size_of_a_fixed_run
 
 _HOPELESS_SHARE_OF_FAILURES = 0.25
 """Failed replies could hide an effect as large as their share, so beyond this more answers are not worth their cost."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lm_eval_mless.comparing.study import Study
-from lm_eval_mless.interventions.arm.settings import ArmSettings
+from lm_eval_mless.experiment.arm import ArmSettings
 
 from .canvas import Chart, panels, wrapped
 from .numbers import change, outcome

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lm_eval_mless.mechanism.summaries import LayerView, Summary
+from lm_eval_mless.comparing.mechanism import LayerView, Summary
 
 from . import curves
 from .canvas import Chart, add_legend, colour, dots_side_by_side, in_groups, panels, wrapped

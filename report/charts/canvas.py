@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lm_eval_mless.printing import printable
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.common.text import printable
+from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.fixed import Estimate
 
 # Okabe and Ito's colour-blind-safe palette, and for the user's own units Paul Tol's.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from lm_eval_mless.comparing.mechanism import LayerView, Summary, aligned_curve
 from lm_eval_mless.experiment.names import PLAIN_PROMPT
-from lm_eval_mless.mechanism.summaries import LayerView, Summary, aligned_curve
 
 from .canvas import BASELINE_COLOUR, colour
 

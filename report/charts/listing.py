@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory
 
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.fixed import Estimate
 
 from .canvas import CHARACTER_WIDTH, TEXT_WIDTH, in_groups, panels, wrapped

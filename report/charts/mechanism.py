@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from lm_eval_mless.comparing.mechanism import LayerView, Summary
 from lm_eval_mless.experiment.names import PLAIN_PROMPT
-from lm_eval_mless.mechanism.summaries import LayerView, Summary
-from lm_eval_mless.records.recording import HISTOGRAM_EDGES
+from lm_eval_mless.results.recording import HISTOGRAM_EDGES
 
 from .canvas import BASELINE_COLOUR, Chart, add_legend, colour, dots_side_by_side, panels, wrapped
 from .numbers import recorded

@@ -2,9 +2,9 @@
 
 import math
 
-from lm_eval_mless.experiment.plural import counted
-from lm_eval_mless.mechanism.summaries import Summary
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.common.text import counted
+from lm_eval_mless.comparing.mechanism import Summary
+from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.fixed import Estimate
 from lm_eval_mless.statistics.judgement import Judgement
 

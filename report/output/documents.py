@@ -1,11 +1,10 @@
 """The whole report as Markdown, and its tables as LaTeX."""
 
-from lm_eval_mless.printing import printable
+from lm_eval_mless.common.text import printable
 
 from ..sections.blocks import Block, Finding, Lead, Passage, Section, Table, Text, walk
 from .latex import as_latex
-from .names import FileNames
-from .pieces import joined
+from .pieces import FileNames, joined
 from .tables import as_markdown, markdown_text
 
 _TABLES_BETWEEN_PAGE_BREAKS = 12  # LaTeX can hold back only so many floats.

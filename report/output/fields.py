@@ -8,11 +8,11 @@ from typing import Any
 from lm_eval_mless.comparing.causal import CausalTest
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.disparities import disparities
+from lm_eval_mless.comparing.mechanism import MEASURES, LayerView, Summary
 from lm_eval_mless.comparing.pooling import Pooled
 from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.comparing.subtasks import Subtask, subtasks_of
-from lm_eval_mless.mechanism.summaries import MEASURES, LayerView, Summary
-from lm_eval_mless.reading.table import OutcomeRow, outcomes_of
+from lm_eval_mless.results.table import OutcomeRow, outcomes_of
 
 from ..report import Report
 from .tables import csv_text

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lm_eval_mless.parallel import forked_map
+from lm_eval_mless.common.parallel import forked_map
 
 from ..charts.canvas import Chart, chart_style
-from .names import FileNames
+from .pieces import FileNames
 
 _PIXELS_PER_INCH = 102  # Two charts of a paper's text width then fill the page's.
 _FILE_KINDS = ("pdf", "png")

@@ -10,7 +10,7 @@ import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lm_eval_mless.printing import printable
+from lm_eval_mless.common.text import printable
 
 from ..charts.canvas import wrapped
 from ..sections.blocks import Cell, Table

@@ -11,15 +11,15 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from lm_eval_mless.printing import printable
-from lm_eval_mless.records.files import write_whole
+from lm_eval_mless.common.files import write_whole
+from lm_eval_mless.common.text import printable
 
 from ..report import Report
 from ..sections import build_sections
 from ..sections.blocks import Charts, Lead, Section, Table, Widget, walk
 from . import gallery
 from .latex import as_latex
-from .names import FileNames
+from .pieces import FileNames
 from .tables import as_csv, as_markdown
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -1,5 +1,7 @@
-"""An exported table, kept in parts so that the page can put its rows in the reader's order."""
+"""What the exports share: a table in parts, so that the page can sort its rows, and names for files and labels."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 
@@ -29,3 +31,15 @@ def joined(pieces: list[Piece]) -> str:
             above = heading
         texts.append(piece.head + "".join(lines) + piece.tail)
     return "\n".join(texts)
+
+
+class FileNames:
+    """Turns titles into file names, and numbers those that would be the same."""
+
+    def __init__(self) -> None:
+        self.used = Counter[str]()
+
+    def new(self, title: str) -> str:
+        name = re.sub(r"[^a-z0-9]+", "-", title.lower())[-120:].strip("-") or "untitled"
+        self.used[name] += 1
+        return f"{name}_{self.used[name]}" if self.used[name] > 1 else name

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from lm_eval_mless.printing import printable
+from lm_eval_mless.common.text import printable
 
 from ..sections.blocks import Table
 from .pieces import Piece

@@ -8,7 +8,7 @@ import rich.padding
 import rich.table
 import rich.text
 
-from lm_eval_mless.printing import printable
+from lm_eval_mless.common.text import printable
 
 from ..report import Report
 from ..sections import findings, leaderboard, summary

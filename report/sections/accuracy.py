@@ -7,7 +7,7 @@ from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.experiment.names import filler_name
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 from ..charts import accuracy, arm, sweeps
 from ..charts.numbers import change

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+from lm_eval_mless.comparing.mechanism import LayerView
 from lm_eval_mless.comparing.study import Study
-from lm_eval_mless.mechanism.summaries import LayerView
 
 from ..charts import attention
 from ..charts.canvas import Chart

@@ -2,8 +2,8 @@
 
 from lm_eval_mless.comparing.causal import CausalTest, Reading
 from lm_eval_mless.comparing.comparison import Comparison
+from lm_eval_mless.experiment.interventions import Hiding
 from lm_eval_mless.experiment.names import capitalized
-from lm_eval_mless.interventions.hiding import Hiding
 
 from ..charts.numbers import change, interval, problems
 from .blocks import Statement

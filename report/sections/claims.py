@@ -1,10 +1,8 @@
 """The paper's three claims about what filler does inside a model, as sentences."""
 
+from lm_eval_mless.comparing.mechanism import LayerView, Summary, Support, affine_support, gain_support, shift_support
 from lm_eval_mless.comparing.study import Study
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.mechanism import claims
-from lm_eval_mless.mechanism.claims import Support
-from lm_eval_mless.mechanism.summaries import LayerView, Summary
+from lm_eval_mless.experiment.arm import ArmSettings
 
 from ..charts.numbers import problems, with_interval
 from .blocks import Statement
@@ -42,7 +40,7 @@ def _affine_claim(view: LayerView, filler: Summary) -> Statement:
     if (random := view.of_kind("random")) and random is not filler:
         evidence += f" {_with(random)}, it explains {_beside_control(random, 'change_explained', 2)}."
     evidence += " The claim needs more than 0.5, and more than the untrained layer."
-    return _claim(f"Filler {AFFINE} (an “affine map”)", claims.affine_support(filler), evidence)
+    return _claim(f"Filler {AFFINE} (an “affine map”)", affine_support(filler), evidence)
 
 
 def _shift_claim(filler: Summary) -> Statement:
@@ -52,7 +50,7 @@ def _shift_claim(filler: Summary) -> Statement:
         f"{l1} and their L2 norm by {l2}. The claim needs a smaller share and larger norms, each beyond the untrained "
         "layer's."
     )
-    return _claim(f"Filler {SHIFT}", claims.shift_support(filler), evidence)
+    return _claim(f"Filler {SHIFT}", shift_support(filler), evidence)
 
 
 def _arm_claim(study: Study) -> Statement:
@@ -65,7 +63,7 @@ def _arm_claim(study: Study) -> Statement:
         return Statement(f"{_ARM}: not tested.", "It takes one run with arm=true and one without.", "open")
     best = comparison_statement(max(runs, key=lambda c: (c.verdict == "helps", c.difference.value)))
     among = f"This is the best of {len(runs)} settings. " if len(runs) > 1 else ""
-    return _claim(_ARM, claims.gain_support(runs), f"{among}{best.conclusion} {best.evidence}")
+    return _claim(_ARM, gain_support(runs), f"{among}{best.conclusion} {best.evidence}")
 
 
 def _with(summary: Summary) -> str:

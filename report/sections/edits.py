@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.experiment.names import capitalized
-from lm_eval_mless.reading.run import Context
+from lm_eval_mless.results.run import Context
 
 from .blocks import Block, Edit, Text
 from .wording import changes_made_by

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_mless.mechanism.summaries import LayerView
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.comparing.mechanism import LayerView
+from lm_eval_mless.results.run import Result
 
 from ..charts import attention
 from ..charts.canvas import BASELINE_COLOUR, colour

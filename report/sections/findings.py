@@ -8,7 +8,7 @@ from lm_eval_mless.comparing.pooling import Pooled
 from lm_eval_mless.comparing.study import Study, Untested
 from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.grading import GRADER_VERSION
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 from ..charts.accuracy import differences, forest
 from ..charts.numbers import amount, problems

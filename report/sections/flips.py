@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
+from lm_eval_mless.common.text import printable
 from lm_eval_mless.comparing.causes import Cause, causes_of_changes
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions
-from lm_eval_mless.printing import printable
-from lm_eval_mless.reading.run import Outcome, Result, Sample
+from lm_eval_mless.results.run import Outcome, Result, Sample
 
 from ..flips import Flip, flips_of
 from ..report import Report

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from lm_eval_mless.common.text import counted
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.study import Untested
 from lm_eval_mless.experiment.names import capitalized
-from lm_eval_mless.experiment.plural import counted
 
 from ..charts.numbers import change, interval, problems
 from ..report import Report, in_shown_order

@@ -7,7 +7,7 @@ from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.pooling import Pooled
 from lm_eval_mless.comparing.study import Leaderboard, Study
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.judgement import Judgement
 
 from ..charts.numbers import amount, measure_name

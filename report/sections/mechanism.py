@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from lm_eval_mless.comparing.comparison import Comparison
+from lm_eval_mless.comparing.mechanism import OF_THE_FILLER, LayerView, Summary, affine_support, shift_support
 from lm_eval_mless.comparing.study import Study
-from lm_eval_mless.mechanism import claims
-from lm_eval_mless.mechanism.summaries import OF_THE_FILLER, LayerView, Summary
 
 from ..charts import mechanism
 from ..charts.numbers import with_interval
@@ -93,7 +92,7 @@ def _measured(view: LayerView, lead: Summary) -> str:
     share, even = (lead.mean(name).value for name in OF_THE_FILLER)
     text = f"In layer {view.layer}, the question gives {share:.0%} of its attention to {lead.result.name}, where"
     text = f"{text} uniform attention would give {even:.0%}." if math.isfinite(share) else ""
-    found = {AFFINE: claims.affine_support(lead), SHIFT: claims.shift_support(lead)}
+    found = {AFFINE: affine_support(lead), SHIFT: shift_support(lead)}
     if seen := [claim for claim, support in found.items() if support == "supported"]:
         return f"{text} The filler {listed(seen)}, as the paper describes, and more so than in an untrained layer."
     if set(found.values()) <= {"refuted", "no_better_than_untrained"}:

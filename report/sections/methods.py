@@ -5,7 +5,7 @@ import math
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.disparities import disparities
 from lm_eval_mless.comparing.study import Leaderboard
-from lm_eval_mless.records.format import Stopping
+from lm_eval_mless.results.format import Stopping
 from lm_eval_mless.statistics.looks import ALPHA_PER_SIDE, SPENDING_POWER
 
 from ..report import Report

@@ -7,10 +7,9 @@ from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
-from lm_eval_mless.reading.run import Result
-from lm_eval_mless.statistics.forecast import wordings_to_allow
+from lm_eval_mless.results.run import Result
+from lm_eval_mless.statistics.forecast import forecast, wordings_to_allow
 from lm_eval_mless.statistics.looks import pairs_that_settle
-from lm_eval_mless.statistics.sizing import forecast
 
 from ..commands import Command, continuing, gating, settling
 from ..report import Report

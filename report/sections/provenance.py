@@ -7,10 +7,10 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from lm_eval_mless.common.redaction import redacted, without_credentials
 from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.experiment.names import capitalized
-from lm_eval_mless.reading.run import Run
-from lm_eval_mless.redaction import redacted, without_credentials
+from lm_eval_mless.results.run import Run
 
 from ..report import Report
 from .blocks import Block, Facts, Fold, Passage, Section, Text, by_model

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, Condition
-from lm_eval_mless.reading.run import Result
+from lm_eval_mless.results.run import Result
 
 
 @dataclass(frozen=True)

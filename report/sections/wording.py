@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from lm_eval_mless.common.text import counted
 from lm_eval_mless.comparing.causes import Cause
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.findings import Findings
@@ -11,7 +12,6 @@ from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.comparing.subtasks import subtasks_of
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.names import capitalized
-from lm_eval_mless.experiment.plural import counted
 from lm_eval_mless.statistics.ending import is_precise
 from lm_eval_mless.statistics.judgement import Judgement, Requirement
 

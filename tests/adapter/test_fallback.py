@@ -7,17 +7,17 @@ import weakref
 import pytest
 import torch
 
-from lm_eval_mless.adapter import fallback
-from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.decoding.caches.paged import PagedRunner
-from lm_eval_mless.decoding.caches.rows import RowRunner
-from lm_eval_mless.decoding.checks import Checker
-from lm_eval_mless.probe.recorder import Recorder
-from lm_eval_mless.records.log import AnswerLog
+from lm_eval_mless.harness.adapter import fallback
+from lm_eval_mless.harness.adapter.model import MlessLM
+from lm_eval_mless.model.decoding.caches.paged import PagedRunner
+from lm_eval_mless.model.decoding.caches.rows import RowRunner
+from lm_eval_mless.model.decoding.checks import Checker
+from lm_eval_mless.model.probe.recorder import Recorder
+from lm_eval_mless.results.answers import AnswerLog
 from support import cuda
 from support.running import answers, ask_in_rounds, evaluate, run_mless
 
-pytest.importorskip("lm_eval_mless.decoding.caches.kernels", reason="Triton is not installed")
+pytest.importorskip("lm_eval_mless.model.decoding.caches.kernels", reason="Triton is not installed")
 pytestmark = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="Triton's interpreter is off")
 
 OPTIONS = {"settings": {"filler": "mless", "filler_length": 3}, "limit": 4, "tokens": 6, "batch_size": 2}
@@ -192,7 +192,7 @@ def test_a_retry_after_running_out_of_memory_has_the_same_room(paged, expected, 
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(PagedRunner, "__init__", tracked)
-    free = "lm_eval_mless.decoding.caches.paged.free_bytes"
+    free = "lm_eval_mless.model.decoding.caches.paged.free_bytes"
     monkeypatch.setattr(free, lambda _: 10**8 - sum(block.cache.nbytes for block in live if hasattr(block, "cache")))
     ask_in_rounds(monkeypatch, problems=2)
     from_the_answer(1, monkeypatch, lambda runner: len(plans) == 3 and runner.blocks and too_wide(runner))

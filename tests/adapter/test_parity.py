@@ -6,9 +6,9 @@ import transformers
 from lm_eval._cli import HarnessCLI
 from lm_eval.config.evaluate_config import EvaluatorConfig
 
-from lm_eval_mless.adapter.options import Options
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.models.architectures import UnsupportedModel
+from lm_eval_mless.harness.adapter.options import Options
+from lm_eval_mless.model.architectures import UnsupportedModel
+from lm_eval_mless.model.decoding.sampling import Sampling
 from support import tiny
 from support.marks import slow_except
 from support.running import answers, evaluate, run_mless
@@ -233,7 +233,7 @@ def test_an_encoder_decoder_model_is_refused_before_its_weights_load(tmp_path):
 def test_default_dtype_on_a_cpu(native, dtype, tmp_path, monkeypatch, log):
     tiny.model().to(torch.bfloat16).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
-    monkeypatch.setattr("lm_eval_mless.models.devices.has_native_bfloat16", lambda: native)
+    monkeypatch.setattr("lm_eval_mless.model.devices.has_native_bfloat16", lambda: native)
     link = evaluate("hf-mless", {"pretrained": str(tmp_path)}, output=tmp_path / "out")["config"]["mless"]
     assert (link["dtype"], link["device"]) == (dtype, "cpu")
     assert link["versions"]["torch"] == torch.__version__

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from lm_eval_mless.adapter import progress
-from lm_eval_mless.decoding.sequence import Sequence
+from lm_eval_mless.harness.adapter import progress
+from lm_eval_mless.model.decoding.sequence import Sequence
 
 
 def test_the_time_left_is_told_once_an_answer_has_ended(monkeypatch):

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.decoding.scheduler import Scheduler
-from lm_eval_mless.records.log import AnswerLog
+from lm_eval_mless.model.decoding.scheduler import Scheduler
+from lm_eval_mless.results.answers import AnswerLog
 from support import tiny
 from support.reporting import report
 from support.running import answers, evaluate, free_port, recordings, run_mless

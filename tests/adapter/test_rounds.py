@@ -4,10 +4,10 @@ import pytest
 from lm_eval.api.instance import Instance
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.adapter import run as recorded_run
-from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.probe import recorder
-from lm_eval_mless.records.log import AnswerLog
+from lm_eval_mless.harness.adapter import run as recorded_run
+from lm_eval_mless.harness.adapter.model import MlessLM
+from lm_eval_mless.model.probe import recorder
+from lm_eval_mless.results.answers import AnswerLog
 from support import cuda
 from support.running import answers, ask_in_rounds, evaluate, recordings, run_mless
 
@@ -55,7 +55,7 @@ def test_the_whole_runs_size_decides_on_compiling(llama, tmp_path, monkeypatch):
     ask_in_rounds(monkeypatch)
     cuda.simulate_kernel(monkeypatch)
     monkeypatch.setattr("torch.compile", lambda function, **options: function)
-    monkeypatch.setattr("lm_eval_mless.adapter.answers._BUDGET_THAT_REPAYS_COMPILING", 6 * 12)
+    monkeypatch.setattr("lm_eval_mless.harness.adapter.answers._BUDGET_THAT_REPAYS_COMPILING", 6 * 12)
     # A run that is extended goes on as it began.
     for folder, limit, compiles in (("small", 2, False), ("small", 3, False), ("large", 3, True), ("large", 1, True)):
         run = run_mless(llama, tmp_path / folder, {"decoding": "paged"}, limit=limit, settings=SETTINGS)

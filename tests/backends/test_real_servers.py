@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.model.probe.cli import main as probe
 from support.reporting import report
 from support.running import SCRIPTS, answers, evaluate, free_port, recordings, run_mless
 

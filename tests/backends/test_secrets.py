@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.redaction import HIDDEN, redacted, without_secrets
+from lm_eval_mless.common.redaction import HIDDEN, redacted, without_secrets
 from support.manual import ROOT
 from support.running import evaluate
 from support.scripted import completion, serving

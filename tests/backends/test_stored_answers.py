@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from lm_eval_mless.backends import spot_check
 from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness.backends import spot_check
 from support import tiny
 from support.manual import ROOT
 from support.reporting import report

@@ -10,23 +10,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.decoding import reference
-from lm_eval_mless.decoding.batch import RunningBatch
-from lm_eval_mless.decoding.caches.graphs import Graphs
-from lm_eval_mless.decoding.caches.paged import PagedPath, PagedRunner
-from lm_eval_mless.decoding.caches.pages import PageAllocator
-from lm_eval_mless.decoding.checks import WrongAnswers
-from lm_eval_mless.decoding.penalty import TokenHistory
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.scheduler import Limits, Scheduler
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.interventions.hiding import Hiding
+from lm_eval_mless.experiment.arm import ArmSettings
+from lm_eval_mless.experiment.interventions import Hiding
+from lm_eval_mless.model.decoding import reference
+from lm_eval_mless.model.decoding.batch import RunningBatch
+from lm_eval_mless.model.decoding.caches.graphs import Graphs
+from lm_eval_mless.model.decoding.caches.paged import PagedPath, PagedRunner
+from lm_eval_mless.model.decoding.caches.pages import PageAllocator
+from lm_eval_mless.model.decoding.checks import WrongAnswers
+from lm_eval_mless.model.decoding.sampling import Sampling, TokenHistory
+from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.sequence import Sequence
 from support import cuda, tiny
 from support.decoding import generate_checked
 from support.marks import slow_except
 
-kernels = pytest.importorskip("lm_eval_mless.decoding.caches.kernels", reason="Triton is not installed")
+kernels = pytest.importorskip("lm_eval_mless.model.decoding.caches.kernels", reason="Triton is not installed")
 pytestmark = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="Triton's interpreter is off")
 
 SETTINGS = {

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import torch
 
-from lm_eval_mless.decoding import kernels, linear
-from lm_eval_mless.decoding.caches import unpadded
-from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.decoding.step import Step
-from lm_eval_mless.models.attention import AttentionCall
+from lm_eval_mless.model.attention import AttentionCall
+from lm_eval_mless.model.decoding import kernels, linear
+from lm_eval_mless.model.decoding.caches import unpadded
+from lm_eval_mless.model.decoding.scheduler import Limits
+from lm_eval_mless.model.decoding.sequence import Sequence
+from lm_eval_mless.model.decoding.step import Step
 from support import tiny
 from support.decoding import generate
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from lm_eval_mless.decoding.caches.paged import PagedPath
-from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.interventions.hiding import Hiding
+from lm_eval_mless.experiment.arm import ArmSettings
+from lm_eval_mless.experiment.interventions import Hiding
+from lm_eval_mless.model.decoding.caches.paged import PagedPath
+from lm_eval_mless.model.decoding.scheduler import Limits
+from lm_eval_mless.model.decoding.sequence import Sequence
 from support import tiny
 from support.decoding import generate, generate_checked
 from support.running import answers, run_mless

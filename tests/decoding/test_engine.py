@@ -10,18 +10,18 @@ from scipy import stats
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lm_eval_mless.decoding import linear
-from lm_eval_mless.decoding.caches import rows, unpadded
-from lm_eval_mless.decoding.caches.rows import RowPath, RowRunner
-from lm_eval_mless.decoding.runner import Forward
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.interventions.hiding import Hiding
-from lm_eval_mless.models import memory
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.numerics import uniform
+from lm_eval_mless.experiment.arm import ArmSettings
+from lm_eval_mless.experiment.interventions import Hiding
+from lm_eval_mless.model import memory
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoding import linear
+from lm_eval_mless.model.decoding.caches import rows, unpadded
+from lm_eval_mless.model.decoding.caches.rows import RowPath, RowRunner
+from lm_eval_mless.model.decoding.runner import Forward
+from lm_eval_mless.model.decoding.sampling import Sampling
+from lm_eval_mless.model.decoding.scheduler import Limits
+from lm_eval_mless.model.decoding.sequence import Sequence
+from lm_eval_mless.model.numerics import uniform
 from support import tiny
 from support.decoding import generate
 from support.marks import slow_except
@@ -113,7 +113,7 @@ class Waits(TorchFunctionMode):
 @pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, 20, 0.9)])
 def test_a_decode_step_has_constant_operations_and_one_wait(family, sampling, monkeypatch):
     # Sort as a GPU does, on the device.
-    monkeypatch.setattr("lm_eval_mless.interventions.arm.redistribute.ascending", lambda values: values.sort().values)
+    monkeypatch.setattr("lm_eval_mless.model.interventions.ascending", lambda values: values.sort().values)
     model, counts, original = tiny.model(family), {}, RowRunner.run
 
     def counted(runner, step):

@@ -7,21 +7,21 @@ import sys
 import pytest
 import torch
 
-from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.decoding.caches.invariance import norms_by_row
-from lm_eval_mless.decoding.caches.paged import PagedPath
-from lm_eval_mless.decoding.caches.pages import PAGE
-from lm_eval_mless.decoding.caches.rows import RowPath
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.scheduler import Limits, Scheduler
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.interventions.hiding import Hiding
+from lm_eval_mless.experiment.arm import ArmSettings
+from lm_eval_mless.experiment.interventions import Hiding
+from lm_eval_mless.harness.adapter.model import MlessLM
+from lm_eval_mless.model.decoding.caches.invariance import norms_by_row
+from lm_eval_mless.model.decoding.caches.paged import PagedPath
+from lm_eval_mless.model.decoding.caches.pages import PAGE
+from lm_eval_mless.model.decoding.caches.rows import RowPath
+from lm_eval_mless.model.decoding.sampling import Sampling
+from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.sequence import Sequence
 from support import cuda, tiny
 from support.decoding import generate, generate_checked
 from support.marks import slow_except
 
-kernels = pytest.importorskip("lm_eval_mless.decoding.caches.kernels", reason="Triton is not installed")
+kernels = pytest.importorskip("lm_eval_mless.model.decoding.caches.kernels", reason="Triton is not installed")
 pytestmark = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="Triton's interpreter is off")
 
 
@@ -195,7 +195,7 @@ COMPILE_FOR_A_CARD = """
 import sys
 import triton
 from triton.backends.compiler import GPUTarget
-from lm_eval_mless.decoding.caches.kernels import attention_constants, attention_kernel as kernel
+from lm_eval_mless.model.decoding.caches.kernels import attention_constants, attention_kernel as kernel
 
 capability, dtype = int(sys.argv[1]), sys.argv[2]
 constants = attention_constants(12, 2, 128, 2) | dict.fromkeys(("HAS_SOFTCAP", "HAS_SINKS", "HIDES"), True)

@@ -8,12 +8,11 @@ import torch
 import transformers
 from scipy import stats
 
-from lm_eval_mless.decoding.caches.paged import PagedPath
-from lm_eval_mless.decoding.caches.rows import RowPath
-from lm_eval_mless.decoding.penalty import penalised
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.scheduler import Limits, Scheduler
-from lm_eval_mless.decoding.sequence import Sequence
+from lm_eval_mless.model.decoding.caches.paged import PagedPath
+from lm_eval_mless.model.decoding.caches.rows import RowPath
+from lm_eval_mless.model.decoding.sampling import Sampling, penalised
+from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.sequence import Sequence
 from support import cuda, tiny
 from support.decoding import generate
 

@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.decoding.caches.bands import split_rows
-from lm_eval_mless.decoding.caches.pages import PAGE, PageAllocator, pages_for
-from lm_eval_mless.decoding.caches.rows import RowAllocator
-from lm_eval_mless.decoding.drafts import Drafter
-from lm_eval_mless.decoding.scheduler import Limits, Scheduler
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.decoding.step import Choices
-from lm_eval_mless.decoding.stopping import StopRule
+from lm_eval_mless.model.decoding.caches.bands import split_rows
+from lm_eval_mless.model.decoding.caches.pages import PAGE, PageAllocator, pages_for
+from lm_eval_mless.model.decoding.caches.rows import RowAllocator
+from lm_eval_mless.model.decoding.drafts import Drafter
+from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
+from lm_eval_mless.model.decoding.step import Choices
 
 END = 4
 STOP = StopRule(None, [END], [])

@@ -4,11 +4,11 @@ import pytest
 import torch
 import transformers
 
-from lm_eval_mless.decoding.caches.pages import PAGE
-from lm_eval_mless.decoding.runner import Forward
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.sizing import Footprint, plan_memory
-from lm_eval_mless.models.decoder import Decoder
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoding.caches.pages import PAGE
+from lm_eval_mless.model.decoding.runner import Forward
+from lm_eval_mless.model.decoding.sampling import Sampling
+from lm_eval_mless.model.decoding.sizing import Footprint, plan_memory
 
 SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 QWEN = {

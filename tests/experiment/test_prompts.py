@@ -5,10 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.experiment.conditions import POSITIONS, Condition
-from lm_eval_mless.experiment.cues import cue_length, shared_ending
-from lm_eval_mless.experiment.fillers import FILLERS, sentence_pool
-from lm_eval_mless.experiment.prompts import Question, apply_condition, build_prompt, filler_text
+from lm_eval_mless.experiment.conditions import FILLERS, POSITIONS, Condition, sentence_pool
+from lm_eval_mless.experiment.prompts import (
+    Question,
+    apply_condition,
+    build_prompt,
+    cue_length,
+    filler_text,
+    shared_ending,
+)
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions, wording_pool
 
 LINES = r"Please reason step by step, and put your final answer within \boxed{}."

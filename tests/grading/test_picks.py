@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lm_eval_mless import grade
 from lm_eval_mless.grading.choices import options_of
-from lm_eval_mless.grading.extraction.json_answers import with_json_answer_stated
+from lm_eval_mless.grading.extraction.extract import with_json_answer_stated
 
 NUMBERS = "How long is the rope?\n(A) 12 cm\n(B) 15 cm\n(C) 18 cm\n(D) 24 cm"
 WORDS = "What kind of function is f? A. odd B. even C. neither"

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.model.probe.cli import main as probe
 from lm_eval_mless.report.cli import main as write_report
 from support.reporting import report
 from support.running import recordings

@@ -210,7 +210,7 @@ def test_hiding_needs_a_filler_to_hide(settings, llama, tmp_path):
 
 
 def test_every_kind_of_condition_is_recorded_as_the_probe_records_it(llama, hinted, tmp_path):
-    from lm_eval_mless.probe.cli import main as probe
+    from lm_eval_mless.model.probe.cli import main as probe
 
     templates = {
         "system": {"system": "Add 0 and 1."},

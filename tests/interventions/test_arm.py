@@ -4,12 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.adapter.model import MlessLM
-from lm_eval_mless.interventions.arm.redistribute import redistribute
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.numerics import uniform
-from lm_eval_mless.models.passes import BatchRow, padded_pass
+from lm_eval_mless.experiment.arm import ArmSettings
+from lm_eval_mless.harness.adapter.model import MlessLM
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.interventions import applied, redistribute
+from lm_eval_mless.model.numerics import uniform
+from lm_eval_mless.model.passes import BatchRow, padded_pass
 from support import tiny
 from support.marks import slow_except
 from support.running import answers, evaluate, run_mless
@@ -76,7 +76,7 @@ def test_only_layer_one_is_touched_and_the_hook_comes_off():
     model, seen = tiny.model(), {}
     decoder, prompt = Decoder(model), torch.arange(4, 24)[None]
     plain = model(prompt).logits
-    with pytest.raises(RuntimeError, match="ARM needs"), ArmSettings(0.13, 99.5).applied(decoder) as arm:
+    with pytest.raises(RuntimeError, match="ARM needs"), applied(ArmSettings(0.13, 99.5), decoder) as arm:
         for index in range(3):
             decoder.activation(index).register_forward_hook(
                 lambda _, inputs, output, index=index: seen.update(
@@ -98,7 +98,7 @@ def test_the_fast_path_equals_batch_one_generate_with_the_hook(family, checkpoin
         run_mless(checkpoints(family), tmp_path / "fast", ARM | {"arm_percentile": 100}, batch_size=3, **options)
     )
     assert fast != answers(run_mless(checkpoints(family), tmp_path / "plain", **options))
-    monkeypatch.setattr("lm_eval_mless.adapter.generation.why_stock", lambda *_: "the test asks for it")
+    monkeypatch.setattr("lm_eval_mless.harness.adapter.generation.why_stock", lambda *_: "the test asks for it")
     assert fast == answers(run_mless(checkpoints(family), tmp_path / "stock", ARM | {"arm_percentile": 100}, **options))
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from lm_eval_mless.adapter.model import MlessLM
+from lm_eval_mless.harness.adapter.model import MlessLM
 from support import tiny
 from support.marks import slow_except
 from support.running import answers, evaluate, recordings, run_mless
@@ -50,7 +50,7 @@ def test_only_the_named_layers_are_blind_on_the_fast_path_as_in_stock(llama, tmp
     ]
     assert blind == [[True, False], [False, True]]
     assert answers(first) != answers(later)
-    monkeypatch.setattr("lm_eval_mless.adapter.generation.why_stock", lambda *_: "the test asks for it")
+    monkeypatch.setattr("lm_eval_mless.harness.adapter.generation.why_stock", lambda *_: "the test asks for it")
     assert answers(run("stock", "2-")) == answers(later)
 
 

@@ -3,13 +3,14 @@
 import pytest
 import torch
 
-from lm_eval_mless.decoding.scheduler import Limits
-from lm_eval_mless.decoding.sequence import Sequence
-from lm_eval_mless.interventions.hiding import Hiding
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.passes import BatchRow, padded_pass
-from lm_eval_mless.models.tokens import Encoder
-from lm_eval_mless.probe.coverage import plan_coverage
+from lm_eval_mless.experiment.interventions import Hiding
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoding.scheduler import Limits
+from lm_eval_mless.model.decoding.sequence import Sequence
+from lm_eval_mless.model.interventions import applied
+from lm_eval_mless.model.passes import BatchRow, padded_pass
+from lm_eval_mless.model.probe.coverage import plan_coverage
+from lm_eval_mless.model.tokens import Encoder
 from support import tiny
 from support.decoding import generate
 from support.marks import slow_except
@@ -38,7 +39,7 @@ def biased(family, dtype, implementation=None):
 @torch.no_grad()
 def logits_with_hiding(model, marked):
     decoder = Decoder(model)
-    with Hiding("all").applied(decoder) as hook:
+    with applied(Hiding("all"), decoder) as hook:
         hook.expect(padded_pass([BatchRow(marked=marked)], len(PROMPT), decoder.device))
         return model(torch.tensor([PROMPT])).logits[0]
 

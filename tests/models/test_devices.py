@@ -2,9 +2,9 @@ import pytest
 import torch
 import transformers
 
-from lm_eval_mless.decoding import paths
-from lm_eval_mless.models import devices, memory
-from lm_eval_mless.models.decoder import Decoder
+from lm_eval_mless.model import devices, memory
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoding import paths
 from support import tiny
 
 T4, A100 = (7, 5), (8, 0)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from lm_eval_mless.experiment.prompts import Prompt
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.models.tokens import Encoder, PlacedPrompt
-from lm_eval_mless.probe.recorder import Recorder, TrialPrompt
-from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import FORMAT_VERSION, Manifest
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.probe.recorder import Recorder, TrialPrompt
+from lm_eval_mless.model.tokens import Encoder, PlacedPrompt
+from lm_eval_mless.results.format import FORMAT_VERSION, Manifest
+from lm_eval_mless.results.record import Record
 from support import tiny
 
 INSTRUCTION, PROBLEM = "Solve this.\n", "What is the sum of 17 and 26?"

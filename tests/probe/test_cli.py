@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.probe.cli import main
-from lm_eval_mless.records.recording import TENSOR_FIELDS
+from lm_eval_mless.model.probe.cli import main
+from lm_eval_mless.results.recording import TENSOR_FIELDS
 from support import tiny
 from support.reporting import report
 from support.running import evaluate, recordings, run_mless

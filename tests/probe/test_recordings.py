@@ -6,13 +6,13 @@ import torch
 import transformers
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.experiment.layers import parse_layer_set
-from lm_eval_mless.models.architectures import LAYOUTS, WRAPPERS
-from lm_eval_mless.models.decoder import Decoder
-from lm_eval_mless.probe.cli import main as probe
-from lm_eval_mless.probe.control import shuffled_weights
-from lm_eval_mless.probe.mechanism import Activations, activation_shift
-from lm_eval_mless.records.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
+from lm_eval_mless.experiment.interventions import parse_layer_set
+from lm_eval_mless.model.architectures import LAYOUTS, WRAPPERS
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.probe.cli import main as probe
+from lm_eval_mless.model.probe.control import shuffled_weights
+from lm_eval_mless.model.probe.mechanism import Activations, activation_shift
+from lm_eval_mless.results.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
 from support import tiny
 from support.marks import slow_except
 from support.running import answers, recordings, run_mless
@@ -220,7 +220,7 @@ def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_gen
 
 
 def test_the_control_is_measured_on_the_first_problems_only(llama, tmp_path, monkeypatch):
-    monkeypatch.setattr("lm_eval_mless.adapter.run.CONTROL_PROBLEMS", 2)
+    monkeypatch.setattr("lm_eval_mless.harness.adapter.run.CONTROL_PROBLEMS", 2)
     run = run_mless(llama, tmp_path, tokens=1, limit=3, settings={"filler": []})
     assert [seen.untrained is not None for *_, seen in recordings(run)] == [True, True, False]
 

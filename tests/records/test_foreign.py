@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.model.probe.cli import main as probe
 from support.planted import MFUL, MLESS, NONE, outcomes, plant
 from support.reporting import report
 from support.running import run_mless
@@ -47,7 +47,7 @@ def test_a_bad_field_is_named_and_the_other_files_are_reported(change, named, tm
 
 def test_a_bug_of_ours_is_not_blamed_on_a_file(tmp_path, monkeypatch):
     plant(tmp_path, outcomes(1))
-    monkeypatch.setattr("lm_eval_mless.reading.samples.fingerprint", lambda: "")
+    monkeypatch.setattr("lm_eval_mless.results.read_sample.fingerprint", lambda: "")
     with pytest.raises(TypeError):
         load_runs(tmp_path)
 

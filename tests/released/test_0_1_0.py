@@ -105,7 +105,7 @@ def test_import_paths():
     from lm_eval.api.registry import get_model
 
     from lm_eval_mless import register
-    from lm_eval_mless.adapter.model import MlessLM
+    from lm_eval_mless.harness.adapter.model import MlessLM
 
     register()
     assert get_model("hf-mless") is MlessLM

@@ -34,7 +34,7 @@ def test_its_results_give_its_json_and_its_outcomes(name, tmp_path, quick_comman
 def test_its_stopped_run_carries_on(backend, tmp_path, monkeypatch, quick_commands):
     from lm_eval.models.huggingface import HFLM
 
-    from lm_eval_mless.adapter.generation import Generator
+    from lm_eval_mless.harness.adapter.generation import Generator
 
     generated = []
     owner, method = (HFLM, "generate_until") if backend == "hf" else (Generator, "generate")

@@ -1,6 +1,6 @@
 import os
 
-from lm_eval_mless.parallel import forked_map
+from lm_eval_mless.common.parallel import forked_map
 
 
 def test_results_come_from_other_processes_in_the_items_order(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from lm_eval_mless.comparing.causal import SMALL_SHARE
 from lm_eval_mless.statistics import fixed as statistics
-from lm_eval_mless.statistics import sizing
+from lm_eval_mless.statistics import forecast
 from lm_eval_mless.statistics.fixed import ScoreKind
 from lm_eval_mless.statistics.judgement import Criteria, compare
 from support.simulation import MARGIN, judgement, paired, studies
@@ -55,7 +55,7 @@ def test_could_detect_is_detected_with_many_responses_to_few_problems():
 def test_a_plan_that_is_followed_gives_about_the_power_that_it_promised(pilot):
     found = []
     for seed, pair in enumerate(studies(500, 500, pilot), 1):
-        plan = sizing.size_of_a_fixed_run(pair[0] - pair[1], MARGIN)
+        plan = forecast.size_of_a_fixed_run(pair[0] - pair[1], MARGIN)
         assert plan.wordings is None or pilot > 1
         size = (500, min(plan.wordings, 128)) if plan.wordings else (plan.problems, 1)
         found.append(judgement(next(studies(1, *size, MARGIN, seed=seed))).verdict == "helps")

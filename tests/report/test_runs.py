@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from lm_eval_mless import compare, load_runs
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.report.cli import main
 from lm_eval_mless.report.sections.blocks import Finding, Text
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant

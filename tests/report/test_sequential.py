@@ -12,12 +12,12 @@ from lm_eval.tasks import TaskManager
 from scipy import stats
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.experiment.conditions import Condition, Example
 from lm_eval_mless.experiment.settings import parse_settings
 from lm_eval_mless.report.sections.blocks import Finding, Passage, Table
 from lm_eval_mless.run.cli import main as run_until_settled
-from lm_eval_mless.statistics import sizing
+from lm_eval_mless.statistics import forecast
 from lm_eval_mless.statistics.fixed import Estimate, tango
 from lm_eval_mless.statistics.sequential import SequentialTest
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant
@@ -152,8 +152,8 @@ def test_the_plans_command_asks_the_same_and_holds_no_secret(condition, tmp_path
 @pytest.mark.parametrize(("effect", "generations"), [(0.0, 9_500), (0.04, 2_200), (0.1, 450)])
 def test_the_forecast_is_near_what_simulated_runs_spend(effect, generations):
     """The figures are those of benchmarks/sequential.py, where 13% of answers flip."""
-    pilot = sizing.FixedRunSize(0, None, between=0.005, within=0.13)
-    found = sizing.forecast(pilot, Estimate(effect, effect, effect), 0.02, 500, 128)
+    pilot = forecast.FixedRunSize(0, None, between=0.005, within=0.13)
+    found = forecast.forecast(pilot, Estimate(effect, effect, effect), 0.02, 500, 128)
     assert 2 * found.expected_pairs == pytest.approx(generations, rel=0.25)
 
 

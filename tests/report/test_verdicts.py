@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.report.sections.blocks import Finding, Table, Text
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from lm_eval_mless import load_runs
-from lm_eval_mless.digest import seed_from
-from lm_eval_mless.probe.cli import main as probe
+from lm_eval_mless.common.digest import seed_from
+from lm_eval_mless.model.probe.cli import main as probe
 from lm_eval_mless.report.sections.blocks import Passage, Text
 from lm_eval_mless.run.cli import main
 from lm_eval_mless.statistics import looks

@@ -14,7 +14,7 @@ import yaml
 
 import lm_eval_mless
 from lm_eval_mless import compare
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.report.sections.blocks import Passage
 from lm_eval_mless.run.cli import main
 from support.racing import answers_of, places_of, race_on, wins_of

@@ -7,8 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from lm_eval_mless.decoding import paths
-from lm_eval_mless.decoding.caches import graphs
+from lm_eval_mless.model.decoding import paths
+from lm_eval_mless.model.decoding.caches import graphs
 
 
 class Graph(TorchDispatchMode):
@@ -45,7 +45,7 @@ def simulate_graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, *_, **__: captured.append(None) or graph)
     # Sort as a GPU does, in torch.
-    monkeypatch.setattr("lm_eval_mless.interventions.arm.redistribute.ascending", lambda values: values.sort().values)
+    monkeypatch.setattr("lm_eval_mless.model.interventions.ascending", lambda values: values.sort().values)
     return captured
 
 
@@ -75,4 +75,4 @@ class TorchKernel:
 
 
 def simulate_kernel(monkeypatch):
-    monkeypatch.setattr("lm_eval_mless.decoding.caches.kernels.attention_kernel", TorchKernel())
+    monkeypatch.setattr("lm_eval_mless.model.decoding.caches.kernels.attention_kernel", TorchKernel())

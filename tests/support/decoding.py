@@ -2,13 +2,14 @@
 
 import contextlib
 
-from lm_eval_mless.decoding.caches.rows import RowPath
-from lm_eval_mless.decoding.checks import Checker
-from lm_eval_mless.decoding.engine import Engine
-from lm_eval_mless.decoding.runner import Forward
-from lm_eval_mless.decoding.sampling import Sampling
-from lm_eval_mless.decoding.stopping import StopRule
-from lm_eval_mless.models.decoder import Decoder
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoding.caches.rows import RowPath
+from lm_eval_mless.model.decoding.checks import Checker
+from lm_eval_mless.model.decoding.engine import Engine
+from lm_eval_mless.model.decoding.runner import Forward
+from lm_eval_mless.model.decoding.sampling import Sampling
+from lm_eval_mless.model.decoding.sequence import StopRule
+from lm_eval_mless.model.interventions import applied
 
 
 @contextlib.contextmanager
@@ -16,7 +17,7 @@ def _engine(model, sequences, limits, path, sampling=None, intervention=None, **
     decoder = Decoder(model)
     for sequence in sequences if intervention else ():
         sequence.shareable = intervention.untouched_prefix(sequence.marked, len(sequence.prompt))
-    with intervention.applied(decoder) if intervention else contextlib.nullcontext() as hook:
+    with applied(intervention, decoder) as hook:
         yield Engine(Forward(decoder, sampling or Sampling(), hook), path, StopRule(None, [], []), limits, **callbacks)
 
 

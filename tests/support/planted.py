@@ -14,17 +14,16 @@ from unittest import mock
 
 import numpy as np
 
-from lm_eval_mless.digest import digest, text_hash
+from lm_eval_mless.common.digest import digest, text_hash
+from lm_eval_mless.experiment.arm import ArmSettings
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.interventions import Hiding, as_stored
 from lm_eval_mless.experiment.settings import parse_settings
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.sources.own import ProblemSet
-from lm_eval_mless.interventions.arm.settings import ArmSettings
-from lm_eval_mless.interventions.hiding import Hiding
-from lm_eval_mless.interventions.registry import as_stored
-from lm_eval_mless.records.folder import Record
-from lm_eval_mless.records.format import FORMAT_VERSION, RECORDS_FOLDER, Manifest, Response
-from lm_eval_mless.records.recording import HISTOGRAM_EDGES, Recording
+from lm_eval_mless.results.format import FORMAT_VERSION, RECORDS_FOLDER, Manifest, Response
+from lm_eval_mless.results.record import Record
+from lm_eval_mless.results.recording import HISTOGRAM_EDGES, Recording
 from lm_eval_mless.run.cli import main as mless_run
 from support.running import evaluate, quickly
 from support.scripted import Scripted

@@ -3,7 +3,7 @@
 import lm_eval.models  # noqa: F401 (lm-eval lists its own models only while its registry is empty)
 from lm_eval.api.registry import model_registry
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from support.reporting import report
 from support.scripted import Scripted
 

@@ -85,7 +85,7 @@ def recordings(run, layer=None):
 
 def ask_in_rounds(monkeypatch, problems=1):
     """Have hf-mless answer a few problems at a time, as it does under `mless-run`."""
-    from lm_eval_mless.adapter.model import MlessLM
+    from lm_eval_mless.harness.adapter.model import MlessLM
 
     def in_rounds(lm, requests, *arguments, **options):
         ids, replies = list(dict.fromkeys(request.trial.problem_id for request in requests)), {}

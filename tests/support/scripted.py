@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from lm_eval.api.model import LM
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 
 
 class Scripted(LM):

@@ -3,7 +3,7 @@
 import json
 import re
 
-from lm_eval_mless.digest import seed_from
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.run.cli import main
 from support.scripted import completion
 

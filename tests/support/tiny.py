@@ -6,7 +6,7 @@ import tokenizers
 import torch
 import transformers
 
-from lm_eval_mless.experiment.fillers import sentence_pool
+from lm_eval_mless.experiment.conditions import sentence_pool
 from lm_eval_mless.experiment.problems.sets import load_problems
 from lm_eval_mless.experiment.wordings import STYLES
 

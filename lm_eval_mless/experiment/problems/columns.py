@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lm_eval_mless.digest import digest
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.problems.cells import as_typed, gold_of, is_empty, text_of
 from lm_eval_mless.experiment.problems.problem import Problem, Row, column_name
 

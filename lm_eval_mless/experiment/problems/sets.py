@@ -1,18 +1,21 @@
 """Loads a problem set: one of the named ones, from the Hub or from a copy, or the user's own."""
 
+import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
+import datasets
+import huggingface_hub
+
+from lm_eval_mless.common.log import logger
+from lm_eval_mless.common.text import printable
 from lm_eval_mless.experiment.problems.columns import Columns
-from lm_eval_mless.experiment.problems.hub import hub_rows
 from lm_eval_mless.experiment.problems.problem import Problem, ProblemsError, Row, column_name
 from lm_eval_mless.experiment.problems.tables import read_rows
-from lm_eval_mless.log import logger
-from lm_eval_mless.printing import printable
 
 _USE_CUSTOM = "For problems of your own, run custom_mless."
 _MATH_SUBJECTS = (
@@ -180,3 +183,42 @@ def _interleaved(problems: list[Problem]) -> list[Problem]:
         places[problem.problem_id] = seen[problem.subject] / sizes[problem.subject]
         seen[problem.subject] += 1
     return sorted(problems, key=lambda problem: places[problem.problem_id])
+
+
+_TIMEOUT_SECONDS = 10
+
+
+def hub_rows(repository: str, configuration: str | None, split: str) -> list[Row]:
+    """Returns the rows of one split of a data set."""
+    try:
+        with contextlib.nullcontext() if _is_reachable(repository) else _cache_only():
+            dataset = datasets.load_dataset(repository, configuration, split=split)
+    except Exception as error:  # The Hub client has no common base class for its errors.
+        raise ProblemsError(
+            f"Could not load {repository} from the Hugging Face Hub or its cache ({type(error).__name__}). "
+            f"""Supply a copy of its {split} split: --metadata '{{"problems": "path/to/copy.jsonl"}}'. """
+            "starter_mless needs no download."
+        ) from error
+    return [
+        Row(f"{repository}, row {number}", [(column_name(name), value) for name, value in row.items()])
+        for number, row in enumerate(dataset, 1)
+    ]
+
+
+def _is_reachable(repository: str) -> bool:
+    """Asks the Hub once, and briefly. `load_dataset` would retry for minutes."""
+    try:
+        huggingface_hub.dataset_info(repository, timeout=_TIMEOUT_SECONDS)
+    except Exception:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _cache_only() -> Iterator[None]:
+    before = datasets.config.HF_HUB_OFFLINE, huggingface_hub.constants.HF_HUB_OFFLINE
+    datasets.config.HF_HUB_OFFLINE = huggingface_hub.constants.HF_HUB_OFFLINE = True
+    try:
+        yield
+    finally:
+        datasets.config.HF_HUB_OFFLINE, huggingface_hub.constants.HF_HUB_OFFLINE = before

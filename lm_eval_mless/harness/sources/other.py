@@ -13,17 +13,16 @@ import numpy as np
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.utils import handle_non_serializable
 
-from lm_eval_mless.backends.requests import TrialRequest
-from lm_eval_mless.backends.thought import Reasoning
-from lm_eval_mless.digest import digest
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition, Example
-from lm_eval_mless.experiment.cues import cue_length, shared_ending
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.problems.problem import column_name
-from lm_eval_mless.experiment.prompts import Question
+from lm_eval_mless.experiment.prompts import Question, cue_length, shared_ending
 from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.backends.thought import Reasoning
 from lm_eval_mless.harness.sources.source import Source, prompt_fields, reply_fields
-from lm_eval_mless.reading.lines import document_hash, word_hashes
+from lm_eval_mless.results.logged import document_hash, word_hashes
 
 ANY_PROMPT_VERSION = 2
 """Rises whenever some settings would give another task's documents another prompt."""

@@ -7,10 +7,7 @@ import datasets
 import numpy as np
 from lm_eval.api.task import ConfigurableTask
 
-from lm_eval_mless.backends import generation
-from lm_eval_mless.backends.requests import TrialRequest
-from lm_eval_mless.backends.thought import Reasoning
-from lm_eval_mless.digest import digest
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition, Example
 from lm_eval_mless.experiment.examples import draw_examples
 from lm_eval_mless.experiment.grades import grade_response
@@ -23,8 +20,11 @@ from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.experiment.wordings import STYLES, instructions
 from lm_eval_mless.grading import GRADER_VERSION, Grade
 from lm_eval_mless.grading.metrics import metric_names, score
+from lm_eval_mless.harness.backends import generation
+from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.backends.thought import Reasoning
 from lm_eval_mless.harness.sources.source import Source, prompt_fields, reply_fields
-from lm_eval_mless.reading.lines import fingerprint
+from lm_eval_mless.results.logged import fingerprint
 
 TASK_VERSION = PROMPT_VERSION + GRADER_VERSION - 1
 """The one version that lm-eval prints. It rises with either."""

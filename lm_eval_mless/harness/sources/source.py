@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from lm_eval.api.task import ConfigurableTask
 
-from lm_eval_mless.backends.requests import TrialRequest
-from lm_eval_mless.backends.thought import Reasoning
 from lm_eval_mless.experiment.conditions import Condition, Example
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.prompts import Question
 from lm_eval_mless.experiment.templates import parse_template
 from lm_eval_mless.experiment.trials import Reply
-from lm_eval_mless.records.format import LoggedReply
+from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.backends.thought import Reasoning
+from lm_eval_mless.results.format import LoggedReply
 
 
 class Source(abc.ABC):

@@ -1,0 +1,136 @@
+"""Posts one batch of queries through one of lm-eval's HTTP backends, which knows the server's protocol."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import requests
+
+from lm_eval_mless.experiment.trials import Reply
+from lm_eval_mless.harness.backends.generation import budget_of
+from lm_eval_mless.harness.backends.local import with_estimated_length
+from lm_eval_mless.harness.backends.replies import read_replies, unless_stopped_short
+from lm_eval_mless.harness.backends.requests import Query
+from lm_eval_mless.harness.backends.watchdog import BackendError
+
+_SECONDS_TO_CONNECT = 20
+_SECONDS_FOR_A_TOKEN = 0.5
+"""What a loaded server on a CPU may take."""
+
+
+class Client:
+    """Sends what was asked for, and reads the answers whole. It raises requests' own errors."""
+
+    def __init__(self, lm: Any, penalty_field: str | None, has_own_timeout: bool) -> None:
+        """`penalty_field` is what the server calls the repetition penalty, if it is known to take one."""
+        self.lm, self.penalty_field, self.has_own_timeout = lm, penalty_field, has_own_timeout
+        self._wants_text = False
+        _ = lm.eos_string  # It is cached, and warns the first time. The copies that post must not each warn.
+
+    def replies(self, batch: list[Query]) -> list[Reply]:
+        return self._generate(batch) if batch[0].request.generates else self._score(batch)
+
+    def timeout(self, batch: list[Query]) -> int:
+        """The seconds to wait for an answer. Unless the user has set them, they grow with the token budget."""
+        request = batch[0].request
+        if self.has_own_timeout or not request.generates:
+            return self.lm.timeout
+        return self.lm.timeout + round(_SECONDS_FOR_A_TOKEN * budget_of(request.args[1], self.lm))
+
+    def settings(self, query: Query) -> dict[str, Any]:
+        """The generation settings of a query, as this server takes them."""
+        settings = dict(query.request.args[1])
+        if self.penalty_field and "repetition_penalty" in settings:
+            settings[self.penalty_field] = settings.pop("repetition_penalty")
+        takes_a_seed = "anthropic" not in type(self.lm).__module__
+        if settings.get("temperature") and takes_a_seed and settings.get("seed", 0) is not None:
+            settings["seed"] = query.seed
+        return settings
+
+    def _generate(self, batch: list[Query]) -> list[Reply]:
+        contexts, settings = [query.request.args[0] for query in batch], self.settings(batch[0])
+        body = self._post(contexts, settings, self.timeout(batch))
+        replies = read_replies(body, len(batch), has_stop_strings=bool(settings.get("until")))
+        replies = replies or self._read_as_the_backend_does(body, contexts)
+        replies = [unless_stopped_short(reply, budget_of(settings, self.lm)) for reply in replies]
+        if end := getattr(self.lm, "think_end_token", None):
+            replies = [replace(reply, text=_without_thought(reply, end)) for reply in replies]
+        return [with_estimated_length(self.lm, query, reply) for query, reply in zip(batch, replies, strict=True)]
+
+    def _post(self, contexts: list[Any], settings: dict[str, Any], timeout: int) -> Any:
+        """Post prompts as the backend would, or as text if the server takes no token ids, as `transformers serve`."""
+        backend = copy.copy(self.lm)
+        backend._create_payload, backend.timeout = self._payload, (_SECONDS_TO_CONNECT, timeout)
+        if not backend.tokenized_requests:
+            return backend.model_call(messages=contexts, generate=True, gen_kwargs=settings)
+        prompts = backend.tok_encode(contexts, add_special_tokens=backend.add_bos_token)
+        if not self._wants_text:
+            try:
+                return backend.model_call(messages=prompts, generate=True, gen_kwargs=settings)
+            except requests.HTTPError as error:
+                if error.response is None or "prompt must be a string" not in error.response.text:
+                    raise
+                self._wants_text = True
+        if len(prompts) > 1:
+            raise BackendError("This server takes one prompt at a time. Pass --batch_size 1, and raise num_concurrent.")
+        backend.tokenized_requests = False
+        return backend.model_call(messages=[self._as_text(contexts[0], prompts[0])], generate=True, gen_kwargs=settings)
+
+    def _payload(self, *args: Any, **options: Any) -> dict[str, Any]:
+        """Build the request's body, without the lists of no stop strings that some servers refuse.
+
+        lm-eval is not told the model's name, because a "5" in it would make it change the temperature and the stops.
+        """
+        nameless = copy.copy(self.lm)
+        nameless.model = ""
+        body = nameless._create_payload(*args, **options)
+        if body.get("model") == "":
+            body["model"] = self.lm.model
+        return {key: value for key, value in body.items() if not (key.startswith("stop") and value in ([], [None]))}
+
+    def _as_text(self, context: str, tokens: list[int]) -> str:
+        """Find the text of which a server makes these very tokens. It may add a BOS token of its own."""
+        tokenizer = self.lm.tokenizer
+        for text in (context, context.removeprefix(tokenizer.bos_token or "")):
+            if tokenizer(text).input_ids == tokens:
+                return text
+        raise BackendError(
+            "This server takes only text, and would add a BOS token that lm-eval leaves out. Pass add_bos_token=True "
+            "in --model_args."
+        )
+
+    def _read_as_the_backend_does(self, body: Any, contexts: list[Any]) -> list[Reply]:
+        """A backend for another protocol knows how to read it. lm-eval's own make an empty text of what they cannot."""
+        try:
+            texts = self.lm.parse_generations(outputs=body, contexts=contexts)
+        except (KeyError, IndexError, TypeError):
+            texts = []
+        if len(texts) == len(contexts) and all(texts):
+            return list(map(Reply.of, texts))
+        return [Reply.failed(f"the server's answer could not be read: {body}")] * len(contexts)
+
+    def _score(self, batch: list[Query]) -> list[Reply]:
+        lm, pairs = self.lm, [query.request.args[:2] for query in batch]
+        if "chat" in type(lm).__name__.lower():
+            lm.loglikelihood([query.request for query in batch])  # It refuses, with its reason.
+        encoded = [
+            lm._encode_pair(*pair) if pair[0] else ([lm.prefix_token_id], lm.tok_encode(pair[1])) for pair in pairs
+        ]
+        tokens, lengths = [context + choice for context, choice in encoded], [len(context) for context, _ in encoded]
+        body = lm.model_call(messages=tokens, generate=False)
+        choices = body.get("choices") if isinstance(body, dict) and not body.get("error") else None
+        if not choices or len(choices) != len(batch) or not all(choice.get("logprobs") for choice in choices):
+            return [Reply.failed(f"the server's answer has no log-probabilities: {body}")] * len(batch)
+        if any(len(choice["logprobs"].get("token_logprobs") or ()) <= min(lengths) for choice in choices):
+            raise BackendError(
+                "This server gives no log-probabilities for a prompt, as llama.cpp's does not, so it cannot score "
+                "choices. Use a version of the task that generates its answer, or --model hf-mless."
+            )
+        return list(map(Reply.of, lm.parse_logprobs(outputs=body, tokens=tokens, ctxlens=lengths)))
+
+
+def _without_thought(reply: Reply, end: str) -> str:
+    """Do what `think_end_token` asks for. A reply that was cut off before that token is all thought."""
+    if end not in reply.text and reply.finish == "length" and not reply.text.startswith("<think>"):
+        return f"<think>{reply.text}"
+    return reply.text.split(end)[-1].lstrip()

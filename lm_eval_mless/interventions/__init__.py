@@ -1,1 +1,0 @@
-"""Changes a model while it runs. protocol.py says what an intervention is, and registry.py lists them."""

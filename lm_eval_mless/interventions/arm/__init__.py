@@ -1,1 +1,0 @@
-"""Implements the Activation Redistribution Module (ARM), the paper's replacement for filler."""

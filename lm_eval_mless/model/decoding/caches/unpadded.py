@@ -1,0 +1,57 @@
+"""Computes a decode step's attention on a CPU with a kernel of our own, where GCC can build it.
+
+Decoding is bound by reading the cache. The kernel reads each sequence's keys and values once, for all the heads that
+share them and all the tokens that were guessed ahead. torch's own kernel needs a padded grid, and takes twice as long.
+"""
+
+import ctypes
+
+import numpy as np
+import torch
+
+from lm_eval_mless.model.attention import AttentionCall, causal_mask
+from lm_eval_mless.model.decoding import kernels
+from lm_eval_mless.model.decoding.caches.bands import aligned_lengths
+from lm_eval_mless.model.decoding.step import Step
+
+_NARROWEST_VECTOR = 4
+
+
+def can_attend(call: AttentionCall) -> bool:
+    """Tell whether the kernel serves this kind of attention on this machine."""
+    size = call.key.shape[3]
+    is_plain = call.softcap is None and call.sinks is None and size == call.value.shape[3]
+    is_float32 = call.query.dtype == call.key.dtype == call.value.dtype == torch.float32
+    return is_plain and is_float32 and call.query.is_cpu and size % _NARROWEST_VECTOR == 0 and bool(_kernel_for(call))
+
+
+class Unpadded:
+    """Computes each block's attention for one decode step, whose sequences have the cache's first rows."""
+
+    def __init__(self, step: Step) -> None:
+        rows = np.arange(len(step.slots))
+        self.feeds = torch.from_numpy(np.stack([rows, step.offsets, step.widths, step.starts], 1, dtype=np.int64))
+        self.positions = torch.from_numpy(step.positions)
+        self.cache_length = int(aligned_lengths(step).max())
+        self.masks: dict[tuple[int | None, bool], torch.Tensor] = {}
+
+    def attend(self, call: AttentionCall, stored: torch.Tensor) -> torch.Tensor:
+        """Store the step's keys and values in `stored`, one block's cache, and attend over it."""
+        kernel, mask = _kernel_for(call), self._mask(call)
+        assert kernel and stored.is_contiguous() and self.cache_length <= stored.shape[3]
+        queries, keys, values = (x.transpose(1, 2).contiguous() for x in (call.query, call.key, call.value))
+        scores, output = mask.new_empty(len(mask), queries.shape[2], self.cache_length), torch.zeros_like(queries)
+        sizes = len(self.feeds), stored.shape[3], self.cache_length
+        tensors = self.feeds, queries, keys, values, stored[0], stored[1], mask, scores, output
+        kernels.run(kernel, *sizes, float(call.scaling), *tensors)
+        return output
+
+    def _mask(self, call: AttentionCall) -> torch.Tensor:
+        if (kind := (call.window, call.hidden is None)) not in self.masks:
+            keys = torch.arange(self.cache_length)
+            self.masks[kind] = causal_mask(self.positions, keys, call.window, call.hidden, torch.float32).contiguous()
+        return self.masks[kind]
+
+
+def _kernel_for(call: AttentionCall) -> ctypes.CDLL | None:
+    return kernels.built("attention", HEADS=call.query.shape[1], KEY_HEADS=call.key.shape[1], SIZE=call.key.shape[3])

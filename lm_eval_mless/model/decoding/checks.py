@@ -1,0 +1,192 @@
+"""Checks the paged path on the user's own device, before a run and during it, against the model's own forward pass.
+
+Two sound implementations differ by rounding, and by how much depends on the model, the dtype and the intervention.
+So the tolerance is measured: the model's own pass is run again with every layer rounding otherwise.
+"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from lm_eval_mless.model.decoding import reference
+from lm_eval_mless.model.decoding.caches.paged import PagedPath
+from lm_eval_mless.model.decoding.caches.pages import PAGE, pages_for
+from lm_eval_mless.model.decoding.engine import Engine, Finished
+from lm_eval_mless.model.decoding.runner import Forward
+from lm_eval_mless.model.decoding.sampling import Sampling
+from lm_eval_mless.model.decoding.scheduler import Limits
+from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
+
+_LARGEST_ERROR = 3  # Times the most that rounding otherwise has moved a logit.
+_MEAN_ERROR = 2  # Times the mean of that.
+_TOKENS_FOR_A_MEAN = 32
+_ROUNDINGS_TRIED = 3  # Experts and ARM can turn a near tie into a jump, which one other rounding may miss.
+_CHECKED_ANSWERS = frozenset(4**power for power in range(16))  # The 1st, 4th, 16th, ... to finish.
+_REPEATED_ANSWERS, _REPEATED_TOKENS = 4, 32
+
+Shareable = Callable[[range, int], int]
+"""From a prompt's marked range and length, how many of its first tokens it may share with another."""
+
+
+class PathFailure(Exception):
+    """Says that a path cannot go on. The answers that it has finished are good."""
+
+
+class WrongAnswers(PathFailure):
+    """Says that a path disagrees with the model's own forward pass, so that none of its answers can be trusted."""
+
+
+@dataclass
+class CheckSummary:
+    """Sums up the checks of one path, for the results. docs/performance.md has the fields."""
+
+    path: str
+    outcome: str = "passed"
+    reason: str = ""
+    checked_answers: int = 0
+    checked_tokens: int = 0
+    largest_logit_error: float = 0.0
+    tolerance: float = 0.0
+    repeated_answers: int = 0
+    batch_changed_an_answer: bool | None = None
+    batch_changed_a_logit: bool | None = None
+
+
+class Checker:
+    """Generates on one paged path, and checks it before the first answer and on a few of the answers."""
+
+    def __init__(self, path: PagedPath, shareable: Shareable) -> None:
+        self.path, self.shareable, self.findings = path, shareable, CheckSummary(path.description)
+        self.started: set[Sampling] = set()
+        self.finished_answers = 0
+        self.last_finished: Sequence | None = None
+        self.mean_tolerance = 0.0
+
+    def generate(self, engine: Engine, sequences: list[Sequence]) -> Finished:
+        """Yield each sequence as it finishes. Whatever goes wrong is raised as a `PathFailure`."""
+        self.last_finished = None
+        try:
+            if engine.forward.sampling not in self.started:
+                self.check_at_start(engine.forward)
+            yield from self._checked(engine, sequences)
+            if not self.findings.repeated_answers:
+                self._repeat_in_a_narrow_batch(engine, sequences)
+        except PathFailure:
+            raise
+        except Exception as error:  # Triton, a C compiler, the driver and torch.compile each fail in their own way.
+            self._verify_after_failure(engine.forward)
+            first_line = next(iter(str(error).strip().splitlines()), "")
+            raise PathFailure(f"it failed ({type(error).__name__}: {first_line[:200]})") from error
+
+    def check_at_start(self, forward: Forward) -> None:
+        """Generate a few tokens for made-up prompts that take the cache through all it can do, and verify them."""
+        crowded, wide = _made_up_sequences(forward.decoder.config.vocab_size, self.shareable)
+        # These pages hold the first four prompts with three to spare. All four outgrow theirs, so one has to wait.
+        pages = 1 + sum(pages_for(len(sequence.prompt)) for sequence in crowded[:4]) + 3
+        if (crowded[1].shareable or 0) >= PAGE:
+            pages -= 1  # The first two share a page.
+        self.path.release()
+        for sequences, running, most_pages in ((crowded, 4, pages), (wide, len(wide), None)):
+            path = replace(self.path, most_pages=most_pages, expected_sequences=0)
+            list(Engine(forward, path, StopRule(None, [], []), Limits(running)).generate(sequences))
+            path.release()
+        self._measure_rounding(forward, crowded + wide, seed=0)
+        self._verify(forward, crowded + wide, "before the run")
+        self.started.add(forward.sampling)
+
+    def _checked(self, engine: Engine, sequences: list[Sequence]) -> Finished:
+        """Verify answers at growing distances, and at the end the last one and the longest, before handing them on."""
+        checked = []
+        with contextlib.closing(engine.generate(sequences)) as finished:
+            for count, sequence in enumerate(finished, 1):
+                self.finished_answers, self.last_finished = self.finished_answers + 1, sequence
+                due = [sequence] if self.finished_answers in _CHECKED_ANSWERS else []
+                if count == len(sequences):
+                    due = [sequence, max(sequences, key=lambda s: len(s.prompt) + len(s.generated))]
+                for answer in due:
+                    if answer not in checked:
+                        checked.append(answer)
+                        self._verify(engine.forward, [answer], "in a finished answer")
+                        self.findings.checked_answers += 1
+                yield sequence
+
+    def _verify_after_failure(self, forward: Forward) -> None:
+        """Make up for the check at the end, if the device still works, since the finished answers are to be kept."""
+        self.path.release()
+        if self.last_finished:
+            with contextlib.suppress(RuntimeError, MemoryError):
+                self._verify(forward, [self.last_finished], "in a finished answer")
+
+    def _verify(self, forward: Forward, sequences: list[Sequence], place: str) -> None:
+        """Raise `WrongAnswers` unless rounding explains how the sequences differ from the model's own pass."""
+        problem = self._disagreement(forward, sequences)
+        for seed in range(1, _ROUNDINGS_TRIED + 1):
+            if problem:  # This text may be more sensitive to rounding than those before it.
+                self._measure_rounding(forward, sequences, seed)
+                problem = self._disagreement(forward, sequences)
+        if problem:
+            raise WrongAnswers(f"{place}, {problem}")
+
+    def _disagreement(self, forward: Forward, sequences: list[Sequence]) -> str | None:
+        findings = self.findings
+        logits, is_allowed = _scores(forward, sequences, findings.tolerance)
+        ours = np.concatenate([sequence.logits[: reference.MOST_SCORED_TOKENS] for sequence in sequences])
+        errors = (torch.from_numpy(ours) - logits).abs()
+        if not is_allowed.all():
+            return "it chose a token that the model's own forward pass does not allow"
+        if not errors.max() <= findings.tolerance:
+            return f"a logit is {errors.max():.2g} from the model's own, and rounding allows {findings.tolerance:.2g}"
+        if len(errors) >= _TOKENS_FOR_A_MEAN and errors.mean() > self.mean_tolerance:
+            allowed = f"rounding allows {self.mean_tolerance:.2g}"
+            return f"its logits are on average {errors.mean():.2g} from the model's own, and {allowed}"
+        findings.checked_tokens += len(errors)
+        findings.largest_logit_error = max(findings.largest_logit_error, float(errors.max()))
+        return None
+
+    def _measure_rounding(self, forward: Forward, sequences: list[Sequence], seed: int) -> None:
+        """Widen the tolerances to cover what other rounding does to the logits of these sequences."""
+        plain, _ = _scores(forward, sequences)
+        with reference.rounding_otherwise(forward.decoder, seed):
+            moved = (_scores(forward, sequences)[0] - plain).abs().nan_to_num(posinf=0)
+        self.findings.tolerance = max(self.findings.tolerance, _LARGEST_ERROR * float(moved.max()))
+        self.mean_tolerance = max(self.mean_tolerance, _MEAN_ERROR * float(moved.mean()))
+
+    def _repeat_in_a_narrow_batch(self, engine: Engine, sequences: list[Sequence]) -> None:
+        """Generate the beginnings of a few answers again without the others, and note whether anything changed."""
+        originals = sequences[:: -(-len(sequences) // _REPEATED_ANSWERS)]
+        repeats = [
+            Sequence(s.prompt, min(len(s.generated), _REPEATED_TOKENS), s.seed, s.marked, s.shareable)
+            for s in originals
+        ]
+        limits = replace(engine.limits, draft_tokens=0, prefill_tokens=0)  # One prompt at a time.
+        list(Engine(engine.forward, self.path, StopRule(None, [], []), limits).generate(repeats))
+        pairs = list(zip(originals, repeats, strict=True))
+        self.findings.repeated_answers = len(pairs)
+        self.findings.batch_changed_an_answer = any(a.generated[: b.budget] != b.generated for a, b in pairs)
+        self.findings.batch_changed_a_logit = any((a.logits[: b.budget] != b.logits).any() for a, b in pairs)
+
+
+def _scores(forward: Forward, sequences: list[Sequence], tolerance: float = 0.0) -> tuple[torch.Tensor, torch.Tensor]:
+    logits, is_allowed = zip(*(reference.score(forward, sequence, tolerance) for sequence in sequences), strict=True)
+    return torch.cat(logits), torch.cat(is_allowed)
+
+
+def _made_up_sequences(vocabulary: int, shareable: Shareable) -> tuple[list[Sequence], list[Sequence]]:
+    """Return five sequences to crowd a small cache, and nine short ones to fill a second size of graph.
+
+    The first crosses a tile of the attention kernel, the second shares a page with it, the third must not, and
+    the fifth takes over the slot and the pages of one that has ended.
+    """
+    random = np.random.default_rng(0)
+
+    def sequence(length: int, budget: int, start: list[int] | None = None) -> Sequence:
+        prompt = ((start or []) + random.integers(vocabulary // 50, vocabulary // 2, length).tolist())[:length]
+        marked = range(PAGE + 2, PAGE + 8) if length > PAGE + 8 else range(0)
+        return Sequence(prompt, budget, int(random.integers(2**60)), marked, shareable(marked, length))
+
+    first = sequence(62, 6)
+    crowded = [first, sequence(30, 10, first.prompt[:PAGE]), sequence(30, 8), sequence(14, 9), sequence(3, 4)]
+    return crowded, [sequence(1 + number % 2, 2 + number % 2) for number in range(9)]

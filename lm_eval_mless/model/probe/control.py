@@ -1,0 +1,51 @@
+"""Makes the untrained control: the recorded layers with each weight matrix's entries shuffled."""
+
+import torch
+
+from lm_eval_mless.common.digest import seed_from
+from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.numerics import random_bits
+
+CONTROL_PROBLEMS = 50
+_HASHED_AT_ONCE = 2**18  # The hash makes several copies of its input.
+
+
+def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
+    """Return the reason why this model's weights cannot be shuffled, or None if they can."""
+    for weight in _matrices(decoder, last_layer).values():
+        if weight.is_meta:
+            return "its weights are offloaded"
+        if not weight.is_floating_point() or weight.itemsize < 2 or type(weight) is not torch.nn.Parameter:
+            return "its weights are quantised"
+    return None
+
+
+@torch.no_grad()
+def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
+    """Return shuffled copies of the weights, by their names in the decoder's stack. Every device shuffles alike."""
+    shuffled = {}
+    for name, weight in _matrices(decoder, last_layer).items():
+        matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
+        seed = torch.tensor(seed_from("control", name), device=weight.device)
+        shuffled[name] = matrices[:, _permutation(matrices.shape[1], seed)].view_as(weight)
+    return shuffled
+
+
+def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
+    keys = torch.arange(size, device=seed.device)
+    for part in keys.split(_HASHED_AT_ONCE):
+        part.copy_(random_bits(seed, part))
+    return keys.argsort(stable=True)
+
+
+def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
+    """Return the matrices that a trace uses. It ends at the last block's attention, or else at its activation."""
+    last = (
+        decoder.attention[last_layer - 1]
+        if decoder.activation(last_layer - 1) is None
+        else decoder.blocks[last_layer - 1]
+    )
+    used = {id(weight) for part in [*decoder.blocks[: last_layer - 1], last] for weight in part.parameters()}
+    return {
+        name: weight for name, weight in decoder.stack.named_parameters() if id(weight) in used and weight.ndim >= 2
+    }

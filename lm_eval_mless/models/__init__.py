@@ -1,1 +1,0 @@
-"""Hides what differs between models, tokenizers and devices."""

@@ -1,0 +1,114 @@
+"""Reads lm-eval's results, from a file or as `simple_evaluate` returns them, into a run."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lm_eval_mless.common.digest import digest
+from lm_eval_mless.experiment.interventions import stored_intervention
+from lm_eval_mless.experiment.model import Model
+from lm_eval_mless.results import upgrade
+from lm_eval_mless.results.format import TaskInfo, UnusableFile
+from lm_eval_mless.results.groups import can_be_joined, joined
+from lm_eval_mless.results.logged import Link, LoggedTask, ResultsFile
+from lm_eval_mless.results.parsing import Skipped, typed
+from lm_eval_mless.results.read_task import read_task
+from lm_eval_mless.results.run import Result, Run
+
+
+@dataclass(frozen=True)
+class Selector:
+    """What to read of a run."""
+
+    only_our_tasks: bool = False
+    metric: str | None = None
+    """The metric to compare, in each task that has it. By default it is each task's own first."""
+
+
+def is_results(content: Any) -> bool:
+    return isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
+
+
+def read_run(path: Path, content: dict[str, Any], selector: Selector, skipped: list[Skipped]) -> Run:
+    """Read one results file, with its samples. The parts that cannot be used are added to `skipped`."""
+    file = typed(content, ResultsFile)
+    names = [name for name in file.configs if upgrade.is_ours(file.configs[name]) or not selector.only_our_tasks]
+    logged = [LoggedTask.of(name, file, path) for name in names if name in file.results or "/" in name]
+    tasks = [(task, upgrade.task_info(task)) for task in logged]
+    run = _run_without_tasks(path, content, file, [info for _, info in tasks])
+    run.tasks = _results(run, tasks, selector.metric, skipped)
+    if not run.tasks:
+        lacking = "*_mless task" if selector.only_our_tasks else "task that can be compared"
+        raise UnusableFile(f"lm-eval results with no {lacking}")
+    for result in run.tasks.values():
+        if not result.condition.is_baseline:
+            result.own_baseline = run.tasks.get(result.condition.baseline.task_name(result.experiment.problem_set))
+    return run
+
+
+def _run_without_tasks(path: Path, content: dict[str, Any], file: ResultsFile, infos: list[TaskInfo]) -> Run:
+    config, link = file.config, file.config.mless or Link()
+    try:
+        intervention = stored_intervention(content["config"].get("mless") or {})
+    except ValueError as error:
+        raise UnusableFile(f"cut off or corrupt: config.mless: {error}") from None
+    observed = {
+        "dtype": (config.model_dtype or "").removeprefix("torch."),
+        "commit": config.model_sha,
+        "adapter commit": config.peft_sha,
+        "weights": link.weights or next((info.weights for info in infos if info.weights), None),
+    }
+    identity = Model.of(config.model, config.arguments, observed, name=file.model_name or config.model)
+    if saved := next((info.experiment for info in infos if info.experiment), None):
+        identity = identity.observing(saved.model.observed)
+    if (entrant := next((info.race.entrant for info in infos if info.race), "")) not in ("", identity.name):
+        changed = {"intervention": intervention.identity} if intervention and not intervention.acts_on_filler else {}
+        identity = replace(identity, name=entrant, settings=identity.settings | {"checkpoint": identity.name} | changed)
+    versions = {"lm_eval": file.lm_eval_version, "transformers": file.transformers_version}
+    machine = {
+        "Ran on": ", ".join(filter(None, (link.device, link.dtype))),
+        "Decoding": link.decoding,
+        "Decoding checks": "; ".join(map(str, link.decoding_checks)),
+        "Batch size": str(config.batch_size or ""),
+        "Seed": "" if config.torch_seed is None else str(config.torch_seed),
+    }
+    return Run(
+        path=path,
+        # For results that carry no id of ours, one that survives moving and renaming the file.
+        run_id=link.run_id or digest(*(content.get(key) for key in ("date", "model_name", "task_hashes"))),
+        date=file.date,
+        identity=identity,
+        backend=config.model,
+        model_args=config.arguments,
+        config=content["config"],
+        intervention=intervention,
+        versions={name: version for name, version in versions.items() if version} | link.versions,
+        machine=machine,
+    )
+
+
+def _results(
+    run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], metric: str | None, skipped: list[Skipped]
+) -> dict[str, Result]:
+    """Read each task, and join the subtasks of each group."""
+    by_experiment = defaultdict[str, list[tuple[LoggedTask, TaskInfo]]](list)
+    for task, info in tasks:
+        by_experiment[info.problems_id + info.problem_set].append((task, info))
+    groups = defaultdict[str, list[Result]](list)
+    for task, info in tasks:
+        result = read_task(run, [(task, info), *by_experiment[info.problems_id + info.problem_set]], metric, skipped)
+        groups[result.group].append(result)
+    results = []
+    for name, parts in groups.items():
+        if len(parts) == 1 and parts[0].task == name:
+            results += parts
+        elif can_be_joined(parts):
+            results.append(joined(name, {_subtask_of(part): part for part in parts}))
+        else:
+            results += [replace(p, group=p.task, experiment=replace(p.experiment, problem_set=p.task)) for p in parts]
+    return {result.task: result for result in results}
+
+
+def _subtask_of(part: Result) -> str:
+    return part.task.removesuffix(f"_{part.condition.name}")

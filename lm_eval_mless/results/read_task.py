@@ -1,0 +1,205 @@
+"""Reads one task of a run into a result, and chooses which of its metrics is compared."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from lm_eval_mless.common.redaction import redacted
+from lm_eval_mless.experiment.conditions import KINDS, POSITIONS
+from lm_eval_mless.experiment.experiment import Design, Experiment, Prompting
+from lm_eval_mless.experiment.metric import Metric
+from lm_eval_mless.experiment.settings import MAX_LENGTH
+from lm_eval_mless.results import upgrade
+from lm_eval_mless.results.format import Stopping, TaskInfo, UnusableFile
+from lm_eval_mless.results.logged import Line, LoggedTask, read_sample_lines
+from lm_eval_mless.results.parsing import Skipped, skipping
+from lm_eval_mless.results.read_sample import read_sample
+from lm_eval_mless.results.run import Result, Run, Sample
+from lm_eval_mless.statistics.looks import Look
+
+
+def read_task(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], asked: str | None, skipped: list[Skipped]) -> Result:
+    """Read the first of `tasks`. The others are those that share its experiment. `asked` names a metric to prefer.
+
+    A task that cannot be read is still a result, with its `damage`, so that it cannot drop out of a comparison.
+    """
+    task, info = tasks[0]
+    _check(task.name, info)
+    path = task.samples if isinstance(task.samples, Path) else run.path
+    try:
+        with skipping(path, skipped):
+            return _result(run, tasks, asked, _lines_of(task, skipped))
+        damage = f"{path.name}: {skipped[-1].reason}. Restore that file, or run the task again."
+    except NoPairableMetric:
+        damage = f"{task.name} has no metric that is a mean over its documents. Name the other tasks with --tasks."
+    return replace(_without_scores(run, tasks, None), damage=damage)
+
+
+def _lines_of(task: LoggedTask, skipped: list[Skipped]) -> list[Line]:
+    if isinstance(task.samples, Path) and not task.samples.exists():
+        if task.name not in task.file.task_hashes:
+            return []
+        if task.has_samples_of_others:
+            raise UnusableFile("missing, though the run logged samples")
+        # A results file that was sent on without any of its samples can still be compared by its totals.
+        skipped.append(Skipped(task.samples, "missing, though the run logged samples"))
+        return []
+    lines = read_sample_lines(task.samples)
+    upgrade.name_filters(lines, task)
+    documents, wanted = len({line.doc_id for line in lines}), task.size.effective if task.size else 1
+    # Some releases count all documents as effective although --samples chose a few, so the hash has the last word.
+    if not lines or (documents < wanted and not task.has_all_samples(line.fields for line in lines)):
+        raise UnusableFile(f"incomplete: {documents} documents, where the results have {wanted}")
+    distinct: dict[tuple[int, str | None], Line] = {}
+    for line in lines:
+        if distinct.setdefault((line.doc_id, line.filter), line).resps != line.resps:
+            raise UnusableFile(f"cut off or corrupt: {line.place}another line has other responses to this document")
+    return sorted(distinct.values(), key=lambda line: line.doc_id)
+
+
+def _without_scores(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], first: Line | None) -> Result:
+    task, info = tasks[0]
+    available = task.size.original if task.size else 0
+    result = Result(task.name, run, _experiment(run, tasks, first), info.condition, info.wordings, 0, available, {})
+    group = upgrade.name_of_whole(task, info)
+    return replace(result, stopping=info.stopping, race=info.race, cautions=info.cautions, group=group)
+
+
+def _result(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], asked: str | None, lines: list[Line]) -> Result:
+    task, info = tasks[0]
+    result = _without_scores(run, tasks, lines[0] if lines else None)
+    if task.size and not task.size.effective:  # Every reply failed.
+        return replace(result, samples=_samples(task, info, result.experiment, lines, [], asked))
+    if not (task.size or lines):
+        raise UnusableFile("missing: run it with --log_samples, on lm-eval 0.4.3 or later")
+    metric = choose_metric(task, info.metric, asked, lines)
+    experiment = replace(result.experiment, metric=metric)
+    metrics = [metric, *task.metrics] if result.is_graded else [metric]
+    scores = {one.name: task.score(one) for one in metrics}
+    samples = _samples(task, info, experiment, lines, metrics, asked)
+    if answered := [sample.scores[metric.name] for sample in samples.values() if sample.scores]:
+        scores[metric.name] = fmean(answered) if not math.isfinite(scores[metric.name]) else scores[metric.name]
+    size = len(answered) if samples or not task.size else task.size.effective
+    if size and not all(0 <= score <= 1 if result.is_graded else abs(score) < 1e100 for score in scores.values()):
+        raise UnusableFile(f"results.{task.name} has a score that is out of range")
+    return replace(result, experiment=experiment, size=size, scores=scores if size else {}, samples=samples)
+
+
+def _experiment(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], first: Line | None) -> Experiment:
+    """Rebuild the experiment as it applies to one task. What only the run could know is taken from the saved one."""
+    (task, info), file = tasks[0], tasks[0][0].file
+    plain, plain_info = next((pair for pair in tasks if pair[1].condition.is_baseline), tasks[0])
+    examples = plain.config.num_fewshot or 0
+    prompting = Prompting(
+        system_instruction=file.system_instruction,
+        chat_template=upgrade.has_chat_template(task, info, first),
+        num_fewshot=examples if examples or not info.grader_version else None,
+        fewshot_as_multiturn=file.fewshot_as_multiturn is not False,
+        fewshot_seed=file.config.fewshot_seed,
+    )
+    saved = next((other.experiment for _, other in tasks if other.experiment), None)
+    primary = next((other.condition.name for _, other in tasks if other.is_primary), None)
+    return Experiment(
+        model=run.identity,
+        problem_set=info.problem_set,
+        problems_id=info.problems_id,
+        conditions=tuple(dict.fromkeys(other.condition for _, other in [(plain, plain_info), *tasks])),
+        wordings=plain_info.wordings,
+        wording_seed=plain_info.wording_seed,
+        repeats=task.config.repeats,
+        prompting=replace(prompting, num_fewshot=saved.prompting.num_fewshot) if saved else prompting,
+        generation=redacted(task.config.generation | info.sent),
+        seed=saved.seed if saved else file.config.torch_seed,
+        design=Design(info.margin, primary, is_sequential=any(other.stopping or other.race for _, other in tasks)),
+        intervention=run.intervention.identity if run.intervention else "",
+        metric=info.metric,
+        examples=examples,
+        task_version=str(info.prompt_version),
+        grader_version=info.grader_version,
+        settings=info.settings,
+    )
+
+
+def _samples(
+    task: LoggedTask,
+    info: TaskInfo,
+    experiment: Experiment,
+    lines: list[Line],
+    metrics: list[Metric],
+    asked: str | None,
+) -> dict[str, Sample]:
+    metric = experiment.metric
+    is_filter_chosen = "," in (asked or "") + str(info.settings.get("metric"))
+    other_filters = defaultdict[int, dict[str, Line]](dict)
+    for line in lines:
+        if line.filter != metric.filter and metric.name in line.fields and not is_filter_chosen:
+            other_filters[line.doc_id][str(line.filter)] = line
+    samples = [
+        read_sample(line, upgrade.document(line, task, info), experiment, metrics, other_filters[line.doc_id])
+        for line in lines
+        if line.filter == metric.filter
+    ]
+    if len(by_id := {sample.problem_id: sample for sample in samples}) < len(samples):
+        raise UnusableFile(f"cut off or corrupt: {len(samples)} lines for {len(by_id)} problems")
+    return by_id
+
+
+def _check(name: str, info: TaskInfo) -> None:
+    condition = info.condition
+    if not (condition.kind in KINDS and condition.position in POSITIONS and 0 <= condition.length <= MAX_LENGTH):
+        raise UnusableFile(f"{name} has a `condition` that this release does not know")
+    race = [info.race.stopping, replace(info.race.stopping, looks=info.race.overall)] if info.race else []
+    if not all(map(_is_possible, filter(None, [info.stopping, *race]))):
+        raise UnusableFile(f"cut off or corrupt: {name} has an impossible `stopping`")
+
+
+def _is_possible(stopping: Stopping) -> bool:
+    looks = [Look(0, 0, 1), *stopping.looks]
+    is_in_order = all(
+        a.pairs < b.pairs and a.spent < b.spent < 0.5 and 0 < b.critical_z < 40 for a, b in pairwise(looks)
+    )
+    if stopping.reason == "gave_up" and not stopping.problems_needed:
+        return False
+    return is_in_order and (stopping.selection is None or math.isfinite(stopping.selection.score))
+
+
+def choose_metric(task: LoggedTask, default: Metric, asked: str | None, lines: list[Line]) -> Metric:
+    """Take the metric that was asked for, or else the default, or else the first that can be paired."""
+
+    def preference(metric: Metric) -> tuple[bool, bool, bool]:
+        return not (asked and metric.is_called(asked)), metric.name != default.name, metric.filter != default.filter
+
+    for metric in sorted(task.metrics, key=preference):
+        own = [line for line in lines if line.filter == metric.filter and metric.name in line.fields]
+        if task.is_declared_pairable(metric) and (own or not lines):
+            if own and not _adds_up(task, metric, own):
+                raise UnusableFile(f"not this run's, or changed: its {metric.name} is not that of the results")
+            return metric
+        if own and _looks_like_a_mean(task, metric, own):
+            return metric
+    raise NoPairableMetric
+
+
+class NoPairableMetric(Exception):
+    """Every metric of the task is computed over the whole corpus, as BLEU is."""
+
+
+def _looks_like_a_mean(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
+    """A task may aggregate in code of its own, which is often just a mean."""
+    try:
+        return _adds_up(task, metric, lines)
+    except UnusableFile:
+        return False
+
+
+def _adds_up(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
+    scores, weights = np.array([line.score_and_weight(metric) for line in lines]).T
+    logged = task.score(metric)
+    if not (np.isfinite(scores).all() and math.isfinite(logged)):
+        return not math.isfinite(logged)  # One NaN makes the whole score NaN.
+    return weights.sum() > 0 and math.isclose(np.average(scores, weights=weights), logged, rel_tol=1e-4, abs_tol=1e-6)
