@@ -1,0 +1,1 @@
+{"group": "exam", "task": ["part0", "part1"]}

@@ -1,0 +1,1 @@
+{"task": "part1", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "0.4.0/tasks/part1.jsonl"}}, "test_split": "test", "output_type": "multiple_choice", "doc_to_text": "question", "doc_to_choice": ["yes", "no"], "doc_to_target": "label", "metric_list": [{"metric": "acc"}]}

@@ -1,0 +1,1 @@
+{"task": "wiki", "dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "0.4.0/tasks/wiki.jsonl"}}, "test_split": "test", "output_type": "loglikelihood_rolling", "doc_to_text": "", "doc_to_choice": null, "doc_to_target": "question", "metric_list": [{"metric": "word_perplexity"}]}
