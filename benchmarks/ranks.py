@@ -15,7 +15,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from lm_eval_mless.statistics import fixed
 from support.outcomes import RealOutcomes
-from support.racing import answers_of, places_of, race_on, wins_of
+from support.racing import places_of, race_on, wins_of
 from support.sequential import PROBLEMS, WORDINGS
 
 
@@ -30,15 +30,15 @@ def study(chances: np.ndarray, random: np.random.Generator) -> list[float]:
     """Draw problems and answers from each model's chances, and race the models."""
     drawn = chances[:, random.integers(chances.shape[1], size=PROBLEMS), None]
     scores = (random.random((len(chances), PROBLEMS, WORDINGS)) < drawn).astype(float)
-    race, course, loads = race_on(scores)
+    race = race_on(scores)
     truth, pairs = chances.mean(1).round(9), len(chances) * (len(chances) - 1) / 2
     # Models that are exactly level could each have any of the ranks that they share.
     holds = all(
         place.best_rank <= 1 + (truth > own).sum() and (truth >= own).sum() <= place.worst_rank
-        for place, own in zip(places_of(race, course), truth, strict=True)
+        for place, own in zip(places_of(race), truth, strict=True)
     )
-    ordered = len(wins_of(race, course)), ordered_by_a_fixed_run(scores)
-    return [answers_of(course) / scores.size, ordered[0] / pairs, ordered[1] / pairs, not holds, max(loads.values())]
+    ordered = len(wins_of(race)), ordered_by_a_fixed_run(scores)
+    return [race.generations / scores.size, ordered[0] / pairs, ordered[1] / pairs, not holds, max(race.loads.values())]
 
 
 def main() -> None:

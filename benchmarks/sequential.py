@@ -10,11 +10,11 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from lm_eval_mless.run.ledger import Account, Ledger
 from lm_eval_mless.statistics import fixed
 from lm_eval_mless.statistics.forecast import wordings_to_allow
 from lm_eval_mless.statistics.looks import pairs_that_settle
@@ -136,9 +136,8 @@ def giving_up(real: RealOutcomes, studies: int) -> None:
             (match,), _ = settle(scores[:, :PROBLEMS])
             gave_up.append(match.end == "gave_up")
             if match.problems_needed:
-                # A run does not give up short of the looks that its ledger says were taken.
-                ledger = Ledger(accounts={"0": Account(match.planned, family=1, taken=len(match.planned))})
-                by_going_on.append(settle(scores[:, :PROBLEMS], ledger=ledger)[0][0].end == "settled")
+                with mock.patch("lm_eval_mless.statistics.ending._more_wordings_may_help", return_value=True):
+                    by_going_on.append(settle(scores[:, :PROBLEMS])[0][0].end == "settled")
                 needed.append(problems := match.problems_needed)
                 fresh = scores[:, PROBLEMS : PROBLEMS + problems, : wordings_to_allow(problems, MARGIN, WORDINGS)]
                 by_more_problems.append(settle(fresh)[0][0].end == "settled")
@@ -186,8 +185,8 @@ def best_of_twenty(studies: int) -> None:
         world, found = World("usual", seed=20), []
         for _ in range(studies):
             effects = draw(world.random)
-            (test,), generations = settle(world.draw(effects), chooses_the_best=True)
-            effect = effects[int(test.condition)]
+            (test,), generations = settle(world.draw(effects), best=True)
+            effect = effects[int(test.candidate.condition)]
             wrong = is_wrong(*conclusion(test), effect)
             found.append((effect >= effects.max() - 0.01, wrong, generations / grid))
         print("| {} | {:.0%} | {:.1%} | {:.0%} |".format(name, *np.mean(found, axis=0)), flush=True)

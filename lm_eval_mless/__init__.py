@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lm_eval_mless.harness.registration import register
     from lm_eval_mless.report.api import compare
     from lm_eval_mless.results.discovery import load_runs
-    from lm_eval_mless.run.api import run
+    from lm_eval_mless.run.command import run
 
 __all__ = ["compare", "grade", "load_runs", "register", "run"]
 
@@ -19,7 +19,7 @@ _HOMES = {
     "grade": "grading",
     "load_runs": "results.discovery",
     "register": "harness.registration",
-    "run": "run.api",
+    "run": "run.command",
 }
 
 

@@ -10,8 +10,8 @@ import pandas
 from markupsafe import Markup
 
 from lm_eval_mless.common.text import printable
-from lm_eval_mless.comparing.findings import Inquiry, find
-from lm_eval_mless.comparing.inputs import Input
+from lm_eval_mless.comparing.findings import find
+from lm_eval_mless.comparing.inputs import Input, Inquiry
 from lm_eval_mless.experiment.settings import checked_margin
 from lm_eval_mless.statistics.judgement import Requirement
 
@@ -28,10 +28,11 @@ class Found:
     def __init__(self, report: Report) -> None:
         self._report = report
         tables = {name: pandas.DataFrame(rows) for name, rows in fields.tables(report).items()}
-        self.comparisons = (
-            tables["comparisons"] if report.findings.comparisons else pandas.DataFrame(columns=fields.FIRST_COLUMNS)
+        self.comparisons, self.contrasts, self.neighbours = (
+            pandas.DataFrame(columns=list(fields.COMPARISON_FIELDS)) if tables[name].empty else tables[name]
+            for name in ("comparisons", "contrasts", "neighbours")
         )
-        self.pooled, self.contrasts, self.neighbours = tables["pooled"], tables["contrasts"], tables["neighbours"]
+        self.pooled = tables["pooled"]
         self.selection, self.differences, self.mechanism = (
             tables["selection"],
             tables["differences"],

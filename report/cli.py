@@ -74,7 +74,8 @@ def main(argv: list[str] | None = None) -> int:
     gc.set_threshold(100_000)
     # Imported late, so that --help answers at once.
     from lm_eval_mless.common.files import write_whole
-    from lm_eval_mless.comparing.findings import Inquiry, find
+    from lm_eval_mless.comparing.findings import find
+    from lm_eval_mless.comparing.inputs import Inquiry
 
     from .output import documents, fields, terminal
     from .output.page import render_page

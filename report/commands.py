@@ -7,8 +7,10 @@ from typing import Any
 
 from lm_eval_mless.common.redaction import redacted, without_secrets
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.plan import Plan
 from lm_eval_mless.experiment.settings import DEFAULTS
 from lm_eval_mless.results.run import Result
+from lm_eval_mless.statistics.margin import in_points
 
 _BACKENDS_BY_CLASS = {"HFLM": "hf", "MlessLM": "hf-mless", "VLLM": "vllm"}
 _DEFAULT_SEEDS = {"random_seed": 0, "numpy_seed": 1234, "torch_seed": 1234, "fewshot_seed": 1234}
@@ -33,16 +35,15 @@ def settling(result: Result, margin: float) -> Command:
     return _command(result, {key: value for key, value in settings.items() if value != DEFAULTS.get(key)}, "settled")
 
 
-def continuing(result: Result, budget: int) -> Command:
+def continuing(result: Result, plan: Plan, budget: int) -> Command:
     """Build the command that carries on a run of `mless-run` that ended at its budget."""
     path = result.run.path if len(result.run.path.parts) > 2 else result.run.path.absolute()
-    more: dict[str, Any] = {"limit": result.run.config.get("limit")}
-    more["best"] = bool(result.stopping and result.stopping.selection)
-    more["precision"] = result.stopping and result.stopping.precision
-    settings = result.experiment.settings
-    if settings.get("templates") and any(one.length for one in result.experiment.conditions if one.kind != "text"):
-        settings = {"filler": DEFAULTS["filler"]} | settings  # Release 0.3.0 asked these without being told to.
-    return _command(result, settings, str(path.parent.parent), budget=budget, **more)
+    more = {
+        "limit": result.run.config.get("limit"),
+        "best": any(task.choosing_pairs for task in plan.tasks.values()),
+        "precision": plan.precision and in_points(plan.precision),
+    }
+    return _command(result, result.experiment.settings, str(path.parent.parent), "mless-run", budget=budget, **more)
 
 
 def gating(result: Result, baseline: Result, margin: float | None) -> Command:

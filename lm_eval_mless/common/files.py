@@ -45,3 +45,11 @@ def as_the_only_copy(folder: Path, work: str) -> Iterator[None]:
         with contextlib.suppress(OSError):
             Path(lock.lock_file).unlink()
         lock.release()
+
+
+def files_of(name: str) -> list[tuple[str, int, int]]:
+    """List a checkpoint's files. One that was overwritten in place keeps its name, but not its files' times."""
+    if not name or not Path(name).exists():
+        return []
+    paths = sorted(Path(name).iterdir()) if Path(name).is_dir() else [Path(name)]
+    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]

@@ -55,6 +55,38 @@ def without_secrets(value: Any, name: str = "", depth: int = 0) -> Any:
     return without_credentials(value) if isinstance(value, str) else value
 
 
+def remove_secrets(results: dict[str, Any]) -> None:
+    """Remove the secrets from lm-eval's results. Maps are replaced with copies, since they may be the caller's own."""
+    config = results["config"]
+    arguments = parsed_arguments(config.get("model_args"))
+    if (harmless := without_secrets(arguments)) != arguments:
+        config["model_args"] = harmless
+    generation = parsed_arguments(config.get("gen_kwargs"))
+    if without_secrets(generation) != generation:
+        config["gen_kwargs"] = without_secrets(generation)
+    for task in results["configs"].values():
+        for name in task.keys() & {"generation_kwargs", "dataset_kwargs"}:
+            task[name] = without_secrets(task[name])
+        # lm-eval mixes the model's arguments into the metadata of the tasks that are not ours.
+        if mixed_in := arguments.keys() & (task.get("metadata") or {}).keys():
+            own = {key: value for key, value in task["metadata"].items() if key not in mixed_in}
+            task["metadata"] = own | {key: value for key, value in harmless.items() if key in mixed_in}
+    for samples in (results.get("samples") or {}).values():
+        for sample in samples:
+            sample["arguments"] = [
+                tuple(without_secrets(part) if isinstance(part, dict) else part for part in request)
+                for request in sample["arguments"]
+            ]
+
+
+def parsed_arguments(given: str | dict[str, Any] | None) -> dict[str, Any]:
+    """Give arguments as a map. lm-eval logs them as one, or as the text `a=1,b=2`."""
+    if not isinstance(given, str):
+        return dict(given or {})
+    pairs = (pair.partition("=") for pair in given.split(",") if pair)
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
 def redacted(arguments: dict[str, Any]) -> dict[str, Any]:
     """Copy arguments for showing. Text of unknown meaning becomes a short hash, so that runs stay apart by it."""
 

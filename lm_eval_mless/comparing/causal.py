@@ -7,6 +7,7 @@ from typing import Literal
 from lm_eval_mless.comparing.comparison import Comparison, judge, possible_sizes
 from lm_eval_mless.comparing.pairing import pair_conditions
 from lm_eval_mless.statistics import fixed
+from lm_eval_mless.statistics.margin import Margin
 
 Reading = Literal["no_effect", "vanishes", "remains", "shrinks", "open"]
 
@@ -59,7 +60,7 @@ class CausalTest:
         return most_remains or self.reading == "vanishes"
 
 
-def causal_tests(comparisons: list[Comparison], margin: float | None) -> list[CausalTest]:
+def causal_tests(comparisons: list[Comparison], margin: Margin | None) -> list[CausalTest]:
     """Compare each hidden filler with the plain one. A condition without a span had nothing hidden, and is left out."""
     plain = {c.result.condition: c for c in comparisons if not c.result.intervention}
     found = [

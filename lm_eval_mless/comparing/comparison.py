@@ -4,21 +4,31 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
-from statistics import fmean
+from typing import Literal
 
 import numpy as np
 
 from lm_eval_mless.comparing.measured import Measured, count_failures, question_numbers, question_weights
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH
-from lm_eval_mless.experiment.experiment import Experiment
-from lm_eval_mless.results.format import Stopping
+from lm_eval_mless.experiment.metric import Metric
+from lm_eval_mless.experiment.plan import MEAN, End, Plan, PlannedComparison
 from lm_eval_mless.results.run import Outcome, Result, Sample
 from lm_eval_mless.statistics.fixed import Difference
 from lm_eval_mless.statistics.forecast import FixedRunSize, size_of_a_fixed_run
 from lm_eval_mless.statistics.judgement import Criteria, Judgement, Requirement, Verdict, compare
 from lm_eval_mless.statistics.looks import sizes_it_could_have
+from lm_eval_mless.statistics.margin import Margin
 from lm_eval_mless.statistics.paired import PairedScores, Totals
+
+
+@dataclass(frozen=True)
+class Untested:
+    """A comparison that was called for and could not be made. It fails every requirement."""
+
+    model: str
+    task: str
+    reason: str
+    """Whole sentences, which say what to do."""
 
 
 @dataclass(eq=False)
@@ -30,7 +40,18 @@ class Comparison:
     """What it is set against, which is not always the plain prompt."""
     pairs: list[tuple[Sample, Sample]]
     """For each shared problem, the two samples. Their outcomes correspond one to one, and some may have failed."""
+    plan: Plan | None = None
+    planned: PlannedComparison | None = None
+    """The terms on which that plan has called for it, if `mless-run` made it."""
+    tasks: list["Comparison"] = field(default_factory=list)
+    """Of a mean over tasks, the comparisons on each."""
     judgement: Judgement = field(init=False)
+
+    def reversed(self) -> "Comparison":
+        """Give the same comparison as the other side sees it."""
+        turned = replace(self, result=self.other, other=self.result, pairs=[(b, a) for a, b in self.pairs])
+        turned.judgement = replace(self.judgement, scores=turned.evidence)
+        return turned
 
     @property
     def can_be_tested(self) -> bool:
@@ -39,7 +60,7 @@ class Comparison:
         if ours.samples and theirs.samples:
             return bool(self.ids)
         is_same_set = (ours.experiment.problems_id, ours.size) == (theirs.experiment.problems_id, theirs.size)
-        return is_same_set and ours.is_share and theirs.is_share and not (ours.stopping or theirs.stopping)
+        return is_same_set and ours.is_share and theirs.is_share and not (ours.is_sequential or theirs.is_sequential)
 
     @property
     def treated(self) -> Measured:
@@ -92,7 +113,15 @@ class Comparison:
             is_share,
             None,
             question_weights(samples, self.result),
+            np.array([outcome.wording for sample in samples for outcome in sample.outcomes], int),
         )
+
+    @property
+    def evidence(self) -> PairedScores | Totals:
+        """What is tested: the paired scores, or without samples, the two totals."""
+        if self.pairs:
+            return self.scores()
+        return Totals((self.treated.accuracy.value, self.baseline.accuracy.value), self.treated.n)
 
     def difference_on(self, ids: Collection[str]) -> Difference:
         """Estimate the difference on some of the problems, with no correction."""
@@ -148,19 +177,13 @@ class Comparison:
         is_usual = length in (0, DEFAULT_LENGTH) and not self.result.intervention
         return not judgement.criteria.is_primary, -size, judgement.is_open, -judgement.n, not is_usual
 
-    @cached_property
-    def stopping(self) -> Stopping | None:
-        """How `mless-run` tested this very comparison, if it did."""
-        if self.other is self.result.own_baseline:
-            return self.result.stopping
-        races = [side.race for side in (self.result, self.other) if side.race and side.race.stopping.looks]
-        for race in races:
-            # A race against a baseline did not allow for the pairs that a ranking adds.
-            is_allowed_for = self.result.is_whole_run or not race.has_baseline
-            trials = sum(len({outcome.wording for outcome in ours.outcomes}) for ours, _ in self.pairs)
-            if is_allowed_for and race.stopping.looks[-1].pairs == trials:
-                return race.stopping
-        return None
+    @property
+    def stopped(self) -> End | Literal["interrupted"] | None:
+        """Why `mless-run` asked no further, if it tested this very comparison in rounds."""
+        if not (self.plan and self.planned and self.planned.looks):
+            return None
+        wants_no_more = self.planned.is_of_models and not (self.plan.requirement or self.plan.precision)
+        return "settled" if wants_no_more and not self.judgement.is_open else self.planned.end or "interrupted"
 
     @property
     def failed(self) -> int:
@@ -203,62 +226,52 @@ class Comparison:
         """How large a fixed run would have to be to settle it, judging by these answers."""
         if not (self.ids and self.judgement.is_share):
             return None
-        margin = self.judgement.criteria.margin / 100
-        if self.wordings == 1:
-            return size_of_a_fixed_run(self.scores().changes[:, None].clip(-1, 1), margin)
-        changes = np.full((len(self.ids), self.wordings), np.nan)
-        for row, key in zip(changes, self.ids, strict=True):
-            by_wording = _by_wording(self.treated.samples[key]) - _by_wording(self.baseline.samples[key])
-            row[: len(by_wording)] = by_wording
-        return size_of_a_fixed_run(changes, margin)
+        return size_of_a_fixed_run(self._changes_by_wording, self.judgement.criteria.margin.share)
+
+    @property
+    def _changes_by_wording(self) -> np.ndarray:
+        return self.scores().changes_by_wording if self.wordings > 1 else self.scores().changes[:, None].clip(-1, 1)
 
 
-def criteria_of(experiment: Experiment, margin: float | None = None, is_gate: bool = False) -> Criteria:
-    """Give what an experiment fixes about each of its comparisons. `margin` overrides its own."""
-    return Criteria(
-        margin=margin or experiment.design.margin,
-        higher_is_better=experiment.metric.higher_is_better,
-        is_margin_absolute=bool(margin) or "margin" in experiment.settings,
-        is_logarithmic=experiment.metric.is_logarithmic,
-        allows_the_ceiling=is_gate,
-    )
+def planned_criteria(plan: Plan, planned: PlannedComparison) -> Criteria:
+    """Give the terms on which a planned comparison is judged, by the schedule and by the findings alike."""
+    metric = Metric() if planned.task == MEAN else plan.tasks[planned.task].metric
+    criteria = _criteria(metric, plan.margin, is_gate=plan.is_gate)
+    return replace(criteria, is_primary=planned.is_primary, looks=planned.looks[: planned.taken])
+
+
+def _criteria(metric: Metric, margin: Margin, is_gate: bool) -> Criteria:
+    return Criteria(margin, metric.higher_is_better, is_logarithmic=metric.is_logarithmic, allows_the_ceiling=is_gate)
 
 
 def judge(
-    family: list[Comparison], margin: float | None, primary: Result | None = None, unmade: int = 0
+    family: list[Comparison], margin: Margin | None, primary: Result | None = None, unmade: int = 0
 ) -> list[Comparison]:
-    """Test comparisons together, each by the design that its run had. `margin` overrides the runs' own."""
+    """Test comparisons together. `margin` overrides that of their plans or runs."""
 
-    def evidence(comparison: Comparison) -> tuple[PairedScores | Totals, Criteria]:
-        result, stopping = comparison.result, comparison.stopping
-        criteria = replace(
-            criteria_of(result.experiment, margin, is_gate=result.is_whole_run),
-            is_primary=result is primary,
-            looks=stopping.looks if stopping else (),
-            possible_sizes=possible_sizes(result, comparison.other) ** (result.averaged_tasks or 1),
-        )
-        if comparison.pairs:
-            return comparison.scores(), criteria
-        means = comparison.treated.accuracy.value, comparison.baseline.accuracy.value
-        return Totals(means, comparison.treated.n), criteria
+    def criteria_of(comparison: Comparison) -> Criteria:
+        result, plan, planned = comparison.result, comparison.plan, comparison.planned
+        if plan and planned and planned.looks:
+            criteria = planned_criteria(plan, planned)
+        else:
+            criteria = _criteria(result.metric, plan.margin if plan else result.experiment.margin, result.is_whole_run)
+            criteria = replace(criteria, is_primary=result is primary)
+        sizes = possible_sizes(result, comparison.other) ** (result.averaged_tasks or 1)
+        return replace(criteria, margin=margin or criteria.margin, possible_sizes=sizes)
 
-    for comparison, judgement in zip(family, compare(list(map(evidence, family)), unmade), strict=True):
+    judgements = compare([(comparison.evidence, criteria_of(comparison)) for comparison in family], unmade)
+    for comparison, judgement in zip(family, judgements, strict=True):
         comparison.judgement = judgement
         if comparison.contradicting_filter:
             comparison.judgement = replace(judgement, is_contradicted=True)
-        if comparison.stopping and comparison.result.race and not judgement.is_open:
-            # A model's results may have been saved before its rival had been asked.
-            comparison.stopping = replace(comparison.stopping, reason="settled")
     return family
 
 
 def possible_sizes(*results: Result) -> int:
-    """Count the sizes that the samples of these results could have had when they stopped."""
-    tasks = [task for result in results for task in result.run.tasks.values()]
-    designs = [task.stopping for task in tasks if task.stopping] + [task.race.stopping for task in tasks if task.race]
-    return len({size for design in designs for size in sizes_it_could_have(design.looks, design.most_pairs)}) or 1
-
-
-def _by_wording(sample: Sample) -> np.ndarray:
-    wordings = groupby(sample.outcomes, key=lambda outcome: outcome.wording)
-    return np.array([fmean(outcome.score or 0 for outcome in repeats) for _, repeats in wordings])
+    """Count the sizes that the samples of these results could have had when `mless-run` stopped."""
+    sizes = set[int]()
+    for plan in (result.run.plan for result in results if result.run.plan):
+        for planned in (one for one in plan.comparisons if one.task != MEAN):
+            looks = [look for look in planned.looks if look.pairs <= max(planned.reachable_pairs, planned.pairs)]
+            sizes |= sizes_it_could_have(looks, planned.reachable_pairs)
+    return len(sizes) or 1

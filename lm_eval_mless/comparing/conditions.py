@@ -1,34 +1,38 @@
-"""Sets each condition against the plain prompt of the same model. This is what is compared without `--baseline`."""
+"""Infers what is compared where there is no plan and no `--baseline`: each condition with its model's plain prompt."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 from lm_eval_mless.comparing import notes
 from lm_eval_mless.comparing.causal import causal_tests
-from lm_eval_mless.comparing.comparison import Comparison, judge
-from lm_eval_mless.comparing.measured import Measured
+from lm_eval_mless.comparing.comparison import Comparison, Untested, judge
 from lm_eval_mless.comparing.merging import merged
 from lm_eval_mless.comparing.naming import reading_order
 from lm_eval_mless.comparing.pairing import best_pairing, pair_conditions
-from lm_eval_mless.comparing.study import Study, Untested
+from lm_eval_mless.comparing.study import Study, study_of
 from lm_eval_mless.results.run import Result
+from lm_eval_mless.statistics.margin import Margin
 
 
-def compare_conditions(
-    results: list[Result], margin: float | None, against: str | None
-) -> tuple[list[Study], list[Untested]]:
-    """Sort results, given newest first, into studies. Each condition ends as a comparison or as untested."""
+def infer_studies(results: list[Result], margin: Margin | None) -> tuple[list[Study], list[Untested]]:
+    """Sort results that no plan accounts for, newest first, into studies. Each condition is compared, or untested."""
+    results = [result for result in results if result.tested_samples or not result.samples]  # The rest only chose.
     alike = defaultdict[tuple[object, ...], list[Result]](list)
-    for result in sorted(results, key=lambda result: (result.model, str(result.candidate.protocol.facts))):
-        protocol = result.candidate.protocol
+    for result in results:
+        protocol = result.setup.protocol
         alike[result.experiment.model, protocol, result.experiment.problem_set].append(result)
     studies, untested = [], list[Untested]()
     for members in (part for same in alike.values() for part in _split_by_problems(same)):
         study = _study(members, results, margin, untested)
         if study.measured:
-            _compare_further(study, margin, against)
             studies.append(study)
+    return studies, untested
+
+
+def note_older_graders(studies: list[Study]) -> list[Study]:
+    """Add a note to each study whose grader is older than another's."""
     versions = {study: study.first.experiment.grader_version for study in studies if study.first.is_graded}
     for study, version in versions.items():
         if version < max(versions.values()):
@@ -36,7 +40,7 @@ def compare_conditions(
                 f"Graded by version {version} of the grader, and so neither paired nor ranked with runs of a later "
                 "one. --regrade grades them all alike, if their samples were logged."
             )
-    return studies, untested
+    return studies
 
 
 def _split_by_problems(results: list[Result]) -> list[list[Result]]:
@@ -55,14 +59,13 @@ def _split_by_problems(results: list[Result]) -> list[list[Result]]:
     return [sorted(members, key=lambda result: -result.run.date) for _, members in joined]
 
 
-def _study(members: list[Result], everything: list[Result], margin: float | None, untested: list[Untested]) -> Study:
+def _study(members: list[Result], everything: list[Result], margin: Margin | None, untested: list[Untested]) -> Study:
     """Compare the conditions of one model on one set of problems. What cannot be compared is added to `untested`."""
     by_candidate = defaultdict[object, list[Result]](list)
     for result in members:
         if not result.is_baseline:
-            by_candidate[result.candidate].append(result)
+            by_candidate[result.setup].append(result)
     conditions = sorted(map(merged, by_candidate.values()), key=reading_order)
-    contenders = sorted(filter(_rank, conditions), key=_rank)
     plain = [result for result in members if result.is_baseline and (result.damage or _has_answers(result))]
     baselines = list(takewhile(_has_answers, (merged(plain[start:]) for start in range(len(plain)))))
     if plain and not baselines and not conditions:
@@ -70,8 +73,6 @@ def _study(members: list[Result], everything: list[Result], margin: float | None
 
     comparisons, uncompared = [], []
     for result in conditions:
-        if _rank(result) > 1 and result.size and not result.damage:
-            continue  # It lost under --best, so no test of it is called for.
         if _has_answers(result) and (comparison := _pair_with_baseline(result, plain, baselines)):
             comparisons.append(comparison)
             continue
@@ -83,37 +84,21 @@ def _study(members: list[Result], everything: list[Result], margin: float | None
     judge(comparisons, margin, primary)
 
     used = list(dict.fromkeys(comparison.other for comparison in comparisons)) or baselines[:1]
-    largest = max(used, key=lambda one: (one.size, not one.run.intervention, one.run.date), default=None)
+    study = study_of(used, comparisons, uncompared)
     # The baseline of a run with an intervention on the filler came along unasked.
     asked_for = [result for result in members if not (result.is_baseline and result.run.intervention) and result.size]
-    found = [
-        *notes.on_reruns(asked_for, conditions + used),
-        *notes.on_pairs(comparisons),
-        *notes.on_conditions_paired(comparisons),
-        *notes.on_results(treated + used),
-        *primary_notes,
-    ]
-    alone = [Measured.of(result) for result in uncompared]
-    return Study(Measured.of(largest) if largest else None, comparisons, found, alone, [*filter(_has_size, contenders)])
+    return replace(study, notes=[*notes.on_reruns(asked_for, conditions + used), *study.notes, *primary_notes])
 
 
-def _compare_further(study: Study, margin: float | None, against: str | None) -> None:
+def compared_further(study: Study, margin: Margin | None, against: str | None) -> Study:
     """Add the comparisons that are not with the plain prompt: of hidden fillers, and those of `--against`."""
     results = [result for result in study.results if not result.is_baseline and not result.intervention]
     named = [one for one in results if against and (one.condition.is_called(against) or one.task_name == against)]
     options = ([pair_conditions(one, other) for other in named] for one in results if one not in named)
-    study.contrasts = judge(list(filter(None, map(best_pairing, options))), margin)
-    study.causal_tests = causal_tests(study.comparisons, margin)
-    study.notes += notes.on_conditions_paired(study.contrasts + [test.change for test in study.causal_tests])
-
-
-def _rank(result: Result) -> int:
-    """Give a prompt's rank under `--best`, and otherwise 0."""
-    return result.stopping.selection.rank if result.stopping and result.stopping.selection else 0
-
-
-def _has_size(result: Result) -> bool:
-    return result.size > 0
+    contrasts = judge(list(filter(None, map(best_pairing, options))), margin)
+    causal = causal_tests(study.comparisons, margin)
+    found = [*notes.on_conditions_paired(contrasts + [test.change for test in causal]), *notes.on_unplanned(contrasts)]
+    return replace(study, contrasts=contrasts, causal_tests=causal, notes=study.notes + found)
 
 
 def _has_answers(result: Result) -> bool:
@@ -127,8 +112,6 @@ def _pair_with_baseline(result: Result, plain: list[Result], baselines: list[Res
 
     `plain` has each run's baseline, and `baselines` each of those with the earlier ones of its experiment.
     """
-    if result.stopping and not result.stopping.looks:
-        return None
     if (own := result.own_baseline) and own.is_baseline:
         is_complete = all(key in own.samples for key in result.tested_samples)
         baselines = [own if is_complete else merged([own, *plain])]
@@ -142,8 +125,6 @@ def _why_untested(result: Result, members: list[Result]) -> str:
         return damage
     if not result.size or (result.own_baseline and not result.own_baseline.size):
         return f"Every reply failed in {result.task_name} or in its baseline. Run the same command again."
-    if result.stopping and not result.stopping.looks:
-        return f"mless-run stopped before its first look at {result.name}. Give it a larger --budget."
     if any(one.is_baseline and one.run is not result.run and result.documents & one.documents for one in members):
         return (
             f"No baseline for {result.name}: another run has the same problems, but its requests differ, as when a "

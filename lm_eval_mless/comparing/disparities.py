@@ -45,5 +45,5 @@ def disparities(comparison: Comparison) -> list[Disparity]:
 
 def _facts(result: Result) -> dict[str, str]:
     versions = {fact: result.run.versions[name] for fact, name in _VERSIONS.items() if name in result.run.versions}
-    asking = {"intervention": result.candidate.intervention} | result.candidate.protocol.facts | {"design": ""}
+    asking = {"intervention": result.setup.intervention} | result.setup.protocol.facts | {"design": ""}
     return model_facts(result.run.identity) | asking | versions

@@ -1,56 +1,46 @@
 """`find` answers "is B better than A?" for any results. The terminal, the page and the exit status all come from it.
 
-It reads the runs, decides which are one model (naming.py), and sets each candidate against its baseline: a condition
-against the plain prompt (conditions.py), or with `--baseline` a whole run against another (whole_runs.py).
+What is to be compared comes from the plan that `mless-run` saved (planned.py). Plain runs of lm-eval have no plan, so
+for them it is inferred: each condition against the plain prompt (conditions.py), or with `--baseline` each whole run
+against the baseline (whole_runs.py).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from lm_eval_mless.comparing.candidates import newest_by_task
-from lm_eval_mless.comparing.comparison import Comparison
-from lm_eval_mless.comparing.conditions import compare_conditions
+from lm_eval_mless.comparing.comparison import Comparison, Untested
+from lm_eval_mless.comparing.conditions import compared_further, infer_studies, note_older_graders
 from lm_eval_mless.comparing.inputs import (
-    Input,
+    Evidence,
+    Inquiry,
     account_for_lost_runs,
-    is_among,
+    gather,
     only_wanted,
     read_inputs,
     refuse_unknown_tasks,
     without_copies,
 )
 from lm_eval_mless.comparing.leaderboards import rank
-from lm_eval_mless.comparing.naming import identify_models, name_conditions
-from lm_eval_mless.comparing.overall import can_be_averaged, overall_tables
+from lm_eval_mless.comparing.merging import newest_by_subtask
+from lm_eval_mless.comparing.naming import identify_models, name_conditions, name_runs
+from lm_eval_mless.comparing.notes import on_reruns
+from lm_eval_mless.comparing.overall import overall_tables
+from lm_eval_mless.comparing.planned import follow, studies_of
 from lm_eval_mless.comparing.pooling import Pooled, pool
-from lm_eval_mless.comparing.races import missing_entrants, never_asked
-from lm_eval_mless.comparing.regrade import regrade
-from lm_eval_mless.comparing.study import Leaderboard, Study, Untested
+from lm_eval_mless.comparing.regrade import regraded
+from lm_eval_mless.comparing.study import Leaderboard, Study
 from lm_eval_mless.comparing.whole_runs import compare_runs, one_for_each_task
+from lm_eval_mless.experiment.plan import SECOND_CHANCE
 from lm_eval_mless.grading import GRADER_VERSION
 from lm_eval_mless.results.parsing import Skipped
 from lm_eval_mless.results.run import Result, Run
 from lm_eval_mless.statistics.judgement import Requirement
+from lm_eval_mless.statistics.margin import Margin
+
+_GRADED_AGAIN = "The runs had different versions of the grader, so all were graded again with today's."
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    """What a user wants compared. The fields are flags of `mless-report`."""
-
-    inputs: Sequence[Input]
-    baseline: Sequence[Input] = ()
-    metric: str | None = None
-    margin: float | None = None
-    """In points; by default each run's own."""
-    against: str | None = None
-    regrade: bool = False
-    tasks: Sequence[str] = ()
-    """The tasks to compare; by default all."""
-    overall: bool = False
-
-
-@dataclass
 class Findings:
     """Every comparison that an inquiry calls for, and each that could not be made."""
 
@@ -61,9 +51,9 @@ class Findings:
     skipped: list[Skipped]
     notes: list[str]
     """Those that belong to no one study."""
-    pooled: list[Pooled] = field(default_factory=list)
-    overall: list[Comparison] = field(default_factory=list)
-    """Under `--overall`, each candidate's mean over the tasks. They make up the first leaderboard."""
+    pooled: list[Pooled]
+    is_of_runs: bool
+    """Whether whole runs are compared with a baseline, and not the conditions of each."""
 
     @property
     def studies(self) -> list[Study]:
@@ -82,9 +72,9 @@ class Findings:
         return [comparison for leaderboard in self.leaderboards for comparison in leaderboard.neighbours]
 
     @property
-    def is_of_runs(self) -> bool:
-        """Whether whole runs are compared, and not the conditions of each."""
-        return bool(self.inquiry.baseline)
+    def overall(self) -> list[Comparison]:
+        """Under `--overall`, each candidate's mean over the tasks. They make up the first leaderboard."""
+        return [comparison for comparison in self.comparisons if comparison.tasks]
 
     def table_of(self, study: Study) -> int:
         """Give the number of a study's leaderboard, counted from 1."""
@@ -99,14 +89,15 @@ class Findings:
         def question(one: Comparison) -> tuple[object, ...]:
             return one.result.experiment.model, one.result.experiment.problems_id, one.result.task_name
 
-        settled = (one for one in self.comparisons if one.stopping and not one.judgement.is_open)
+        settled = (one for one in self.comparisons if one.stopped and not one.judgement.is_open)
         return question(comparison) in map(question, settled)
 
     def falling_short(self, requirement: Requirement) -> list[Comparison]:
         """List the comparisons that do not show what is required. Beside a mean, a task need only not clearly lose."""
+        averaged = [task for mean in self.overall for task in mean.tasks]
 
         def falls_short(comparison: Comparison) -> bool:
-            if self.overall and comparison not in self.overall and can_be_averaged(comparison.result, comparison.other):
+            if comparison in averaged:
                 return comparison.judgement.may_not_be_averaged_away or bool(comparison.losing_subtasks)
             return not comparison.shows(requirement)
 
@@ -127,95 +118,100 @@ def find(inquiry: Inquiry) -> Findings:
         raise ValueError("--baseline compares whole runs, and --against the conditions of one. Give only one of them.")
     if inquiry.overall and inquiry.against:
         raise ValueError("--overall averages the comparisons with the baseline, so it cannot go with --against.")
-    baseline_runs, skipped = read_inputs(inquiry.baseline, "baseline", inquiry.metric) if inquiry.baseline else ([], [])
-    runs, more_skipped = read_inputs(inquiry.inputs, "results", inquiry.metric)
-    skipped = list(dict.fromkeys(skipped + more_skipped))
-    # The baseline may lie inside the folder of the candidates.
-    if not (runs := [run for run in runs if run.run_id not in {other.run_id for other in baseline_runs}]):
-        raise ValueError("Found no run to compare but the baseline itself.")
-    all_runs, notes = without_copies(runs + baseline_runs)
-    findings = Findings(inquiry, all_runs, [], account_for_lost_runs(all_runs, skipped, inquiry.tasks), skipped, notes)
-    # Otherwise what a newer grader accepts would count as the candidate's gain.
-    are_graded_unlike = bool(inquiry.baseline) and len(_grader_versions(all_runs)) > 1
-    if inquiry.regrade or are_graded_unlike:
-        for run in all_runs:
-            regrade(run)
-    if are_graded_unlike:
-        notes.append("The runs had different versions of the grader, so all were graded again with today's.")
-    results = [result for run in all_runs for result in run.tasks.values()]
-    refuse_unknown_tasks(results, inquiry.tasks)
-    _refuse_unfit_metric(inquiry.metric, results)
-    candidates = [result for result in results if result.run in runs]
-    identify_models(results, candidates if inquiry.baseline else [])
-    name_conditions(results)
-    if inquiry.baseline:
-        baselines = [result for result in results if result.run not in runs]
-        _find_between_runs(findings, only_wanted(candidates, inquiry.tasks), only_wanted(baselines, inquiry.tasks))
-        known = {untested.task for untested in findings.untested}
-        unasked = (one for one in never_asked(candidates) if one.task not in known)
-        findings.untested += [one for one in unasked if is_among(inquiry.tasks or ["*"], one.task)]
-    else:
-        wanted = only_wanted(results, inquiry.tasks)
-        _find_between_conditions(
-            findings, list(dict.fromkeys([*wanted, *filter(None, (r.own_baseline for r in wanted))]))
-        )
-    findings.untested += missing_entrants(only_wanted(results, inquiry.tasks), inquiry.inputs)
-    if inquiry.overall:
-        tables = overall_tables(findings.leaderboards, inquiry.margin)
-        findings.overall = [one for table in tables for study in table.studies for one in study.comparisons]
-        findings.leaderboards[:0] = tables
-    return findings
+    evidence, margin = gather(inquiry), Margin.typed(inquiry.margin) if inquiry.margin else None
+    runs, notes = without_copies(evidence.runs + evidence.baseline_runs)
+    lost = account_for_lost_runs(runs, evidence.skipped, inquiry.tasks)
+    notes += _grade_alike(runs, is_asked_for=inquiry.regrade, is_of_runs=bool(evidence.baseline_runs))
+    results = _named_results(runs, evidence, inquiry)
+
+    compare = _compare_with_the_baseline if evidence.baseline_runs else _compare_conditions_and_models
+    leaderboards, untested, more_notes = compare(results, evidence, inquiry, margin)
+    if not leaderboards:
+        reasons = "".join(f"\n  {one.task} of {one.model}: {one.reason}" for one in lost + untested)
+        raise ValueError(f"No run has any answers to test.{reasons}")
+    studies = [study for table in leaderboards for study in table.studies]
+    made = [one for study in studies for one in study.comparisons] + [one for t in leaderboards for one in t.matches]
+    if any(comparison.plan and comparison.plan.is_second_chance for comparison in made):
+        notes.append(SECOND_CHANCE)
+    return Findings(
+        inquiry=inquiry,
+        runs=runs,
+        leaderboards=overall_tables(leaderboards, margin, is_asked_for=inquiry.overall) + leaderboards,
+        untested=lost + untested,
+        skipped=evidence.skipped,
+        notes=evidence.notes + notes + more_notes,
+        pooled=[] if evidence.baseline_runs else pool(studies),
+        is_of_runs=bool(evidence.baseline_runs),
+    )
 
 
-def baselines_by_task(path: Path, metric: str | None) -> dict[str, Result]:
-    """Read a baseline as `find` will, for a run that is yet to be compared with it. Subtasks stand singly."""
+def baseline_by_subtask(path: Path, metric: str | None) -> dict[str, Result]:
+    """Read a baseline as `find` will, for a run that is yet to be compared with it."""
     runs, skipped = read_inputs([path], "baseline", metric)
     runs, _ = without_copies(runs)
     account_for_lost_runs(runs, skipped, ())
-    if _grader_versions(runs) - {GRADER_VERSION}:
-        for run in runs:
-            regrade(run)
-    results = [result for run in runs for result in run.tasks.values()]
-    identify_models(results, [])
-    return one_for_each_task(newest_by_task(results))
+    _grade_alike(runs, is_asked_for=bool(_grader_versions(runs) - {GRADER_VERSION}), is_of_runs=False)
+    results = identify_models([result for run in runs for result in run.tasks.values()], [])
+    return one_for_each_task(newest_by_subtask(results))
+
+
+def _grade_alike(runs: list[Run], is_asked_for: bool, is_of_runs: bool) -> list[str]:
+    """Grade the runs again if that is asked for, or if what a newer grader accepts would count as a model's gain."""
+    are_graded_unlike = is_of_runs and len(_grader_versions(runs)) > 1
+    for run in runs if is_asked_for or are_graded_unlike else ():
+        run.revise(regraded)
+    return [_GRADED_AGAIN] if are_graded_unlike else []
 
 
 def _grader_versions(runs: list[Run]) -> set[int]:
     return {result.experiment.grader_version for run in runs for result in run.tasks.values() if result.is_graded}
 
 
-def _find_between_runs(findings: Findings, candidates: list[Result], baselines: list[Result]) -> None:
-    findings.leaderboards, untested, notes = compare_runs(candidates, baselines, findings.inquiry.margin)
-    findings.untested += untested
-    findings.notes += notes
-    _refuse_to_find_nothing(findings)
+def _named_results(runs: list[Run], evidence: Evidence, inquiry: Inquiry) -> list[Result]:
+    """List the results on the tasks that are asked about, with names that tell them apart."""
+    results = [result for run in runs for result in run.tasks.values()]
+    refuse_unknown_tasks(results, inquiry.tasks)
+    _refuse_unfit_metric(inquiry.metric, results)
+    candidates = [result for result in results if result.run in evidence.runs] if evidence.baseline_runs else []
+    return only_wanted(name_conditions(identify_models(results, candidates)), inquiry.tasks)
 
 
-def _find_between_conditions(findings: Findings, results: list[Result]) -> None:
-    inquiry = findings.inquiry
-    studies, untested = compare_conditions(results, inquiry.margin, inquiry.against)
-    findings.untested += untested
-    findings.leaderboards = rank(studies, inquiry.margin)
-    _refuse_to_find_nothing(findings)
-    findings.pooled = pool(findings.studies)
-    findings.notes += [
-        "Models that ran until settled are neither pooled nor tested against each other, since each stopped at a size "
-        f"that its answers chose: {', '.join(study.model for study in table.studies)}."
-        for table in findings.leaderboards
-        if len(table.studies) > 1 and table.studies[0].is_sequential and not table.places
-    ]
-    if inquiry.against and not findings.contrasts:
-        names = dict.fromkeys(comparison.result.condition.name for comparison in findings.comparisons)
+def _compare_with_the_baseline(
+    given: list[Result], evidence: Evidence, inquiry: Inquiry, margin: Margin | None
+) -> tuple[list[Leaderboard], list[Untested], list[str]]:
+    results, baselines = name_runs(
+        newest_by_subtask([result for result in given if result.run in evidence.runs]),
+        newest_by_subtask([result for result in given if result.run not in evidence.runs]),
+    )
+    baseline = one_for_each_task(baselines)
+    planned = follow(evidence.plans, results, baseline, margin)
+    leaderboards, untested = compare_runs(results, baseline, planned, margin)
+    reruns = on_reruns([part for result in given for part in result.parts or [result]], results + baselines)
+    return leaderboards, planned.untested + untested, list(reruns)
+
+
+def _compare_conditions_and_models(
+    given: list[Result], evidence: Evidence, inquiry: Inquiry, margin: Margin | None
+) -> tuple[list[Leaderboard], list[Untested], list[str]]:
+    results = list(dict.fromkeys([*given, *filter(None, (result.own_baseline for result in given))]))
+    planned = follow(evidence.plans, results, {}, margin)
+    inferred, untested = infer_studies([result for result in results if not planned.accounts_for(result)], margin)
+    studies = [compared_further(study, margin, inquiry.against) for study in studies_of(planned) + inferred]
+    if inquiry.against and studies and not any(study.contrasts for study in studies):
+        names = dict.fromkeys(one.result.condition.name for study in studies for one in study.comparisons)
         raise ValueError(
             f"--against needs a model that ran both {inquiry.against!r} and another filler. "
             f"The conditions are: {', '.join(names) or 'the baseline alone'}."
         )
-
-
-def _refuse_to_find_nothing(findings: Findings) -> None:
-    if not findings.studies:
-        reasons = "".join(f"\n  {one.task} of {one.model}: {one.reason}" for one in findings.untested)
-        raise ValueError(f"No run has any answers to test.{reasons}")
+    leaderboards = rank(note_older_graders(studies), planned.comparisons, margin)
+    notes = [
+        "Models that ran until settled are neither pooled nor tested against each other, since each stopped at a size "
+        f"that its answers chose: {', '.join(study.model for study in table.studies)}."
+        for table in leaderboards
+        if len(table.studies) > 1 and table.studies[0].is_sequential and not table.places
+    ]
+    reruns = on_reruns(list(filter(planned.accounts_for, results)), list(planned.results))
+    return leaderboards, planned.untested + untested, [*reruns, *notes]
 
 
 def _refuse_unfit_metric(asked: str | None, results: list[Result]) -> None:
@@ -225,6 +221,6 @@ def _refuse_unfit_metric(asked: str | None, results: list[Result]) -> None:
             f"No task has a metric {asked!r} that is a mean over its documents. "
             f"Without --metric, these are compared: {'; '.join(used)}."
         )
-    sequential = (result for result in results if result.stopping or result.race)
+    sequential = (result for result in results if result.is_sequential)
     if asked and not all(result.experiment.settings.get("metric") == asked for result in sequential):
         raise ValueError("mless-run tested its own metric, and its intervals hold for no other. Leave out --metric.")

@@ -1,20 +1,86 @@
-"""Reads the runs that an inquiry names, and accounts for those that cannot be read."""
+"""Reads the runs and the plans that an inquiry names, and accounts for those that cannot be read."""
 
 import fnmatch
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lm_eval_mless.comparing.study import Untested
+from lm_eval_mless.comparing.comparison import Untested
+from lm_eval_mless.experiment.plan import MEAN, STORED, Plan, PlannedComparison
 from lm_eval_mless.results.discovery import find_runs, run_in_memory
+from lm_eval_mless.results.format import RECORDS_FOLDER
 from lm_eval_mless.results.groups import joined
 from lm_eval_mless.results.logged import TIMESTAMP
 from lm_eval_mless.results.parsing import Skipped, skipping
+from lm_eval_mless.results.plans import PLAN_PATTERN, read_plan
 from lm_eval_mless.results.read_run import Selector
 from lm_eval_mless.results.run import Result, Run
+from lm_eval_mless.results.upgrade.plans import plans_of
 
 Input = Path | Mapping[str, Any]
-"""A results folder or file, or what `simple_evaluate` returned."""
+"""A results folder or file, the file of a plan, or what `simple_evaluate` returned."""
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """What a user wants compared. The fields are flags of `mless-report`."""
+
+    inputs: Sequence[Input]
+    baseline: Sequence[Input] = ()
+    metric: str | None = None
+    margin: float | None = None
+    """In points, as it was typed. By default each run has its own."""
+    against: str | None = None
+    regrade: bool = False
+    tasks: Sequence[str] = ()
+    """The tasks to compare; by default all."""
+    overall: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What an inquiry's files hold. Each list has the newest first."""
+
+    runs: list[Run]
+    baseline_runs: list[Run]
+    """If there are any, whole runs are compared with them."""
+    plans: list[Plan]
+    """Those that ask the inquiry's question."""
+    skipped: list[Skipped]
+    notes: list[str]
+
+
+def gather(inquiry: Inquiry) -> Evidence:
+    """Read an inquiry's files. Without `--baseline`, the folder of a gate supplies the baseline that it had."""
+    places = [given.parents[1] if _is_plan_file(given) else given for given in inquiry.inputs]  # type: ignore[union-attr]
+    runs, skipped = read_inputs(places, "results", inquiry.metric)
+    baseline_runs, notes = list[Run](), list[str]()
+    if inquiry.baseline:
+        baseline_runs, also_skipped = read_inputs(inquiry.baseline, "baseline", inquiry.metric)
+        skipped = list(dict.fromkeys(also_skipped + skipped))
+    in_files = _plans_in_files(inquiry.inputs, skipped)
+    plans = sorted([*in_files.values(), *plans_of(runs + baseline_runs)], key=lambda plan: -plan.saved)
+    if all(map(_is_plan_file, inquiry.inputs)):  # It names one command, and the rest of its folder is not asked about.
+        plans = list(in_files.values())
+        runs, skipped = _runs_of(plans, runs), [file for file in skipped if file.lost_tasks is None]
+    # If the last command ended before it saved a candidate's results, all that it called for is untested.
+    unanswered = [plan for plan in plans[:1] if _has_no_results(plan) and all(run.date < plan.saved for run in runs)]
+
+    gates = [] if inquiry.baseline or inquiry.against else _newest_gates(places, plans, runs)
+    if gates and (baseline_runs := _baselines_of(gates, runs, inquiry.metric, skipped)):
+        if others := len(runs) - len(own := _runs_of(gates, runs)):
+            notes.append(f"This is the newest gate's report. Results files that are no part of it: {others}.")
+        runs, plans = own, gates
+    # The baseline may lie inside the folder of the candidates.
+    if not (runs := [run for run in runs if run.run_id not in {other.run_id for other in baseline_runs}]):
+        raise ValueError("Found no run to compare but the baseline itself.")
+
+    asking = [plan for plan in plans if _has_this_baseline(plan, baseline_runs) and _runs_of([plan], runs)]
+    asking[:0] = unanswered
+    asking = [_for_the_models_given(plan, runs + baseline_runs, places, in_files) for plan in asking]
+    return Evidence(runs, baseline_runs, [_for_the_tasks_given(plan, inquiry.tasks) for plan in asking], skipped, notes)
 
 
 def read_inputs(inputs: Sequence[Input], name: str, metric: str | None) -> tuple[list[Run], list[Skipped]]:
@@ -54,21 +120,27 @@ def account_for_lost_runs(runs: list[Run], skipped: list[Skipped], wanted: Seque
         if file.lost_tasks is None:
             continue
         reason = f"{file.path.name}: {file.reason}. Restore or delete that run's files, or run it again."
-        beside = [(run, result) for run in runs if run.path.parent == file.path.parent for result in run.tasks.values()]
         lost = set(file.lost_tasks) or {"all tasks"}
-        for run, result in beside:
-            for part in result.parts or [result]:
-                if _stamp(run.path) > _stamp(file.path):
-                    lost.discard(part.task)
-                elif _stamp(run.path) < _stamp(file.path) and (part.task in file.lost_tasks or not file.lost_tasks):
-                    part.damage = result.damage = f"A newer run cannot be read. {reason}"
-                    lost.discard(part.task if file.lost_tasks else "all tasks")
+        for run in (run for run in runs if run.path.parent == file.path.parent):
+            tasks = {part.task for result in run.tasks.values() for part in result.parts or [result]}
+            if _stamp(run.path) > _stamp(file.path):
+                lost -= tasks
+            elif _stamp(run.path) < _stamp(file.path):
+                outdated = tasks.intersection(file.lost_tasks or tasks)
+                run.revise(partial(_damaged, tasks=outdated, damage=f"A newer run cannot be read. {reason}"))
+                lost -= outdated if file.lost_tasks else {"all tasks"}
         untested += [
             Untested(file.path.parent.name, task, reason)
             for task in sorted(lost)
             if not (wanted and file.lost_tasks) or is_among(wanted, task)
         ]
     return untested
+
+
+def _damaged(result: Result, tasks: set[str], damage: str) -> Result:
+    parts = [_damaged(part, tasks, damage) for part in result.parts]
+    is_hit = any(part.task in tasks for part in parts or [result])
+    return replace(result, parts=parts, damage=damage) if is_hit else result
 
 
 def only_wanted(results: list[Result], wanted: Sequence[str]) -> list[Result]:
@@ -97,6 +169,98 @@ def refuse_unknown_tasks(results: list[Result], wanted: Sequence[str]) -> None:
 
 def is_among(patterns: Sequence[str], *names: str) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _is_plan_file(given: Input) -> bool:
+    return isinstance(given, Path) and given.match(PLAN_PATTERN)
+
+
+def _plans_in_files(inputs: Sequence[Input], skipped: list[Skipped]) -> dict[Path, Plan]:
+    plans = {}
+    for given in (given for given in inputs if isinstance(given, Path)):
+        for path in [given] if _is_plan_file(given) else sorted(given.rglob(PLAN_PATTERN)):
+            with skipping(path, skipped, lost_tasks=()):
+                plans[path] = read_plan(path)
+    return plans
+
+
+def _has_no_results(plan: Plan) -> bool:
+    return not any(model.runs for name, model in plan.models.items() if name != plan.baseline)
+
+
+def _runs_of(plans: list[Plan], runs: list[Run]) -> list[Run]:
+    dates = {date for plan in plans for name, model in plan.models.items() if name != STORED for date in model.runs}
+    return [run for run in runs if run.date in dates]
+
+
+def _newest_gates(places: list[Input], plans: list[Plan], runs: list[Run]) -> list[Plan]:
+    """Give the plan that the newest run in each place belongs to, if all those are gates."""
+    gates = []
+    for place in places:
+        own = [run for run in runs if isinstance(place, Path) and run.path.is_relative_to(place)]
+        plan = next((plan for plan in plans if _runs_of([plan], own[:1])), None)
+        if not (plan and plan.is_gate):
+            return []
+        gates.append(plan)
+    return gates
+
+
+def _baselines_of(gates: list[Plan], runs: list[Run], metric: str | None, skipped: list[Skipped]) -> list[Run]:
+    """Find the gates' baseline: one of their own models, or the copy of a stored run. Empty if it is not at hand."""
+    found = []
+    for plan in gates:
+        own = [run for run in runs if run.date in plan.models[str(plan.baseline)].runs]
+        if len(own) == len(_runs_of([plan], runs)):
+            return []  # These are the baseline's results alone.
+        above = (folder for run in _runs_of([plan], runs) for folder in run.path.resolve().parents)
+        copies = (folder / RECORDS_FOLDER / plan.baseline_folder for folder in above if plan.baseline_folder)
+        if copy := next(filter(Path.is_dir, copies), None):
+            own, also_skipped = read_inputs([copy], "baseline", metric or plan.metric)
+            skipped += also_skipped
+        found += own
+    return list({run.run_id: run for run in found}.values())
+
+
+def _has_this_baseline(plan: Plan, baseline_runs: list[Run]) -> bool:
+    """Tell whether a plan asks what the inquiry asks. One that does not name its stored baseline may have had any."""
+    if plan.baseline is None or not baseline_runs:
+        return plan.is_gate == bool(baseline_runs)
+    own = plan.models[plan.baseline].runs
+    return baseline_runs[0].date in own or (plan.baseline == STORED and not own)
+
+
+def _for_the_models_given(plan: Plan, runs: list[Run], places: list[Input], in_files: dict[Path, Plan]) -> Plan:
+    """A user who names one model's folder or file has left the plan's other models out on purpose."""
+    own, folders = _runs_of([plan], runs), {place.resolve() for place in places if isinstance(place, Path)}
+    is_above_them = any(folders & set(_folder_of_its_model(run).parents) for run in own)
+    if is_above_them or any(other.id == plan.id for other in in_files.values()):
+        return plan
+    given = {STORED, *(run.name_in_plan for run in own)}
+    comparisons = tuple(one for one in plan.comparisons if {side.model for side in one.sides} <= given)
+    models = {name: model if name in given else replace(model, failure="") for name, model in plan.models.items()}
+    return replace(plan, models=models, comparisons=comparisons)
+
+
+def _folder_of_its_model(run: Run) -> Path:
+    """An entry of `models:` has a folder of its name, around the one that lm-eval names after the checkpoint."""
+    folder = run.path.resolve().parent
+    return folder.parent if folder.parent.name == run.name_in_plan else folder
+
+
+def _for_the_tasks_given(plan: Plan, wanted: Sequence[str]) -> Plan:
+    """Keep the comparisons of the tasks that `--tasks` names in full. A mean needs all of its tasks."""
+
+    def is_wanted(one: PlannedComparison) -> bool:
+        if one.task == MEAN:
+            return all(is_wanted(other) for other in plan.comparisons if other.task != MEAN and other.looks)
+        names = one.task, f"{one.task}_mless", f"{one.task}_{one.candidate.condition}"
+        subtasks = plan.tasks[one.task].subtasks[one.candidate.condition]
+        return is_among(wanted, *names) or all(is_among(wanted, subtask) for subtask in subtasks)
+
+    if not wanted:
+        return plan
+    untested = {task: reason for task, reason in plan.untested.items() if is_among(wanted, task)}
+    return replace(plan, comparisons=tuple(filter(is_wanted, plan.comparisons)), untested=untested)
 
 
 def _stamp(path: Path) -> str:

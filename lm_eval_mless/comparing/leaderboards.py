@@ -5,16 +5,21 @@ from collections import Counter, defaultdict
 from itertools import combinations
 
 from lm_eval_mless.common.digest import digest
-from lm_eval_mless.comparing.comparison import judge
+from lm_eval_mless.comparing.comparison import Comparison, judge
 from lm_eval_mless.comparing.naming import short_names
 from lm_eval_mless.comparing.pairing import pair_runs
 from lm_eval_mless.comparing.study import Leaderboard, Study
 from lm_eval_mless.experiment.setup import Protocol
+from lm_eval_mless.statistics.margin import Margin
 from lm_eval_mless.statistics.ranks import places
 
 
-def rank(studies: list[Study], margin: float | None) -> list[Leaderboard]:
-    """Sort studies into leaderboards, those with conditions first and then the largest, and give each its title."""
+def rank(studies: list[Study], planned: list[Comparison], margin: Margin | None) -> list[Leaderboard]:
+    """Sort studies into leaderboards, those with conditions first and then the largest, and give each its title.
+
+    `planned` are the comparisons that plans have made, among which are those of the models in a ranking.
+    """
+    studies = sorted(studies, key=lambda study: (study.model, str(study.first.setup.protocol.facts)))
     # Without samples, the file and the count are all that is known of a run's problems.
     known = {
         (one.experiment.problems_id, one.size): one.documents for one in (s.first for s in studies) if one.documents
@@ -23,15 +28,15 @@ def rank(studies: list[Study], margin: float | None) -> list[Leaderboard]:
     for study in studies:
         first, experiment = study.first, study.first.experiment
         source = experiment.problems_id, first.size
+        ranking = study.plan.id if study.plan and study.plan.is_ranking else None
         if study.is_sequential:  # Each model stopped at its own number of problems.
-            problems = f"problems as needed (set {(first.race.id if first.race else experiment.problems_id)[:8]})"
+            problems = f"problems as needed (set {(ranking or experiment.problems_id)[:8]})"
         else:
             name = digest(sorted(first.documents or known.get(source, frozenset())) or source, length=8)
             problems = f"{len(first.tested_samples) or first.size} problems (set {name})"
-        # Models that raced together share a table, whatever settings the user gave each.
-        alike = first.race.id if first.race else first.candidate.protocol
-        tables[f"{experiment.problem_set}, {problems}", alike].append(study)
-    leaderboards = [ranked(problems, table, margin) for (problems, _), table in tables.items()]
+        # The models of one plan share a table, whatever settings the user gave each.
+        tables[f"{experiment.problem_set}, {problems}", ranking or first.setup.protocol].append(study)
+    leaderboards = [ranked(name, table, _matches(table, planned, margin)) for (name, _), table in tables.items()]
     leaderboards.sort(key=_importance)
     _give_titles(leaderboards)
     return leaderboards
@@ -43,15 +48,24 @@ def _importance(leaderboard: Leaderboard) -> tuple[object, ...]:
     return not has_conditions, -len(leaderboard.studies), -size, list(leaderboard.facts.values())
 
 
-def ranked(problems: str, studies: list[Study], margin: float | None) -> Leaderboard:
-    """Test every pair of models, and place each by the verdicts."""
+def _matches(studies: list[Study], planned: list[Comparison], margin: Margin | None) -> list[Comparison]:
+    """Give every model against every other. Models that stopped by themselves are tested only as their plan says."""
+    results = [study.first for study in studies if study.baseline]
+    if studies[0].is_in_a_planned_ranking or studies[0].is_sequential:
+        return [one for one in planned if one.result in results and one.other in results]
+    matches = [match for pair in combinations(results, 2) if (match := pair_runs(*pair)).can_be_tested]
+    return judge(matches, margin, unmade=math.comb(len(results), 2) - len(matches))
+
+
+def ranked(problems: str, studies: list[Study], matches: list[Comparison]) -> Leaderboard:
+    """Place each model by the verdicts of its matches."""
     studies = sorted(studies, key=_merit, reverse=True)
-    rivals = [study for study in studies if study.baseline and (study.first.race or not study.is_sequential)]
-    if len(rivals) < 2:
+    rivals = [study for study in studies if study.baseline]
+    if len(rivals) < 2 or (rivals[0].is_sequential and not matches):
         return Leaderboard(problems, studies)
     results = [study.first for study in rivals]
-    matches = [match for pair in combinations(results, 2) if (match := pair_runs(*pair)).can_be_tested]
-    judge(matches, margin, unmade=math.comb(len(rivals), 2) - len(matches))
+    matches = [one if results.index(one.result) < results.index(one.other) else one.reversed() for one in matches]
+    matches.sort(key=lambda one: (results.index(one.result), results.index(one.other)))
     wins = [(one.result, one.other) for one in matches if one.verdict == "helps"]
     wins += [(one.other, one.result) for one in matches if one.verdict == "hurts"]
     scores = [_merit(study) for study in rivals]

@@ -33,6 +33,15 @@ class Measured:
         }
         return cls(result, samples, count_failures(result.tested_samples.values()))
 
+    def on_the_trials_of(self, other: "Measured") -> "Measured":
+        """Give its figures on those of its problems and wordings that the other has too."""
+        samples = {}
+        for key in self.samples.keys() & other.samples.keys():
+            wordings = {outcome.wording for outcome in other.samples[key].outcomes}
+            if outcomes := [outcome for outcome in self.samples[key].outcomes if outcome.wording in wordings]:
+                samples[key] = self.result.with_outcomes(self.samples[key], outcomes)
+        return Measured(self.result, dict(sorted(samples.items())), self.failed)
+
     def scores(self, metric: str | None = None) -> np.ndarray:
         """Give each question's score. Its copies are averaged, since they are not independent."""
         samples, name = self.samples.values(), metric or self.result.metric.name

@@ -7,6 +7,7 @@ import functools
 from collections import defaultdict
 from dataclasses import replace
 
+from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.results.run import Result, Run, Sample
 
 
@@ -32,6 +33,16 @@ def merged(results: list[Result]) -> Result:
     return whole
 
 
+def newest_by_subtask(results: list[Result]) -> list[Result]:
+    """Split groups into their subtasks, and merge the runs that have one setup on each."""
+    alike = defaultdict[tuple[object, ...], list[Result]](list)
+    for part in (part for result in results for part in result.parts or [result]):
+        # The metric of a damaged result is a guess, and must not keep it from replacing an older one.
+        protocol = replace(part.setup.protocol, metric=Metric())
+        alike[part.setup.model, part.setup.intervention, protocol, part.subtask].append(part)
+    return [merged(same) for same in alike.values()]
+
+
 def answer_differently(one: Result, other: Result) -> bool:
     """Tell whether two results show different responses to some problem, or without samples, different scores."""
     if not (one.samples and other.samples):
@@ -42,14 +53,14 @@ def answer_differently(one: Result, other: Result) -> bool:
 
 
 def _did_seeds_matter(one: Result, other: Result) -> bool:
-    decoding = one.candidate.protocol.decoding
+    decoding = one.setup.protocol.decoding
     shared = ((sample, other.samples[key]) for key, sample in one.samples.items() if key in other.samples)
     return bool(decoding and decoding.is_sampled) or not all(ours.is_asked_like(theirs) for ours, theirs in shared)
 
 
 def _can_merge(newer: Result, earlier: Result) -> bool:
     # What a sequential run asked depended on its answers, and its test holds only for exactly those.
-    is_sequential = newer.experiment.design.is_sequential or earlier.experiment.design.is_sequential
+    is_sequential = newer.is_sequential or earlier.is_sequential
     return bool(newer.samples and earlier.samples) and newer.metric == earlier.metric and not is_sequential
 
 

@@ -10,14 +10,14 @@ from lm_eval_mless.comparing.merging import answer_differently
 from lm_eval_mless.experiment import names
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH, KINDS, POSITIONS
 from lm_eval_mless.experiment.model import Model
-from lm_eval_mless.results.run import Result
+from lm_eval_mless.results.run import Result, Run, revised
 
 _PARTS_OF_A_NAME = ("subfolder", "gguf_file", "peft", "delta", "lora_local_path")
 _SHOWN_BY_VALUE_ALONE = ("backend", "dtype", "served model", "folder")
 _HASHES = ("commit", "adapter commit", "weights", "checkpoint files")
 
 
-def identify_models(results: list[Result], candidates_of_runs: list[Result]) -> None:
+def identify_models(results: list[Result], candidates_of_runs: list[Result]) -> list[Result]:
     """Give the results of one model one `Model`, with all that any of their runs observed, and one name.
 
     `candidates_of_runs` are those that `--baseline` compares.
@@ -37,9 +37,15 @@ def identify_models(results: list[Result], candidates_of_runs: list[Result]) -> 
             settings = {"folder": folders[result]} if result in folders else {}
             models[result] = replace(known[number], settings=known[number].settings | settings)
     model_names = _model_names(list(dict.fromkeys(models.values())))
-    for result, model in models.items():
-        for part in (result, *result.parts):
-            part.experiment, part.model = replace(part.experiment, model=model), model_names[model]
+
+    def of_its_model(result: Result, model: Model) -> Result:
+        parts, experiment = (
+            [of_its_model(part, model) for part in result.parts],
+            replace(result.experiment, model=model),
+        )
+        return replace(result, experiment=experiment, model=model_names[model], parts=parts)
+
+    return revised(results, lambda result: of_its_model(result, models[result]))
 
 
 def _folders_that_tell_apart(results: list[Result], model: Model, is_of_runs: bool) -> dict[Result, str]:
@@ -49,7 +55,7 @@ def _folders_that_tell_apart(results: list[Result], model: Model, is_of_runs: bo
     parts = [part for result in results for part in result.parts or [result]]
     by_task = defaultdict[tuple[object, ...], list[Result]](list)
     for part in parts:
-        by_task[part.task, part.candidate, part.run.seeds].append(part)
+        by_task[part.task, part.setup, part.run.seeds].append(part)
     conflicts = (
         one.run.folder != other.run.folder and (one.damage or other.damage or answer_differently(one, other))
         for same in by_task.values()
@@ -60,14 +66,15 @@ def _folders_that_tell_apart(results: list[Result], model: Model, is_of_runs: bo
     return {result: result.run.input for result in results} if is_of_runs and has_several_inputs else {}
 
 
-def name_conditions(results: list[Result]) -> None:
+def name_conditions(results: list[Result]) -> list[Result]:
     """Name each result by its condition and its intervention."""
     plain_names = names.plain_names(result.condition for result in results)
     own_texts = sorted({result.condition.text or result.condition.template_name for result in results} - {""})
     settings = defaultdict[tuple[Model, type], set[object]](set)
     for result in results:
         settings[result.experiment.model, type(result.intervention)].add(result.intervention)
-    for result in results:
+
+    def named(result: Result) -> Result:
         condition, applied = result.condition, result.intervention
         name, label = plain_names[condition], condition.label
         if applied and applied.acts_on_filler:
@@ -78,16 +85,40 @@ def name_conditions(results: list[Result]) -> None:
             title = f"{applied.title} ({applied.settings})" if has_rivals else applied.title
             name = title if condition.is_baseline else f"{name} with {title}"
             label = f"w/ {title}" if condition.is_baseline else f"{label} + {title}"
-        result.name, result.label, result.is_baseline = name, label, result.candidate.is_plain
-        result.action = f"using {name}" if condition.is_baseline else names.action(condition, name)
         own_text = condition.text or condition.template_name
-        result.colour_rank = own_texts.index(own_text) if own_text else 0
+        return replace(
+            result,
+            name=name,
+            action=f"using {name}" if condition.is_baseline else names.action(condition, name),
+            label=label,
+            colour_rank=own_texts.index(own_text) if own_text else 0,
+            parts=list(map(named, result.parts)),
+        )
+
+    return revised(results, named)
 
 
-def name_run(result: Result, name: str, is_baseline: bool) -> None:
-    """Name a result as a whole run, which is what `--baseline` compares."""
-    result.name = result.action = result.label = name
-    result.is_whole_run, result.is_baseline = True, is_baseline
+def name_runs(results: list[Result], baselines: list[Result]) -> tuple[list[Result], list[Result]]:
+    """Name results as whole runs, each by what tells it from the others and from the baseline."""
+    short = short_names(result.model for result in results + baselines)
+    by_model = defaultdict[Model, list[Result]](list)
+    for result in results:
+        by_model[result.experiment.model].append(result)
+    ways = {
+        own[0].model + details: (short[own[0].model] + (details or _against_its_namesake(alike, baselines)), alike)
+        for own in by_model.values()
+        for details, alike in _ways_of_asking(own).items()
+    }
+    named = [
+        replace(_called(result, name), role="run", model=model, colour_rank=sorted(ways).index(model))
+        for model, (name, alike) in ways.items()
+        for result in alike
+    ]
+    return named, [replace(_called(one, f"{short[one.model]} (baseline)"), role="baseline run") for one in baselines]
+
+
+def _called(result: Result, name: str) -> Result:
+    return replace(result, name=name, action=name, label=name)
 
 
 def short_names(models: Iterable[str]) -> dict[str, str]:
@@ -160,3 +191,58 @@ def _plain_name(model: Model) -> str:
     return " + ".join(
         [model.name + revision, *(model.settings[key] for key in _PARTS_OF_A_NAME if key in model.settings)]
     )
+
+
+def _ways_of_asking(results: list[Result]) -> dict[str, list[Result]]:
+    """Split one model's results where it ran a task in several ways, as under two system prompts.
+
+    Tasks differ in their token budgets and examples anyway. So only what varies within a task makes another way.
+    """
+    by_task = defaultdict[str, list[Result]](list)
+    for result in results:
+        by_task[result.subtask].append(result)
+    varying = {
+        name for same in by_task.values() for name in _facts(same[0]) if len({_facts(r)[name] for r in same}) > 1
+    }
+    ways = defaultdict[tuple[tuple[str, str], ...], list[Result]](list)
+    for result in results:
+        ways[tuple((name, value) for name, value in _facts(result).items() if name in varying)].append(result)
+    # A task to which the varying settings do not apply, as sampling does not to scored choices, counts for all.
+    shared = [key for key, own in ways.items() if varying and not any(_generates(result) for result in own)]
+    if any(_generates(result) for result in results) and all(
+        len(by_task[r.subtask]) == 1 for k in shared for r in ways[k]
+    ):
+        for_all = [result for key in shared for result in ways.pop(key)]
+        for own in ways.values():
+            own += for_all
+    told = telling_facts([dict(key) for key in ways])
+    return {f" ({', '.join(facts)})" if facts else "": own for facts, own in zip(told, ways.values(), strict=True)}
+
+
+def _against_its_namesake(results: list[Result], baselines: list[Result]) -> str:
+    """Name a run of the baseline's own model by a setting that differs, or else by its folder."""
+    namesakes = {one.subtask: one for one in baselines if one.experiment.model == results[0].experiment.model}
+    if not namesakes:
+        return ""
+    pairs = [(_facts(result), _facts(namesakes[result.subtask])) for result in results if result.subtask in namesakes]
+    differing = {
+        name: ours[name] or f"no {name}" for ours, theirs in pairs for name in ours if ours[name] != theirs[name]
+    }
+    return f" ({', '.join(differing.values()) or _origin(results[0].run)})"
+
+
+def _origin(run: Run) -> str:
+    """Name a run by its folder. That of a gate, or a results file, tells nothing, but a server may say what it ran."""
+    if not (run.plan or run.folder.endswith(".json")):
+        return run.folder
+    served = run.identity.observed.get("served model", "").rsplit(" ", 1)[0]
+    return served.rsplit("/", 1)[-1] if served not in ("", run.model) else "new"
+
+
+def _facts(result: Result) -> dict[str, str]:
+    facts = {"intervention": result.setup.intervention} | result.setup.protocol.facts
+    return facts | {"metric": "", "design": ""}
+
+
+def _generates(result: Result) -> bool:
+    return bool(result.experiment.generation)

@@ -20,12 +20,9 @@ def names_of(results: Iterable[Result]) -> str:
 def on_reruns(given: list[Result], used: list[Result]) -> Iterator[str]:
     """Name the files whose results later ones replaced."""
     counted = {(result.task_name, run.path) for result in used for run in result.runs}
-    races = {result.race.id for result in used if result.race}
     passed_over = defaultdict[Path, list[Result]](list)
     for result in given:
-        # A race saves a model's results after each load, and the last holds all.
-        is_earlier_load = result.race and result.race.id in races
-        if (result.task_name, result.run.path) not in counted and not is_earlier_load:
+        if (result.task_name, result.run.path) not in counted:
             passed_over[result.run.path].append(result)
     for path, replaced in passed_over.items():
         tasks = ", ".join(dict.fromkeys(result.task_name for result in replaced))
@@ -67,6 +64,7 @@ def on_results(results: list[Result]) -> Iterator[str]:
 
 def on_pairs(comparisons: list[Comparison]) -> Iterator[str]:
     """Note what was left out of the pairs, or counted once."""
+    yield from on_unplanned(comparisons)
     if unpaired := names_of(comparison.result for comparison in comparisons if not comparison.ids):
         yield f"Unpaired intervals for {unpaired}: pairing needs the files of --log_samples."
     for comparison in filter(lambda comparison: comparison.failed, comparisons):
@@ -92,6 +90,15 @@ def on_pairs(comparisons: list[Comparison]) -> Iterator[str]:
         )
 
 
+def on_unplanned(comparisons: list[Comparison]) -> Iterator[str]:
+    """Say why a comparison of answers from `mless-run` differs from what that command printed."""
+    if unplanned := names_of(one.result for one in comparisons if one.result.is_sequential and not one.planned):
+        yield (
+            f"mless-run did not plan this comparison of {unplanned}. Its answers chose where it stopped, so the "
+            "interval here allows for every size that it could have had, and is wider than a planned one."
+        )
+
+
 def on_conditions_paired(comparisons: list[Comparison]) -> Iterator[str]:
     """Note the pairings of two conditions that may differ in more than the condition."""
     for comparison in comparisons:
@@ -111,7 +118,7 @@ def on_conditions_paired(comparisons: list[Comparison]) -> Iterator[str]:
 
 def on_unmatched_documents(comparisons: list[Comparison]) -> Iterator[str]:
     for comparison in comparisons:
-        if comparison.ids and any(comparison.unmatched) and not comparison.stopping:
+        if comparison.ids and any(comparison.unmatched) and not comparison.stopped:
             sides = zip((comparison.result, comparison.other), comparison.unmatched, strict=True)
             listed = "; ".join(f"{len(ids)} only in {side.name} ({_some(ids)})" for side, ids in sides if ids)
             yield f"Documents that one side lacks, or has with another text or target, are left out: {listed}."

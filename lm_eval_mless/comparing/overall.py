@@ -3,43 +3,65 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import combinations
 
+from lm_eval_mless.comparing import notes
 from lm_eval_mless.comparing.comparison import Comparison, judge
 from lm_eval_mless.comparing.leaderboards import ranked
 from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.study import Leaderboard, Study
 from lm_eval_mless.experiment.metric import Metric
+from lm_eval_mless.experiment.plan import PlannedComparison
 from lm_eval_mless.results.groups import joined
 from lm_eval_mless.results.run import Result, Sample
+from lm_eval_mless.statistics.margin import Margin
 
 OVERALL = "overall"
 _PROBLEMS = "the mean over the tasks"
 _MEAN_SCORE = Metric("mean over tasks")
 
 
-def can_be_averaged(*results: Result) -> bool:
-    """Only shares with samples have a common scale. A perplexity, for one, is judged by itself."""
-    return all(result.samples and result.is_share and result.metric.higher_is_better for result in results)
+def overall_tables(leaderboards: list[Leaderboard], margin: Margin | None, is_asked_for: bool) -> list[Leaderboard]:
+    """Make a table of each candidate's mean against its baseline, and one that ranks the models by their means.
 
+    Unless they are asked for, they hold only the means that a plan has called for.
+    """
 
-def overall_tables(leaderboards: list[Leaderboard], margin: float | None) -> list[Leaderboard]:
-    """Make a table of each candidate's mean against its baseline, and one that ranks the models by their means."""
-    comparisons = [one for table in leaderboards for study in table.studies for one in study.comparisons]
-    tables = [_comparisons_of_means(comparisons, margin), _ranks_by_mean(leaderboards, margin)]
-    if not any(table.studies for table in tables):
+    def counts(comparison: Comparison) -> bool:
+        return (is_asked_for or bool(_planned_mean(comparison))) and _can_be_averaged(comparison)
+
+    comparisons = [one for table in leaderboards for study in table.studies for one in study.comparisons if counts(one)]
+    rankings = [table for table in leaderboards if table.matches and all(map(counts, table.matches))]
+    tables = [_comparisons_of_means(comparisons, margin), _ranks_by_mean(rankings, margin)]
+    if is_asked_for and not any(table.studies for table in tables):
         raise ValueError("--overall needs a task whose scores lie between 0 and 1, with samples on both sides.")
     return [table for table in tables if table.studies]
 
 
-def _comparisons_of_means(comparisons: list[Comparison], margin: float | None) -> Leaderboard:
+def _can_be_averaged(comparison: Comparison) -> bool:
+    """Only shares with samples have a common scale. A perplexity, for one, is judged by itself."""
+    sides, planned = (comparison.result, comparison.other), comparison.planned
+    if comparison.plan and planned and not planned.looks and comparison.plan.mean_of(planned):
+        return False  # It was asked whole, so it is no part of the mean that the plan tested in rounds.
+    return all(result.samples and result.is_share and result.metric.higher_is_better for result in sides)
+
+
+def _planned_mean(comparison: Comparison) -> PlannedComparison | None:
+    mean = comparison.plan.mean_of(comparison.planned) if comparison.plan and comparison.planned else None
+    return mean if mean and mean.taken else None
+
+
+def _comparisons_of_means(comparisons: list[Comparison], margin: Margin | None) -> Leaderboard:
     by_candidate = defaultdict[tuple[str, str], list[Comparison]](list)
     for one in comparisons:
-        if can_be_averaged(one.result, one.other):
-            by_candidate[one.result.model, one.result.name].append(one)
+        by_candidate[one.result.model, one.result.name + one.result.condition.name].append(one)
     by_baseline = defaultdict[str, list[Comparison]](list)
     for mean in judge(list(map(_paired_means, by_candidate.values())), margin):
         by_baseline["" if mean.result.is_whole_run else mean.other.model].append(mean)
-    studies = [Study(own[0].baseline, own, [], title=model or OVERALL) for model, own in by_baseline.items()]
+    studies = [
+        Study(own[0].baseline, own, list(notes.on_unplanned(own)), title=model or OVERALL)
+        for model, own in by_baseline.items()
+    ]
     return Leaderboard(_PROBLEMS, studies)
 
 
@@ -48,21 +70,32 @@ def _paired_means(tasks: list[Comparison]) -> Comparison:
     other = _mean_of(
         (task.other, [replace(theirs, problem_id=ours.problem_id) for ours, theirs in task.pairs]) for task in tasks
     )
-    return Comparison(result, other, list(zip(result.samples.values(), other.samples.values(), strict=True)))
+    pairs = list(zip(result.samples.values(), other.samples.values(), strict=True))
+    planned = _planned_mean(tasks[0]) if all(task.plan is tasks[0].plan for task in tasks) else None
+    return Comparison(result, other, pairs, tasks[0].plan if planned else None, planned, tasks)
 
 
-def _ranks_by_mean(leaderboards: list[Leaderboard], margin: float | None) -> Leaderboard:
+def _ranks_by_mean(rankings: list[Leaderboard], margin: Margin | None) -> Leaderboard:
     """Rank the models that have a place on every task."""
-    tables = [table for table in leaderboards if table.places and can_be_averaged(*(s.first for s in table.places))]
     by_model = defaultdict[str, list[Result]](list)
-    for study in (study for table in tables for study in table.places):
+    for study in (study for table in rankings for study in table.places):
         by_model[study.model].append(study.first)
-    studies = [
-        Study(Measured.of(_mean_of((one, one.samples.values()) for one in results)), [], [], title=model)
+    means = {
+        model: _mean_of((one, one.samples.values()) for one in results)
         for model, results in by_model.items()
-        if len(results) == len(tables)
+        if len(results) == len(rankings)
+    }
+    on_tasks = defaultdict[tuple[str, str], list[Comparison]](list)
+    for match in (one for table in rankings for one in table.matches):
+        for one in (match, match.reversed()):
+            on_tasks[one.result.model, one.other.model].append(one)
+    matches = [
+        replace(_paired_means(on_tasks[model, rival]), result=means[model], other=means[rival])
+        for model, rival in combinations(means, 2)
+        if len(on_tasks[model, rival]) == len(rankings)
     ]
-    return ranked(_PROBLEMS, studies, margin)
+    studies = [Study(Measured.of(mean), [], [], title=model) for model, mean in means.items()]
+    return ranked(_PROBLEMS, studies, judge(matches, margin))
 
 
 def _mean_of(tasks: Iterable[tuple[Result, Iterable[Sample]]]) -> Result:
@@ -81,5 +114,4 @@ def _mean_of(tasks: Iterable[tuple[Result, Iterable[Sample]]]) -> Result:
         unique = f"{name} ({len(parts) + 1})" if name in parts else name
         parts[unique] = replace(result, samples=own, experiment=experiment, scores=scores)
     mean = joined(OVERALL, parts)
-    race = mean.race and replace(mean.race, stopping=replace(mean.race.stopping, looks=mean.race.overall))
-    return replace(mean, parts=[], own_baseline=None, stopping=None, race=race, averaged_tasks=len(parts))
+    return replace(mean, parts=[], own_baseline=None, averaged_tasks=len(parts))

@@ -2,11 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import cycle, islice
 
-from lm_eval_mless.comparing.comparison import Comparison
+from lm_eval_mless.comparing.comparison import Comparison, Untested
+from lm_eval_mless.results.groups import joined
 from lm_eval_mless.results.run import Outcome, Result, Sample
+
+OR_LEAVE_IT_OUT = "or name the tasks to compare with --tasks."
 
 
 def pair_conditions(result: Result, baseline: Result) -> Comparison:
@@ -32,6 +36,26 @@ def pair_runs(result: Result, baseline: Result) -> Comparison:
     return _comparison(result, baseline, [matches[key] for key in result.tested_samples if key in matches])
 
 
+def pair_subtasks(
+    model: str, group: str, due: list[str], results: Mapping[str, Result], baseline: Mapping[str, Result]
+) -> tuple[Comparison | None, list[Untested]]:
+    """Pair a model's run with the baseline on a group's subtasks that are `due`. Any that cannot be is untested."""
+    reasons = {name: _why_untested(results.get(name), baseline.get(name)) for name in due}
+    untested = [Untested(model, name, reason) for name, reason in reasons.items() if reason]
+    if not (tested := [name for name in due if not reasons[name]]):
+        return None, untested
+    return pair_runs(as_one(group, results, tested, len(due)), as_one(group, baseline, tested, len(due))), untested
+
+
+def as_one(group: str, results: Mapping[str, Result], tested: list[str], of: int) -> Result:
+    """Join the subtasks that can be tested. If that is only a part of the group, its name says so."""
+    if of == 1:
+        return replace(results[tested[0]], task=group)
+    whole = joined(group, {name: results[name] for name in tested})
+    problem_set = group if len(tested) == of else f"{len(tested)} of the {of} subtasks of {group}"
+    return replace(whole, experiment=replace(whole.experiment, problem_set=problem_set))
+
+
 def best_pairing(options: Iterable[Comparison]) -> Comparison | None:
     """Choose the pairing with the most problems. Of equals, take the one within a run, a plain run's, the newest."""
 
@@ -40,6 +64,40 @@ def best_pairing(options: Iterable[Comparison]) -> Comparison | None:
         return len(option.pairs), other is option.result.run, not other.intervention, other.date
 
     return max((option for option in options if option.can_be_tested), key=fitness, default=None)
+
+
+def _why_untested(result: Result | None, baseline: Result | None) -> str:
+    """Give the reason why one task cannot be compared, or nothing if it can."""
+    if baseline is None:
+        return f"The baseline has no run of this task. Run it there too, {OR_LEAVE_IT_OUT}"
+    if result is None:
+        return (
+            baseline.damage
+            or f"The baseline has this task, but the candidate has no run of it. Run it, {OR_LEAVE_IT_OUT}"
+        )
+    for side, whose in ((result, "candidate"), (baseline, "baseline")):
+        if side.damage:
+            return side.damage
+        if not side.size:
+            return f"Every reply of the {whose} failed. Run it again."
+    if (
+        result.is_graded
+        and baseline.is_graded
+        and result.experiment.grader_version != baseline.experiment.grader_version
+    ):
+        return "The runs had different versions of the grader, and one has no samples to grade again. Run it again."
+    if result.metric != baseline.metric:
+        metrics = " and ".join(f"{side.metric.name},{side.metric.filter}" for side in (result, baseline))
+        return f"The two runs have different metrics, {metrics}. Choose one that both have with --metric."
+    comparison = pair_runs(result, baseline)
+    if not (result.samples and baseline.samples):
+        return "" if comparison.can_be_tested else "A run has no samples to pair. Run both with --log_samples."
+    if not comparison.can_be_tested or 2 * len(comparison.pairs) < min(len(result.samples), len(baseline.samples)):
+        return (
+            f"Only {len(comparison.ids)} documents are the same, with the same target, in both runs. Run both on one "
+            "version of the task."
+        )
+    return ""
 
 
 def _would_be_asked_alike(result: Result, baseline: Result, problem_id: str) -> bool:

@@ -1,7 +1,7 @@
 """A condition's effect on several models, on average, one benchmark at a time."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -85,7 +85,5 @@ def _evidence(comparisons: list[Comparison], ids: list[str]) -> tuple[PairedScor
     has_failures = any(comparison.failed for comparison in comparisons)
     by_model = [comparison.scores(asked if has_failures else set(ids)) for comparison in comparisons]
     criteria = [comparison.judgement.criteria for comparison in comparisons]
-    is_primary = all(one.is_primary for one in criteria)
-    return PairedScores.mean_of(by_model), Criteria(
-        min(one.margin for one in criteria), criteria[0].higher_is_better, is_primary
-    )
+    strictest = min(criteria, key=lambda one: one.margin.share)
+    return PairedScores.mean_of(by_model), replace(strictest, is_primary=all(one.is_primary for one in criteria))

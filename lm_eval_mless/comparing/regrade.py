@@ -5,19 +5,21 @@ from statistics import fmean
 
 from lm_eval_mless.experiment.grades import grade_response, starts_inside_thought
 from lm_eval_mless.grading import GRADER_VERSION
-from lm_eval_mless.results.run import Outcome, Result, Run, Sample
+from lm_eval_mless.results.run import Outcome, Result, Sample
 
 
-def regrade(run: Run) -> None:
-    """Grade a run again. A task without samples, and one that has its own metric, keeps its grades."""
-    for result in run.tasks.values():
-        if result.size and result.samples and result.is_graded:
-            for key, sample in result.samples.items():
-                outcomes = [_regraded(result, sample, outcome) for outcome in sample.outcomes]
-                result.samples[key] = result.with_outcomes(sample, outcomes)
-            scored = [sample.scores for sample in result.samples.values() if sample.scores]
-            result.scores = {name: fmean(own[name] for own in scored if name in own) for name in scored[0]}
-            result.experiment = replace(result.experiment, grader_version=GRADER_VERSION)
+def regraded(result: Result) -> Result:
+    """Grade a result again. One without samples, and one that has its own metric, keeps its grades."""
+    if not (result.size and result.samples and result.is_graded):
+        return result
+    samples = {
+        key: result.with_outcomes(sample, [_regraded(result, sample, outcome) for outcome in sample.outcomes])
+        for key, sample in result.samples.items()
+    }
+    scored = [sample.scores for sample in samples.values() if sample.scores]
+    scores = {name: fmean(own[name] for own in scored if name in own) for name in scored[0]}
+    experiment = replace(result.experiment, grader_version=GRADER_VERSION)
+    return replace(result, samples=samples, scores=scores, experiment=experiment)
 
 
 def _regraded(result: Result, sample: Sample, outcome: Outcome) -> Outcome:

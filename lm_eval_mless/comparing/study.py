@@ -1,24 +1,17 @@
-"""What the findings are made of: studies, the leaderboards that they stand in, and what could not be tested."""
+"""What the findings are made of: studies, and the leaderboards that they stand in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
+from lm_eval_mless.comparing import notes
 from lm_eval_mless.comparing.causal import CausalTest
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.measured import Measured
+from lm_eval_mless.experiment.plan import Plan, Selection
 from lm_eval_mless.results.run import Result, Run
 from lm_eval_mless.statistics.ranks import Place
-
-
-@dataclass(frozen=True)
-class Untested:
-    """A comparison that was called for and could not be made. It fails every requirement."""
-
-    model: str
-    task: str
-    reason: str
-    """Whole sentences, which say what to do."""
 
 
 @dataclass(eq=False)
@@ -31,11 +24,13 @@ class Study:
     notes: list[str]
     uncompared: list[Measured] = field(default_factory=list)
     """The conditions that have scores, but nothing to be set against."""
-    contenders: list[Result] = field(default_factory=list)
+    contenders: dict[Result, Selection] = field(default_factory=dict)
     """Under `mless-run --best`, the prompts that the winner was chosen from, the winner first."""
     contrasts: list[Comparison] = field(default_factory=list)
     """Those that `--against` asked for."""
     causal_tests: list[CausalTest] = field(default_factory=list)
+    plan: Plan | None = None
+    """The newest that has called for any of it."""
     title: str = ""
     """Short, and unique among the findings."""
 
@@ -65,11 +60,22 @@ class Study:
         found: dict[tuple[object, ...], tuple[Measured, list[Comparison]]] = {}
         for comparison in self.comparisons:
             found.setdefault(comparison.baseline.trials, (comparison.baseline, []))[1].append(comparison)
-        # A run that stopped by itself has no score of its own to be ranked by, unless it raced the other models.
-        is_ranked = self.first.race and not self.first.race.has_baseline
-        if self.baseline and (is_ranked or not (found and self.is_sequential)):
+        # A run that stopped by itself has no score of its own to show, unless that ranks it among other models.
+        if self.baseline and (self.is_in_a_planned_ranking or not (found and self.is_sequential)):
             found.setdefault(self.baseline.trials, (self.baseline, []))
         return sorted(found.values(), key=lambda group: -group[0].n)
+
+    @cached_property
+    def on_shared_trials(self) -> dict[Result, Measured]:
+        """Where the comparisons of a plan ended at different sizes, every side's figures on the trials of the smallest.
+
+        All were asked in one order, so the others have those trials too. It is empty for any other study.
+        """
+        groups = [(baseline, comparisons) for baseline, comparisons in self.by_trials if comparisons]
+        if len(groups) < 2 or not all(one.stopped and one.plan is self.comparisons[0].plan for one in self.comparisons):
+            return {}
+        smallest = min((baseline for baseline, _ in groups), key=lambda baseline: len(baseline.outcomes))
+        return {self.first: smallest} | {one.result: one.treated.on_the_trials_of(smallest) for one in self.comparisons}
 
     @property
     def rows(self) -> list[tuple[Measured, Comparison | None]]:
@@ -94,12 +100,19 @@ class Study:
 
     @property
     def is_sequential(self) -> bool:
-        return self.first.experiment.design.is_sequential
+        return self.first.is_sequential
 
     @property
-    def has_raced_before(self) -> bool:
-        """Whether an earlier run in the folder had tested some of the same models against each other, differently."""
-        return any(result.race and result.race.stopping.is_second_chance for result in self.results)
+    def is_in_a_planned_ranking(self) -> bool:
+        return self.plan is not None and self.plan.is_ranking
+
+
+def study_of(baselines: list[Result], comparisons: list[Comparison], uncompared: Sequence[Result] = ()) -> Study:
+    """Make the study of one model's conditions. `baselines` are the runs of its plain prompt that they met."""
+    largest = max(baselines, key=lambda one: (one.size, not one.run.intervention, one.run.date), default=None)
+    results = [*(comparison.result for comparison in comparisons), *uncompared, *baselines]
+    found = [*notes.on_pairs(comparisons), *notes.on_conditions_paired(comparisons), *notes.on_results(results)]
+    return Study(Measured.of(largest) if largest else None, comparisons, found, list(map(Measured.of, uncompared)))
 
 
 @dataclass(frozen=True)
@@ -124,4 +137,4 @@ class Leaderboard:
 
     @property
     def facts(self) -> dict[str, str]:
-        return {"problems": self.problems} | self.studies[0].first.candidate.protocol.facts
+        return {"problems": self.problems} | self.studies[0].first.setup.protocol.facts

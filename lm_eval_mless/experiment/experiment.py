@@ -1,6 +1,6 @@
 """The experiment: everything that decides what is asked and how it is judged.
 
-A run builds it before the first answer and saves it with the results. `reading` gives one for any results.
+A run builds it before the first answer and saves it with the results. `results` gives one for any results file.
 """
 
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,8 @@ from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.model import Model
-from lm_eval_mless.experiment.setup import Candidate, Decoding, Protocol
+from lm_eval_mless.experiment.setup import Decoding, Protocol, Setup
+from lm_eval_mless.statistics.margin import Margin
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ class Design:
     """How the answers will be judged, fixed before the first of them."""
 
     margin: float
-    """The smallest effect that would matter, in points."""
+    """The smallest effect that would matter, in points as it was typed."""
     primary: str | None
     """The name of the condition that is tested alone."""
     is_sequential: bool = False
-    """Whether `mless-run` asks in rounds. Each condition's task then holds the looks that it took."""
+    """Whether `mless-run` asks in rounds."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,11 @@ class Experiment:
         model = self.model if self.model.has_known_weights else replace(self.model, observed={})
         return digest(model.id, self.intervention, asking, self.generation, self.seed)
 
-    def candidate(self, condition: Condition, is_intervened: bool) -> Candidate:
+    @property
+    def margin(self) -> Margin:
+        return Margin.typed(self.design.margin, is_given="margin" in self.settings)
+
+    def setup(self, condition: Condition, is_intervened: bool) -> Setup:
         protocol = Protocol(
             style=condition.style if self.grader_version else None,
             chat_template=self.prompting.chat_template,
@@ -94,4 +99,4 @@ class Experiment:
             examples=self.examples,
             is_sequential=self.design.is_sequential,
         )
-        return Candidate(self.model, protocol, condition, self.intervention if is_intervened else "")
+        return Setup(self.model, protocol, condition, self.intervention if is_intervened else "")

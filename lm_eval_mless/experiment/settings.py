@@ -82,6 +82,7 @@ _SETTINGS = {
 }
 DEFAULTS = {key: setting.default for key, setting in _SETTINGS.items()}
 
+NAMING_CONDITIONS = {"filler", "filler_text", "filler_length", "filler_position", "templates"}
 ONLY_FOR_OUR_TASKS = {
     "wordings": "it has no instruction of ours to reword",
     "prompt_style": "it has no instruction of ours",

@@ -1,4 +1,4 @@
-"""A candidate is one side of a comparison. Any two differ in their model, their protocol or their condition."""
+"""A setup is all that decides a result's answers: its model, its protocol and its condition."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -94,8 +94,8 @@ _FACTS = (
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A model with its settings, under a condition. The baseline is one too. Equal candidates' outcomes may add up."""
+class Setup:
+    """A model with its settings, under a condition. The outcomes of runs with equal setups may add up."""
 
     model: Model
     protocol: Protocol

@@ -3,13 +3,17 @@
 This is the only module that looks at the call stack. Everything else is handed what it needs.
 """
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lm_eval.api.model import LM, CachingLM
 from lm_eval.utils import simple_parse_args_string
+
+from lm_eval_mless.harness.patches import patch
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,23 @@ class LmEvalCall:
         return path / str(self.tracker.general_config_tracker.model_name_sanitized)
 
 
+_calls_of_our_own: list[LmEvalCall] = []
+
+
+@contextlib.contextmanager
+def calling(call: LmEvalCall) -> Iterator[None]:
+    """Make this the current call. `mless-run` does the work of `simple_evaluate` itself, and so knows all of it."""
+    _calls_of_our_own.append(call)
+    try:
+        yield
+    finally:
+        _calls_of_our_own.pop()
+
+
 def current_call() -> LmEvalCall | None:
-    """Describe the call of `simple_evaluate` or `evaluate` that the caller is inside, if there is one."""
+    """Describe the call of `mless-run`, `simple_evaluate` or `evaluate` that the caller is inside, if there is one."""
+    if _calls_of_our_own:
+        return _calls_of_our_own[-1]
     if names := _locals_of("lm_eval.evaluator", "simple_evaluate"):
         arguments, loaded = names["model_args"] or {}, names.get("loaded", {})
         return LmEvalCall(
@@ -83,8 +102,8 @@ def loading_task_manager() -> Any:
 def bypass_response_cache(model: LM) -> None:
     """Make the `--use_cache` wrapper pass every request straight on. Call it from `set_cache_hook`."""
     if wrapper := _locals_of("lm_eval.api.model", "CachingLM.__init__").get("self"):
-        for request_type in ("generate_until", "loglikelihood", "loglikelihood_rolling"):
-            setattr(wrapper, request_type, getattr(model, request_type))
+        kinds = ("generate_until", "loglikelihood", "loglikelihood_rolling")
+        patch(wrapper, **{kind: getattr(model, kind) for kind in kinds})
 
 
 def _locals_of(module: str, function: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,24 @@ def prepare(flags: argparse.Namespace) -> None:
         return
     given = read_config(Path(typed["config"])) | typed if "config" in typed else typed
     vars(flags).update(_our_defaults(given))
+
+
+def parse_flags(words: list[str], ours: argparse.ArgumentParser) -> dict[str, Any]:
+    """Parse lm-eval's flags with its own parser, whose messages then show the name and the usage of `ours`."""
+    from lm_eval._cli.run import Run
+
+    commands = argparse.ArgumentParser().add_subparsers()
+    Run.create(commands)
+    parser = commands.choices["run"]
+    parser.prog, parser.usage = ours.prog, ours.usage
+    flags = vars(parser.parse_args(words[1:] if words[0] == "run" else words))
+    return {name: value for name, value in flags.items() if name != "func"}
+
+
+def unknown_flags(names: Iterable[str]) -> set[str]:
+    from lm_eval.config.evaluate_config import EvaluatorConfig
+
+    return set(names) - EvaluatorConfig.__dataclass_fields__.keys()
 
 
 def with_our_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from lm_eval_mless.experiment.prompts import Prompt, apply_condition, common_len
 from lm_eval_mless.experiment.trials import Trial
 from lm_eval_mless.harness.backends import generation, internals
 from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.patches import replacing
 from lm_eval_mless.harness.sources.source import Source
 
 
@@ -87,7 +88,7 @@ class RequestBuilder:
         examples = _Examples(self.source.examples(index, condition, wording, prompting.fewshot_seed) if wanted else [])
         self.lacks_examples |= not isinstance(wanted, int) and len(examples.documents) < len(wanted)
         prompts: list[Prompt] = []
-        with internals.replacing(task, sampler=examples, **self._stand_ins(index, doc, wording, prompts)):
+        with replacing(task, sampler=examples, **self._stand_ins(index, doc, wording, prompts)):
             context = task.fewshot_context(
                 doc,
                 num_fewshot=len(examples.documents),
@@ -162,9 +163,7 @@ class RequestBuilder:
         arguments, tokenizer = json.loads(self.condition.chat_template_args), getattr(self.model, "tokenizer", None)
         text = plain
         if apply := getattr(tokenizer, "apply_chat_template", None):
-            with internals.replacing(
-                tokenizer, apply_chat_template=lambda *args, **own: apply(*args, **own | arguments)
-            ):
+            with replacing(tokenizer, apply_chat_template=lambda *args, **own: apply(*args, **own | arguments)):
                 text = self.chat_template(messages, **options)
         if text == plain:
             raise ValueError(

@@ -2,20 +2,41 @@
 
 import contextlib
 import datetime
-import json
-import re
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from lm_eval.api.model import LM
 
 from lm_eval_mless.common.files import write_whole
 from lm_eval_mless.common.log import logger
+from lm_eval_mless.harness.patches import replacing
 
 _DATE_FILE = "template-date.txt"
-# strftime_now('%d %b %Y')
-_ASKS_THE_TIME = re.compile(r"""strftime_now\(\s*(?P<quote>['"])(?P<format>.*?)(?P=quote)\s*\)""")
 
 
-def template_date(root: Path | None) -> datetime.datetime:
-    """Return the time of the folder's first run, so that a chat template gives later runs the same prompts."""
+def asks_the_date(model: LM) -> bool:
+    template = getattr(getattr(model, "tokenizer", None), "chat_template", None)
+    return "strftime_now" in f"{template} {getattr(model, 'hf_chat_template', '')}"
+
+
+def with_the_first_date(render: Callable[..., Any], model: LM, root: Path | None) -> Callable[..., Any]:
+    """Wrap a model's `apply_chat_template`, so that its template is told the time of the first run in `root`."""
+    if not asks_the_date(model):
+        return render
+    first = _time_of_the_first_run(root)
+
+    def render_dated(*args: Any, **options: Any) -> Any:
+        # The tokenizer hands unknown arguments to the template, where this one hides the function of that name.
+        dated = functools.partial(model.tokenizer.apply_chat_template, strftime_now=first.strftime)
+        with replacing(model.tokenizer, apply_chat_template=dated):
+            return render(*args, **options)
+
+    return render_dated
+
+
+def _time_of_the_first_run(root: Path | None) -> datetime.datetime:
     now = datetime.datetime.now()
     if root is None:
         return now
@@ -26,8 +47,3 @@ def template_date(root: Path | None) -> datetime.datetime:
         return first
     write_whole(path, now.isoformat().encode())
     return now
-
-
-def with_fixed_date(template: str, date: datetime.datetime) -> str:
-    """Replace each of the template's calls for the time with the text that it would give at `date`."""
-    return _ASKS_THE_TIME.sub(lambda call: json.dumps(date.strftime(call["format"]), ensure_ascii=False), template)

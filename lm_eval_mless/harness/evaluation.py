@@ -15,12 +15,12 @@ from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.experiment import Design, Experiment, Prompting
 from lm_eval_mless.experiment.model import Model
 from lm_eval_mless.experiment.settings import Settings
-from lm_eval_mless.harness import earlier_names
 from lm_eval_mless.harness.backends import generation, thought
 from lm_eval_mless.harness.backends.backend import Backend
 from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.backends.store import Owner, Store
 from lm_eval_mless.harness.call import LmEvalCall
+from lm_eval_mless.harness.dates import with_the_first_date
 from lm_eval_mless.harness.saving import (
     insist_on_saving,
     keep_secrets_out_of_results,
@@ -29,6 +29,7 @@ from lm_eval_mless.harness.saving import (
 )
 from lm_eval_mless.harness.sources.source import Source
 from lm_eval_mless.results.format import FORMAT_VERSION, RECORDS_FOLDER, TaskInfo
+from lm_eval_mless.results.upgrade.answers import earlier_folder_of_replies
 
 
 class _NoModel(DummyLM):
@@ -43,6 +44,7 @@ class Evaluation:
     def __init__(
         self,
         problem_set: str,
+        problems_id: str,
         settings: Settings,
         sources: list[Source],
         call: LmEvalCall,
@@ -53,6 +55,10 @@ class Evaluation:
         self.settings, self.call = settings, call
         self.model = call.model or _NoModel()
         self.chat_template: Callable[..., Any] | None = options.get("chat_template")
+        if self.chat_template and call.results_folder and not hasattr(self.model, "reply_to"):  # hf-mless has its own.
+            self.chat_template = with_the_first_date(
+                self.chat_template, self.model, call.results_folder / RECORDS_FOLDER
+            )
         self.reasoning = thought.Reasoning.of(self.model, bool(self.chat_template))
         changed = [condition.task_name(problem_set) for condition in settings.conditions[1:]]
         arguments = call.model_arguments if call.backend else getattr(self.model, "model_args", None) or {}
@@ -78,7 +84,7 @@ class Evaluation:
         self.experiment = Experiment(
             model=self.backend.model,
             problem_set=problem_set,
-            problems_id=sources[0].problems_id if len(sources) == 1 else digest(sorted(s.problems_id for s in sources)),
+            problems_id=problems_id,
             conditions=tuple(settings.conditions),
             wordings=settings.wordings,
             wording_seed=settings.seed if settings.wordings > 1 else 0,
@@ -125,7 +131,7 @@ class Evaluation:
                 owner = replace(owner, experiment=digest(replace(self.experiment, model=Model("", "")), call.samples))
         else:
             return None
-        return Store(root, owner, self.model.rank, earlier_names.folder_of_replies(root, backend, call))
+        return Store(root, owner, self.model.rank, earlier_folder_of_replies(root, backend, call))
 
     def _when_saved(self, results_file: Path) -> None:
         self.results_file = results_file
@@ -177,4 +183,5 @@ class Evaluation:
             experiment_id=experiment.id if experiment.model.has_known_weights else "",
             experiment=experiment if condition.is_baseline and source is self._first_described else None,
             cautions=cautions,
+            is_sequential=experiment.design.is_sequential,
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from lm_eval.api.group import Group
 
+from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.settings import Settings, parse_settings
 from lm_eval_mless.harness import checks
@@ -31,6 +32,15 @@ class ExperimentGroup(Group):
         self._evaluation: Evaluation | None = None
         self._begun: set[str] = set()
 
+    @property
+    def problems_id(self) -> str:
+        """A hash of the problems that were loaded, before any `--limit`."""
+        ids = sorted(source.problems_id for source in self.sources)
+        return ids[0] if len(ids) == 1 else digest(ids)
+
+    def subtasks_under(self, condition: Condition) -> list[str]:
+        return [task.subtask for task in self.get_all_tasks() if task.condition == condition]
+
     def evaluate_on(self, call: LmEvalCall, options: Mapping[str, Any], wordings: int | None = None) -> Evaluation:
         """Bind the experiment to the call's model. `mless-run` gives the most `wordings` that its rounds may reach."""
         if call.model:
@@ -39,7 +49,9 @@ class ExperimentGroup(Group):
             )
         self._refuse_unknown_samples(call)
         settings = replace(self.settings, wordings=wordings or self.settings.wordings)
-        return Evaluation(self.problem_set, settings, self.sources, call, options, is_sequential=wordings is not None)
+        return Evaluation(
+            self.problem_set, self.problems_id, settings, self.sources, call, options, wordings is not None
+        )
 
     def chosen_problems(self, task: ConditionTask, call: LmEvalCall, limit: int | None) -> dict[int, int]:
         """Choose a task's problems by `--limit` or `--samples`. Gives, by each one's index, lm-eval's number for it."""

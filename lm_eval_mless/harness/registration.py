@@ -4,6 +4,8 @@ import functools
 from importlib import resources
 from typing import Any
 
+from lm_eval_mless.harness.patches import patch
+
 MODEL_NAME = "hf-mless"
 
 
@@ -46,7 +48,7 @@ def register_tasks() -> None:
         self._all_subtasks = sorted([*self._all_subtasks, *missing])
 
     init_with_our_tasks.includes_mless = True  # type: ignore[attr-defined]
-    TaskManager.__init__ = init_with_our_tasks
+    patch(TaskManager, __init__=init_with_our_tasks)
 
 
 def register_command_line() -> None:
@@ -64,4 +66,4 @@ def register_command_line() -> None:
         return original(cls, flags)
 
     from_prepared_flags.includes_mless = True  # type: ignore[attr-defined]
-    EvaluatorConfig.from_cli = classmethod(from_prepared_flags)
+    patch(EvaluatorConfig, from_cli=classmethod(from_prepared_flags))

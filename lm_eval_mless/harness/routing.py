@@ -6,12 +6,13 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.patches import patch
 
 
 def route_trials(lm: Any, request_type: str) -> None:
     """Step between lm-eval and the model for its next call of this method, such as `generate_until`."""
     if not isinstance(vars(lm).get(request_type), _Router):
-        setattr(lm, request_type, _Router(lm, request_type))
+        patch(lm, **{request_type: _Router(lm, request_type)})
 
 
 def _results_of(requests: list[TrialRequest]) -> list[Any]:
@@ -41,7 +42,7 @@ class _Router:
     def __call__(self, requests: list[Instance], *args: Any, **options: Any) -> list[Any]:
         delattr(self.lm, self.request_type)
         if self.own_method:
-            setattr(self.lm, self.request_type, self.own_method)
+            patch(self.lm, **{self.request_type: self.own_method})
         others = [request for request in requests if not isinstance(request, TrialRequest)]
         ours = iter(_results_of([request for request in requests if isinstance(request, TrialRequest)]))
         theirs = iter(getattr(self.lm, self.request_type)(others, *args, **options) if others else ())

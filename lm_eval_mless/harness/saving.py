@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import lm_eval.evaluator
-from lm_eval.utils import make_table, simple_parse_args_string
+from lm_eval.utils import make_table
 
 from lm_eval_mless.common.log import logger, notices
-from lm_eval_mless.common.redaction import without_secrets
+from lm_eval_mless.common.redaction import remove_secrets
 from lm_eval_mless.harness.backends import vllm
 from lm_eval_mless.harness.backends.backend import Backend
 from lm_eval_mless.harness.backends.identity import downloaded_snapshot
 from lm_eval_mless.harness.call import LmEvalCall
+from lm_eval_mless.harness.patches import patch
 
 
 def warn_of_missing_output(call: LmEvalCall | None) -> None:
@@ -61,7 +62,7 @@ def insist_on_saving(call: LmEvalCall, task_names: set[str], when_saved: Callabl
             if not unsaved:
                 when_saved(written[-1])
 
-    tracker.save_results_aggregated, tracker.save_results_samples = save_results_or_fail, save_samples_or_fail
+    patch(tracker, save_results_aggregated=save_results_or_fail, save_results_samples=save_samples_or_fail)
 
 
 def keep_secrets_out_of_results() -> None:
@@ -74,33 +75,10 @@ def keep_secrets_out_of_results() -> None:
         last_step(results, lm)
         tasks = results.get("configs", {}).values()
         if "mless" in results["config"] or any("mless" in (task.get("metadata") or {}) for task in tasks):
-            _remove_secrets(results)
+            remove_secrets(results)
 
     last_step_without_secrets.removes_secrets = True  # type: ignore[attr-defined]
-    lm_eval.evaluator.add_tokenizer_info = last_step_without_secrets
-
-
-def _remove_secrets(results: dict[str, Any]) -> None:
-    """Replace the maps that may hold secrets with copies, since they are the caller's own."""
-    config = results["config"]
-    given = config["model_args"] or {}
-    arguments = simple_parse_args_string(given) if isinstance(given, str) else given
-    if (harmless := without_secrets(arguments)) != arguments:
-        config["model_args"] = harmless
-    config["gen_kwargs"] = without_secrets(config["gen_kwargs"])
-    for task in results["configs"].values():
-        if task.get("generation_kwargs"):
-            task["generation_kwargs"] = without_secrets(task["generation_kwargs"])
-        # lm-eval mixes the model's arguments into the metadata of the tasks that are not ours.
-        if mixed_in := arguments.keys() & (task.get("metadata") or {}).keys():
-            own = {key: value for key, value in task["metadata"].items() if key not in mixed_in}
-            task["metadata"] = own | {key: value for key, value in harmless.items() if key in mixed_in}
-    for samples in results.get("samples", {}).values():
-        for sample in samples:
-            sample["arguments"] = [
-                tuple(without_secrets(part) if isinstance(part, dict) else part for part in request)
-                for request in sample["arguments"]
-            ]
+    patch(lm_eval.evaluator, add_tokenizer_info=last_step_without_secrets)
 
 
 def _is_whole(path: Path) -> bool:

@@ -19,18 +19,15 @@ from lm_eval_mless.harness.contexts import RequestBuilder
 from lm_eval_mless.harness.evaluation import Evaluation
 from lm_eval_mless.harness.routing import route_trials
 from lm_eval_mless.harness.sources.source import Source
-from lm_eval_mless.results.format import Race, Stopping
 
 
 @dataclass(frozen=True)
 class Rounds:
     """What `mless-run` has to say of a task that it has asked."""
 
-    stopping: Stopping | None = None
-    race: Race | None = None
-    cautions: Sequence[str] = ()
-    selection_problems: Collection[int] = ()
-    """Those on which `--best` chose its winner."""
+    selection_problems: Collection[int]
+    """The indices on which `--best` chose its winner."""
+    compares_models: bool
 
 
 class ConditionTask(Task):
@@ -101,9 +98,7 @@ class ConditionTask(Task):
 
     @property
     def wordings(self) -> int:
-        """How many wordings it asks. A template that shows no instruction would send the same prompt each time."""
-        shows_the_instruction = self.condition.keeps_the_instruction or self.source.examples_wanted(self.condition)
-        return self.evaluation.experiment.wordings if shows_the_instruction else 1
+        return self.source.wordings_under(self.condition, self.evaluation.experiment.wordings)
 
     def requests_up_to(self, index: int, wordings: int) -> list[TrialRequest]:
         """Give a problem's requests in its first wordings, and build those that are missing."""
@@ -157,15 +152,17 @@ class ConditionTask(Task):
         config = super().dump_config()
         if hasattr(self, "evaluation"):
             self.evaluation.warn(cautions := self.cautions())
-            rounds = self.rounds or Rounds()
             info = self.evaluation.task_info(self.source, self.condition, self.wordings, cautions)
-            config["metadata"]["mless"] = msgspec.to_builtins(replace(info, stopping=rounds.stopping, race=rounds.race))
+            if self.rounds and self.rounds.compares_models and self.subtask == self.base.task_name:
+                # It stands for the stock task, and so has the version that plain lm-eval gives that.
+                info = replace(info, prompt_version=str(config["metadata"].get("base_version") or "unknown"))
+            config["metadata"]["mless"] = msgspec.to_builtins(info)
         return config
 
     def cautions(self) -> list[str]:
         """Word what a reader should know beside this condition's verdict."""
         found = checks.cautions(self.instances, self.builder, self.evaluation.reasoning)
-        return [*found, *self.source.cautions(), *(self.rounds.cautions if self.rounds else [])]
+        return [*found, *self.source.cautions()]
 
     # The rest is the source's own task's.
 

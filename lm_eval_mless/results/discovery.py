@@ -18,9 +18,10 @@ from lm_eval_mless.common.text import printable
 from lm_eval_mless.results.format import MANIFEST_PATTERN, RECORDS_FOLDER, Response, UnusableFile
 from lm_eval_mless.results.logged import TIMESTAMP
 from lm_eval_mless.results.parsing import Skipped, parse_json, read_bytes, skipping
+from lm_eval_mless.results.plans import BASELINE_FOLDER
 from lm_eval_mless.results.read_run import Selector, is_results, read_run
 from lm_eval_mless.results.record import Record
-from lm_eval_mless.results.run import Outcome, Run, TrialKey
+from lm_eval_mless.results.run import Outcome, Result, Run, TrialKey
 from lm_eval_mless.results.table import Runs
 
 
@@ -64,9 +65,23 @@ def find_runs(paths: Iterable[Path], selector: Selector) -> tuple[list[Run], lis
                 Skipped(min(own.values()), "its results file is missing", tuple(own)) for own in samples.values()
             ]
     runs.sort(key=lambda run: (-run.date, -sum(len(task.samples) for task in run.tasks.values()), run.path))
+    runs = _without_earlier_stages(runs)
     for run in runs:
         attach_record(run, manifests, skipped)
     return runs, skipped
+
+
+def _without_earlier_stages(runs: list[Run]) -> list[Run]:
+    """Count an `mless-run` once. It saves a model's results after each load, and again when it is carried on."""
+    saved_later = set[tuple[object, ...]]()
+    for run in runs:
+        if run.plan:
+            stage = run.plan.id, run.path.parent, run.identity
+            keys = {(*stage, task): result.experiment.problem_set for task, result in run.tasks.items()}
+            still_needed = {problem_set for key, problem_set in keys.items() if key not in saved_later}
+            run.tasks = {task: one for task, one in run.tasks.items() if one.experiment.problem_set in still_needed}
+            saved_later.update(keys)
+    return [run for run in runs if run.tasks]
 
 
 def run_in_memory(results: Mapping[str, Any], name: str, selector: Selector, skipped: list[Skipped]) -> Run:
@@ -114,7 +129,8 @@ def _walk(top: Path, seen: set[Path]) -> Iterator[Path]:
             continue
         seen.add(real_path(folder))
         # lm-eval names a folder after its model, with __ for each slash. That of ./model only looks hidden.
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") or "__" in name)
+        shown = (name for name in subfolders if not name.startswith(".") or "__" in name)
+        subfolders[:] = sorted(name for name in shown if not BASELINE_FOLDER.fullmatch(name))
         yield from (Path(folder, n) for n in sorted(names) if n.endswith((".json", ".jsonl")) and not n.startswith("."))
 
 
@@ -126,13 +142,10 @@ def attach_record(run: Run, manifests: dict[str, list[Path]], skipped: list[Skip
     responses = defaultdict[str, dict[tuple[str, TrialKey], Response]](dict)
     for response in run.record.log.responses():
         responses[response.task][response.problem_id, (response.wording, response.repeat)] = response
+    run.revise(lambda result: _with_responses(result, responses[result.task]))
     missing = 0
     for result in run.tasks.values():
         recorded = responses[result.task]
-        result.recorded_finishes = [response.finish for response in recorded.values()]
-        for key, sample in result.samples.items():
-            outcomes = [_completed(outcome, recorded.get((key, outcome.key))) for outcome in sample.outcomes]
-            result.samples[key] = replace(sample, outcomes=outcomes)
         if result.experiment.generation and (recorded or result.is_graded):
             answered = sum(one.failure is None for sample in result.samples.values() for one in sample.outcomes)
             missing += max(0, (answered or result.size * result.wordings * result.experiment.repeats) - len(recorded))
@@ -172,6 +185,14 @@ def _may_follow(run: Run, link: str) -> bool:
         return True
     is_declared = run.model_args.get("record_dir") or run.backend == "MlessLM"
     return bool(is_declared and re.fullmatch(r"[0-9a-f]{16}", Path(link).name))
+
+
+def _with_responses(result: Result, recorded: dict[tuple[str, TrialKey], Response]) -> Result:
+    samples = {
+        key: replace(sample, outcomes=[_completed(one, recorded.get((key, one.key))) for one in sample.outcomes])
+        for key, sample in result.samples.items()
+    }
+    return replace(result, samples=samples, recorded_finishes=[response.finish for response in recorded.values()])
 
 
 def _completed(outcome: Outcome, response: Response | None) -> Outcome:

@@ -15,9 +15,8 @@ from lm_eval_mless.experiment.settings import DEFAULT_MARGIN, MAX_MARGIN
 from lm_eval_mless.experiment.trials import Finish
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.grading import Reason
-from lm_eval_mless.statistics.looks import Look
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORDS_FOLDER = "mless-records"
 MANIFEST_PATTERN = "run-*.json"
 RETOKENIZING_SLACK = 0.01
@@ -108,62 +107,6 @@ class DecodingCheck:
 
 
 @dataclass(frozen=True)
-class Selection:
-    """How a candidate did while `mless-run --best` chose a winner, on the samples that have `is_for_selection`."""
-
-    rank: Count
-    """1 is the winner. A candidate ranks above all that were dropped before it."""
-    score: float
-    """Its mean score when it was dropped, or when it won."""
-    wordings: Count
-    """How many wordings of each problem that mean is over."""
-
-
-StopReason = Literal["settled", "budget", "exhausted", "gave_up"]
-
-
-@dataclass(frozen=True)
-class Stopping:
-    """How `mless-run` tested a condition, and why it stopped. The report takes its intervals from this."""
-
-    looks: list[Look]
-    """The looks that were taken, in order. A candidate that lost under `--best` has none."""
-    reason: StopReason
-    most_pairs: Count
-    """The cap on pairs, which was fixed before the first answer."""
-    family: Count = 1
-    """The number of conditions that share the 5%."""
-    selection: Selection | None = None
-    precision: Annotated[float, Meta(gt=0, le=100)] | None = None
-    """What `--precision` asked for, in points."""
-    problems_needed: Count | None = None
-    """If it gave up, about how many problems in all a new run would need."""
-    is_second_chance: bool = False
-    """Whether an earlier run in the folder had spent a 5% of its own on some of the same answers."""
-
-
-@dataclass(frozen=True)
-class Race:
-    """How `mless-run` compared this model with others on one task. All were asked the problems in one order."""
-
-    id: str
-    """It is shared by the models that raced together."""
-    entrant: str
-    """This model's name in `--models` or `models:`. A lone model has none."""
-    entrants: list[str]
-    has_baseline: bool
-    """Whether each model was set against a baseline, and not against every other."""
-    stopping: Stopping
-    """The looks that this model's answers reach. Two models are tested at the last look that both reach."""
-    subtasks: list[str]
-    """All that the problems were drawn from. The results lack those of which no problem came up."""
-    overall: list[Look] = field(default_factory=list)
-    """Under `--overall`, the looks of the mean over the tasks."""
-    untested: dict[str, str] = field(default_factory=dict)
-    """The command's tasks that were not asked, since a stored baseline has no answers to them, with the reasons."""
-
-
-@dataclass(frozen=True)
 class TaskInfo:
     """What a condition's task says of itself, as its `metadata.mless` in the results. The defaults are format 1's."""
 
@@ -180,7 +123,7 @@ class TaskInfo:
     is_primary: bool = False
     margin: Annotated[float, Meta(ge=0.01, le=MAX_MARGIN)] = DEFAULT_MARGIN
     settings: dict[str, Any] = field(default_factory=dict)
-    """The task settings as they were given, for the report's plan."""
+    """The task settings as they were given, for the commands that the report offers."""
     chat_template: bool | None = None
     sent: dict[str, Any] = field(default_factory=dict)
     """The generation settings that the backend replaced with its own. Today it may replace none."""
@@ -195,9 +138,8 @@ class TaskInfo:
     """The whole experiment. Of a run's tasks, only the first has it."""
     cautions: list[str] = field(default_factory=list)
     """Whole sentences on what may have spoilt this condition's results, to be shown beside its verdict."""
-    stopping: Stopping | None = None
-    """Set by `mless-run` on every condition but the baseline."""
-    race: Race | None = None
+    is_sequential: bool = False
+    """Whether `mless-run` asked it in rounds, so that the answers chose its size. The run's plan has its looks."""
 
 
 @dataclass(frozen=True)

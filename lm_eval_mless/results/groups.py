@@ -45,8 +45,6 @@ def joined(name: str, parts: Mapping[str, Result]) -> Result:
         available=sum(part.available for part in parts.values()),
         scores={metric.name: total / size} if size else {},
         samples={sample.problem_id: sample for sample in samples} if all(part.samples for part in scored) else {},
-        stopping=next((part.stopping for part in parts.values() if part.stopping), None),
-        race=next((part.race for part in parts.values() if part.race), None),
         cautions=list(dict.fromkeys(cautions)),
         damage=next((part.damage for part in parts.values() if part.damage), ""),
         parts=list(parts.values()),

@@ -13,6 +13,7 @@ import xxhash
 from msgspec import Meta, Struct, field
 
 from lm_eval_mless.common.digest import text_hash
+from lm_eval_mless.common.redaction import parsed_arguments
 from lm_eval_mless.experiment.metric import Aggregation, Metric
 from lm_eval_mless.results.format import Count, Date, DecodingCheck, RunId, UnusableFile
 from lm_eval_mless.results.parsing import parse_json, read_lines, typed
@@ -28,6 +29,12 @@ _USUAL_AGGREGATIONS = {
 
 SampleSource = Path | list[Any]
 """A samples file, or a task's samples as `simple_evaluate` returns them."""
+
+
+def samples_file(results: Path, task: str) -> Path:
+    """Name a task's samples file. It has its results' time stamp, and one with any other would be another run's."""
+    stamps = TIMESTAMP.findall(results.name) or ["(time stamp of the results' name)"]
+    return results.parent / f"samples_{task}_{stamps[-1]}.jsonl"
 
 
 class Link(Struct):
@@ -57,10 +64,15 @@ class RunConfig(Struct):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        if isinstance(self.model_args, str):
-            pairs = (pair.partition("=") for pair in self.model_args.split(",") if pair)
-            return {name.strip(): value.strip() for name, _, value in pairs}
-        return dict(self.model_args or {})
+        return parsed_arguments(self.model_args)
+
+
+class PlanLink(Struct):
+    """What `mless-run` says of a run."""
+
+    model: str
+    """The model's name in the plan."""
+    plan: dict[str, Any]
 
 
 class ResultsFile(Struct):
@@ -79,6 +91,7 @@ class ResultsFile(Struct):
     fewshot_as_multiturn: bool | None = None
     lm_eval_version: str | None = None
     transformers_version: str | None = None
+    mless_run: PlanLink | None = None
 
 
 class Size(Struct):
@@ -119,9 +132,7 @@ class LoggedTask:
             raise UnusableFile(f"the task name {name!a} cannot be a part of a file's name")
         if any(key.startswith("bypass,") for key in file.results.get(name, ())):
             raise UnusableFile("made with --predict_only, so nothing was graded")
-        # Samples carry their results' time stamp. No other is accepted: it would be another run's.
-        stamps = TIMESTAMP.findall(path.name) or ["(time stamp of the results' name)"]
-        samples = (file.samples or {}).get(name) or path.parent / f"samples_{name}_{stamps[-1]}.jsonl"
+        samples = (file.samples or {}).get(name) or samples_file(path, name)
         return cls(name, file, typed(file.configs[name], TaskConfig, f"{name}: "), samples)
 
     @property

@@ -8,13 +8,16 @@ from typing import Any
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.interventions import stored_intervention
 from lm_eval_mless.experiment.model import Model
+from lm_eval_mless.experiment.plan import LONE_MODEL
 from lm_eval_mless.results import upgrade
 from lm_eval_mless.results.format import TaskInfo, UnusableFile
 from lm_eval_mless.results.groups import can_be_joined, joined
 from lm_eval_mless.results.logged import Link, LoggedTask, ResultsFile
 from lm_eval_mless.results.parsing import Skipped, typed
+from lm_eval_mless.results.plans import checked, plan_from
 from lm_eval_mless.results.read_task import read_task
 from lm_eval_mless.results.run import Result, Run
+from lm_eval_mless.results.upgrade.plans import name_in_its_plan, own_part_of_a_plan
 
 
 @dataclass(frozen=True)
@@ -36,18 +39,29 @@ def read_run(path: Path, content: dict[str, Any], selector: Selector, skipped: l
     names = [name for name in file.configs if upgrade.is_ours(file.configs[name]) or not selector.only_our_tasks]
     logged = [LoggedTask.of(name, file, path) for name in names if name in file.results or "/" in name]
     tasks = [(task, upgrade.task_info(task)) for task in logged]
-    run = _run_without_tasks(path, content, file, [info for _, info in tasks])
-    run.tasks = _results(run, tasks, selector.metric, skipped)
+    name_in_plan = file.mless_run.model if file.mless_run else name_in_its_plan(logged)
+    run = _run_without_tasks(path, content, file, [info for _, info in tasks], name_in_plan)
+    run.plan = plan_from(file.mless_run.plan) if file.mless_run else None
+    run.tasks = _with_own_baselines(_results(run, tasks, selector.metric, skipped))
     if not run.tasks:
         lacking = "*_mless task" if selector.only_our_tasks else "task that can be compared"
         raise UnusableFile(f"lm-eval results with no {lacking}")
-    for result in run.tasks.values():
-        if not result.condition.is_baseline:
-            result.own_baseline = run.tasks.get(result.condition.baseline.task_name(result.experiment.problem_set))
+    if not run.plan and (converted := own_part_of_a_plan(run, tasks)):
+        run.plan = checked(converted)
     return run
 
 
-def _run_without_tasks(path: Path, content: dict[str, Any], file: ResultsFile, infos: list[TaskInfo]) -> Run:
+def _with_own_baselines(results: dict[str, Result]) -> dict[str, Result]:
+    def with_its_own(result: Result) -> Result:
+        plain = results.get(result.condition.baseline.task_name(result.experiment.problem_set))
+        return result if result.condition.is_baseline else replace(result, own_baseline=plain)
+
+    return {name: with_its_own(result) for name, result in results.items()}
+
+
+def _run_without_tasks(
+    path: Path, content: dict[str, Any], file: ResultsFile, infos: list[TaskInfo], name_in_plan: str
+) -> Run:
     config, link = file.config, file.config.mless or Link()
     try:
         intervention = stored_intervention(content["config"].get("mless") or {})
@@ -62,9 +76,11 @@ def _run_without_tasks(path: Path, content: dict[str, Any], file: ResultsFile, i
     identity = Model.of(config.model, config.arguments, observed, name=file.model_name or config.model)
     if saved := next((info.experiment for info in infos if info.experiment), None):
         identity = identity.observing(saved.model.observed)
-    if (entrant := next((info.race.entrant for info in infos if info.race), "")) not in ("", identity.name):
+    if name_in_plan not in (LONE_MODEL, identity.name):
         changed = {"intervention": intervention.identity} if intervention and not intervention.acts_on_filler else {}
-        identity = replace(identity, name=entrant, settings=identity.settings | {"checkpoint": identity.name} | changed)
+        identity = replace(
+            identity, name=name_in_plan, settings=identity.settings | {"checkpoint": identity.name} | changed
+        )
     versions = {"lm_eval": file.lm_eval_version, "transformers": file.transformers_version}
     machine = {
         "Ran on": ", ".join(filter(None, (link.device, link.dtype))),
@@ -85,6 +101,7 @@ def _run_without_tasks(path: Path, content: dict[str, Any], file: ResultsFile, i
         intervention=intervention,
         versions={name: version for name, version in versions.items() if version} | link.versions,
         machine=machine,
+        name_in_plan=name_in_plan,
     )
 
 
@@ -97,7 +114,9 @@ def _results(
         by_experiment[info.problems_id + info.problem_set].append((task, info))
     groups = defaultdict[str, list[Result]](list)
     for task, info in tasks:
-        result = read_task(run, [(task, info), *by_experiment[info.problems_id + info.problem_set]], metric, skipped)
+        # A task that was asked in rounds has saved its metric. One that was asked whole has left that to the plan.
+        asked = metric or (run.plan.metric if run.plan and not info.is_sequential else None)
+        result = read_task(run, [(task, info), *by_experiment[info.problems_id + info.problem_set]], asked, skipped)
         groups[result.group].append(result)
     results = []
     for name, parts in groups.items():

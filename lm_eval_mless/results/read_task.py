@@ -3,24 +3,23 @@
 import math
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from lm_eval_mless.common.redaction import redacted
+from lm_eval_mless.experiment import names
 from lm_eval_mless.experiment.conditions import KINDS, POSITIONS
 from lm_eval_mless.experiment.experiment import Design, Experiment, Prompting
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.settings import MAX_LENGTH
 from lm_eval_mless.results import upgrade
-from lm_eval_mless.results.format import Stopping, TaskInfo, UnusableFile
+from lm_eval_mless.results.format import TaskInfo, UnusableFile
 from lm_eval_mless.results.logged import Line, LoggedTask, read_sample_lines
 from lm_eval_mless.results.parsing import Skipped, skipping
 from lm_eval_mless.results.read_sample import read_sample
 from lm_eval_mless.results.run import Result, Run, Sample
-from lm_eval_mless.statistics.looks import Look
 
 
 def read_task(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], asked: str | None, skipped: list[Skipped]) -> Result:
@@ -64,10 +63,23 @@ def _lines_of(task: LoggedTask, skipped: list[Skipped]) -> list[Line]:
 
 def _without_scores(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], first: Line | None) -> Result:
     task, info = tasks[0]
-    available = task.size.original if task.size else 0
-    result = Result(task.name, run, _experiment(run, tasks, first), info.condition, info.wordings, 0, available, {})
-    group = upgrade.name_of_whole(task, info)
-    return replace(result, stopping=info.stopping, race=info.race, cautions=info.cautions, group=group)
+    name = names.plain_names([info.condition])[info.condition]
+    return Result(
+        task=task.name,
+        run=run,
+        experiment=_experiment(run, tasks, first),
+        condition=info.condition,
+        wordings=info.wordings,
+        size=0,
+        available=task.size.original if task.size else 0,
+        scores={},
+        model=run.model,
+        name=name,
+        action=names.action(info.condition, name),
+        label=info.condition.label,
+        cautions=info.cautions,
+        group=upgrade.name_of_whole(task, info),
+    )
 
 
 def _result(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], asked: str | None, lines: list[Line]) -> Result:
@@ -115,7 +127,7 @@ def _experiment(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], first: Line 
         prompting=replace(prompting, num_fewshot=saved.prompting.num_fewshot) if saved else prompting,
         generation=redacted(task.config.generation | info.sent),
         seed=saved.seed if saved else file.config.torch_seed,
-        design=Design(info.margin, primary, is_sequential=any(other.stopping or other.race for _, other in tasks)),
+        design=Design(info.margin, primary, info.is_sequential),
         intervention=run.intervention.identity if run.intervention else "",
         metric=info.metric,
         examples=examples,
@@ -153,19 +165,6 @@ def _check(name: str, info: TaskInfo) -> None:
     condition = info.condition
     if not (condition.kind in KINDS and condition.position in POSITIONS and 0 <= condition.length <= MAX_LENGTH):
         raise UnusableFile(f"{name} has a `condition` that this release does not know")
-    race = [info.race.stopping, replace(info.race.stopping, looks=info.race.overall)] if info.race else []
-    if not all(map(_is_possible, filter(None, [info.stopping, *race]))):
-        raise UnusableFile(f"cut off or corrupt: {name} has an impossible `stopping`")
-
-
-def _is_possible(stopping: Stopping) -> bool:
-    looks = [Look(0, 0, 1), *stopping.looks]
-    is_in_order = all(
-        a.pairs < b.pairs and a.spent < b.spent < 0.5 and 0 < b.critical_z < 40 for a, b in pairwise(looks)
-    )
-    if stopping.reason == "gave_up" and not stopping.problems_needed:
-        return False
-    return is_in_order and (stopping.selection is None or math.isfinite(stopping.selection.score))
 
 
 def choose_metric(task: LoggedTask, default: Metric, asked: str | None, lines: list[Line]) -> Metric:

@@ -1,10 +1,11 @@
 """What results are read into: a run has a result for each task, a result has samples, and a sample has outcomes."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from lm_eval_mless.experiment import names
 from lm_eval_mless.experiment.conditions import Condition
@@ -12,10 +13,10 @@ from lm_eval_mless.experiment.experiment import Experiment
 from lm_eval_mless.experiment.interventions import Intervention
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.model import Model
-from lm_eval_mless.experiment.setup import Candidate
+from lm_eval_mless.experiment.plan import LONE_MODEL, Plan
+from lm_eval_mless.experiment.setup import Setup
 from lm_eval_mless.experiment.trials import Finish
 from lm_eval_mless.grading import Grade, metrics
-from lm_eval_mless.results.format import Race, Stopping
 from lm_eval_mless.results.record import Record
 from lm_eval_mless.results.recording import Recording
 
@@ -124,6 +125,13 @@ class Run:
     """That name, with any folders between it and the model's own."""
     tasks: dict[str, "Result"] = field(default_factory=dict)
     record: Record | None = None
+    plan: Plan | None = None
+    """Under `mless-run`, its plan as that stood when this run was saved."""
+    name_in_plan: str = LONE_MODEL
+
+    def revise(self, change: Callable[["Result"], "Result"]) -> None:
+        """Replace each of its results by a changed copy."""
+        self.tasks = dict(zip(self.tasks, revised(self.tasks.values(), change), strict=True))
 
     @property
     def model(self) -> str:
@@ -152,7 +160,7 @@ class Run:
         raise LookupError(f"{task} in {self.path} has no problem {problem_id!r}.")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Result:
     """One candidate's outcomes on one task. The subtasks of a group make one together, and so may several runs."""
 
@@ -169,10 +177,19 @@ class Result:
     """The number of problems that there were to ask, before any `--limit`."""
     scores: dict[str, float]
     """As lm-eval logged them."""
+    model: str
+    name: str
+    """As in `55 slashes`. Where whole runs are compared, it is the run's. comparing/naming.py tells namesakes apart."""
+    action: str
+    """The name as the subject of a sentence, as in `adding 55 slashes`."""
+    label: str
+    """Its name in the JSON, as in `w/ Mless`."""
+    role: Literal["condition", "run", "baseline run"] = "condition"
+    """What it is compared as."""
+    colour_rank: int = 0
+    """Which of the user's own texts, templates or runs this is."""
     samples: dict[str, Sample] = field(default_factory=dict)
     """By problem id. Empty without `--log_samples`."""
-    stopping: Stopping | None = None
-    race: Race | None = None
     cautions: list[str] = field(default_factory=list)
     damage: str = ""
     """Why it cannot be compared, in sentences that say what to do."""
@@ -191,28 +208,28 @@ class Result:
     other_seeds: list[Run] = field(default_factory=list)
     """The runs whose outcomes it holds as further repeats."""
 
-    # What a result is called depends on what it stands beside, so comparing/naming.py fills these in.
-    model: str = ""
-    name: str = ""
-    """As in `55 slashes hidden in layer 1`. Where whole runs are compared, it is the run's."""
-    action: str = ""
-    """The name as the subject of a sentence, as in `adding 55 slashes`."""
-    label: str = ""
-    """Its name in the JSON, as in `w/ Mless`."""
-    is_baseline: bool = False
-    is_whole_run: bool = False
-    colour_rank: int = 0
-    """Which of the user's own texts, templates or runs this is."""
+    @cached_property
+    def setup(self) -> Setup:
+        return self.experiment.setup(self.condition, is_intervened=self.intervention is not None)
 
     @property
-    def candidate(self) -> Candidate:
-        return self.experiment.candidate(self.condition, is_intervened=self.intervention is not None)
+    def is_whole_run(self) -> bool:
+        return self.role != "condition"
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.role == "baseline run" if self.is_whole_run else self.setup.is_plain
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether `mless-run` asked it in rounds, so that the answers chose its size."""
+        return self.experiment.design.is_sequential
 
     @property
     def intervention(self) -> Intervention | None:
         """The run's intervention, unless that acts on a filler and this is the plain prompt."""
         applied = self.run.intervention
-        if applied and not applied.acts_on_filler and self.race and self.race.entrant:
+        if applied and not applied.acts_on_filler and self.run.name_in_plan != LONE_MODEL:
             return None  # It is a part of the model that the user has named.
         return None if applied and applied.acts_on_filler and self.condition.is_baseline else applied
 
@@ -228,8 +245,8 @@ class Result:
 
     @property
     def group_name(self) -> str:
-        """Its group's name as the user gave it. `mless-run` saves a stock task that it races as `gsm8k_none`."""
-        return self.group.removesuffix("_none") if self.race and not self.is_graded else self.group
+        """Its group's name as the user gave it. `mless-run` saves a stock task as `gsm8k_none`."""
+        return self.group.removesuffix("_none") if self.is_sequential and not self.is_graded else self.group
 
     @property
     def problem_set_name(self) -> str:
@@ -288,6 +305,16 @@ class Result:
         grades = [Grade(one.correct, one.answer, one.reason, bool(one.boxed)) for one in answered]  # type: ignore[arg-type]
         scores = metrics.score([one.text for one in answered], grades, sample.gold, self.experiment.repeats)
         return replace(sample, outcomes=scored_by(self.metric, outcomes, scores), scores=scores)
+
+
+def revised(results: Iterable[Result], change: Callable[[Result], Result]) -> list[Result]:
+    """Give changed copies of results. Each has the copy of its own baseline in place of the original."""
+
+    @cache
+    def copy_of(result: Result) -> Result:
+        return replace(change(result), own_baseline=result.own_baseline and copy_of(result.own_baseline))
+
+    return list(map(copy_of, results))
 
 
 def scored_by(metric: Metric, outcomes: list[Outcome], scores: dict[str, float]) -> list[Outcome]:

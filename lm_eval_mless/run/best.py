@@ -1,59 +1,101 @@
-"""`--best`: chooses a winner on half of the problems, by successive halving (Karnin, Koren and Somekh 2013)."""
+"""`--best`: chooses a winner on half of the problems, by successive halving (Karnin, Koren and Somekh 2013).
+
+The plan has a comparison for every condition. Once the winner is known, all but the winner's are dropped.
+"""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import numpy as np
 
-from lm_eval_mless.results.format import Selection
-from lm_eval_mless.run.scores import PLAIN, ScoreTable, spread
+from lm_eval_mless.experiment.plan import Candidate, Plan, PlannedComparison, PlannedTask, Selection
+from lm_eval_mless.statistics.paired import PairedScores
 
 _FEWEST_PAIRS = 50
 
 
-def halving_rounds(candidates: int, most_pairs: int) -> Iterator[tuple[int, int, int]]:
-    """Yield, for each round, how many candidates take part, the answers that each reaches, and how many go on."""
-    pairs = max(most_pairs // 8, _FEWEST_PAIRS)
-    while candidates > 1:
-        is_last = pairs >= 0.9 * most_pairs
-        kept = 1 if is_last else (candidates + 1) // 2
-        yield candidates, most_pairs if is_last else pairs, kept
-        candidates, pairs = kept, 2 * pairs
+def is_choosing(plan: Plan, comparison: PlannedComparison) -> bool:
+    """Tell whether a comparison has to wait until the winner on its task is known."""
+    task = plan.tasks.get(comparison.task)
+    return bool(task and task.choosing_pairs) and comparison.selection is None
 
 
-def cost_of_choosing(candidates: int, most_pairs: int, problems: int) -> int:
-    """The most answers that choosing among candidates takes on this many problems, for one repeat."""
+def next_round(plan: Plan, scores: Mapping[Candidate, np.ndarray]) -> dict[Candidate, int]:
+    """Give the pairs that each condition must reach for the next halving, on every task that has no winner yet."""
+    contests = (_contest(plan.tasks[name], rivals, scores) for name, rivals in _rivals(plan).items())
+    return {side: pairs for wanted, _ in contests for side, pairs in wanted.items()}
+
+
+def with_the_winners(plan: Plan, scores: Mapping[Candidate, np.ndarray]) -> Plan:
+    """Enter the outcome of each contest that is over. The comparisons of those that lost end without a look."""
+    decided = {}
+    for name, rivals in _rivals(plan).items():
+        wanted, selections = _contest(plan.tasks[name], rivals, scores)
+        if not wanted:
+            for rival, selection in selections.items():
+                decided[rival] = replace(rival, selection=selection, end="settled" if selection.rank > 1 else None)
+    return replace(plan, comparisons=tuple(decided.get(one, one) for one in plan.comparisons)) if decided else plan
+
+
+def cost_of_choosing(task: PlannedTask) -> int:
+    """Count the most generations that choosing a winner takes on a task."""
     cost = reached = 0
-    for taking_part, pairs, _ in halving_rounds(candidates, most_pairs):
+    for taking_part, pairs, _ in _halvings(len(task.wordings) - 1, task.choosing_pairs):
         cost, reached = cost + taking_part * (pairs - reached), pairs
-    return cost + min(reached, problems)
+    return (cost + min(reached, task.problems // 2)) * task.repeats if task.choosing_pairs else 0
 
 
-@dataclass
-class Contest:
-    """The candidates for the best prompt."""
+def cost_still_to_come(plan: Plan, scores: Mapping[Candidate, np.ndarray]) -> int:
+    """Count the most generations that the tasks without a winner will take: to choose one, and then to test it."""
+    cost = 0
+    for name, rivals in _rivals(plan).items():
+        task = plan.tasks[name]
+        spent = sum(len(own) for side, own in scores.items() if side.task == name)
+        cost += cost_of_choosing(task) + (2 * max(rival.most_pairs for rival in rivals) - spent) * task.repeats
+    return cost
 
-    wordings: Mapping[str, int]
-    """By candidate, the most that it can be asked in."""
-    problems: range
-    most_pairs: int
-    higher_is_better: bool = True
-    selections: dict[str, Selection] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.remaining = list(self.wordings)
+def _rivals(plan: Plan) -> dict[str, list[PlannedComparison]]:
+    rivals: dict[str, list[PlannedComparison]] = {}
+    for comparison in plan.comparisons:
+        if is_choosing(plan, comparison):
+            rivals.setdefault(comparison.task, []).append(comparison)
+    return rivals
 
-    def run(self, table: ScoreTable) -> Iterator[None]:
-        """Drop the worse half of the candidates in each round, until one remains, and yield after each."""
-        for _, pairs, kept in halving_rounds(len(self.remaining), self.most_pairs):
-            counts = spread(pairs, self.problems, table.problems)
-            wanted = {name: np.minimum(counts, self.wordings[name]) for name in self.remaining}
-            # The baseline takes no part, but a recording of attention needs its prompt.
-            table.reach(wanted | {PLAIN: np.minimum(counts, 1)})
-            means = {name: table.mean(name, wanted[name]) for name in self.remaining}
-            sign = -1 if self.higher_is_better else 1
-            ranked = sorted(self.remaining, key=lambda name: np.nan_to_num(sign * means[name], nan=np.inf))
-            for rank, name in enumerate(ranked, 1):
-                self.selections[name] = Selection(rank, float(np.nan_to_num(means[name])), int(wanted[name].max()))
-            self.remaining = ranked[:kept]
-            yield
+
+def _halvings(rivals: int, most_pairs: int) -> Iterator[tuple[int, int, int]]:
+    """Yield, for each round, how many conditions take part, the pairs that each reaches, and how many go on."""
+    pairs = max(most_pairs // 8, _FEWEST_PAIRS)
+    while rivals > 1:
+        is_last = pairs >= 0.9 * most_pairs
+        kept = 1 if is_last else (rivals + 1) // 2
+        yield rivals, most_pairs if is_last else pairs, kept
+        rivals, pairs = kept, 2 * pairs
+
+
+def _contest(
+    task: PlannedTask, rivals: list[PlannedComparison], scores: Mapping[Candidate, np.ndarray]
+) -> tuple[dict[Candidate, int], dict[PlannedComparison, Selection]]:
+    """Drop the worse half in each round, as far as the scores go. Gives what must be asked next, and the ranks."""
+    half, selections = task.problems // 2, dict[PlannedComparison, Selection]()
+    sides = {rival: replace(rival.candidate, is_choosing=True) for rival in rivals}
+    sign = -1 if task.metric.higher_is_better else 1
+    for _, pairs, kept in _halvings(len(rivals), task.choosing_pairs):
+        wanted = {sides[rival]: min(pairs, half * task.wordings[rival.candidate.condition]) for rival in rivals}
+        # The plain prompt takes no part, but a recording of attention needs it.
+        wanted[replace(rivals[0].baseline, is_choosing=True)] = min(pairs, half)
+        if lacking := {side: size for side, size in wanted.items() if size > len(scores.get(side, ()))}:
+            return lacking, selections
+        means = {rival: _mean(scores[sides[rival]][: wanted[sides[rival]]], half) for rival in rivals}
+        ranked = sorted(rivals, key=lambda rival: np.nan_to_num(sign * means[rival], nan=np.inf))
+        for rank, rival in enumerate(ranked, 1):
+            selections[rival] = Selection(rank, float(np.nan_to_num(means[rival])), -(-wanted[sides[rival]] // half))
+        rivals = ranked[:kept]
+    return {}, selections
+
+
+def _mean(scores: np.ndarray, problems: int) -> float:
+    """Average over the problems, each by the replies that came. It is NaN if none did."""
+    problem = np.repeat(np.arange(len(scores)) % problems, scores.shape[1])
+    alone = PairedScores(scores.ravel(), np.zeros(scores.size), problem)
+    return alone.means[0] if alone.is_whole.any() else np.nan

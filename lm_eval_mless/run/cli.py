@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import sys
-from typing import Any
 
 from lm_eval_mless.common.activity import Activity, busy_with, signs_of_life
 from lm_eval_mless.common.text import printable
@@ -61,15 +60,23 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(ours: argparse.Namespace, theirs: list[str], parser: argparse.ArgumentParser) -> int:
     # Imported late, so that --help answers at once, and the wait for them shows.
+    from lm_eval_mless.harness.command_line import parse_flags
     from lm_eval_mless.report.cli import exit_status
     from lm_eval_mless.run.command import carry_out
-    from lm_eval_mless.run.options import Options
+    from lm_eval_mless.run.flags import Options
 
+    flags = parse_flags(theirs, parser)
+    if flags.get("predict_only"):
+        parser.error("--predict_only grades nothing, so no question could be settled")
+    if not (flags["tasks"] or flags["config"]):
+        parser.error("name a task, as in --tasks math500_mless")
     try:
-        findings = carry_out(_lm_eval_flags(theirs, parser), Options(**vars(ours)))
+        findings = carry_out(flags, Options(**vars(ours)))
         if findings is None:
             return 0
-        return exit_status(findings, ours.require, "mless-run") or int(bool(findings.untested))
+        if ours.require:
+            return exit_status(findings, ours.require, "mless-run")
+        return 1 if findings.untested else 0
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("LMEVAL_LOG_LEVEL", "").upper() == "DEBUG":
             raise
@@ -78,19 +85,3 @@ def _run(ours: argparse.Namespace, theirs: list[str], parser: argparse.ArgumentP
     except KeyboardInterrupt:
         print("mless-run: interrupted. Finished answers are kept, and the same command carries on.", file=sys.stderr)
         return 130
-
-
-def _lm_eval_flags(words: list[str], parser: argparse.ArgumentParser) -> dict[str, Any]:
-    """Parse the flags that are not ours with lm-eval's own parser."""
-    from lm_eval._cli.run import Run
-
-    commands = argparse.ArgumentParser().add_subparsers()
-    Run.create(commands)
-    their_parser = commands.choices["run"]
-    their_parser.prog, their_parser.usage = parser.prog, parser.usage
-    flags = vars(their_parser.parse_args(words[1:] if words[0] == "run" else words))
-    if flags.get("predict_only"):
-        parser.error("--predict_only grades nothing, so no question could be settled")
-    if not (flags["tasks"] or flags["config"]):
-        parser.error("name a task, as in --tasks math500_mless")
-    return {name: value for name, value in flags.items() if name != "func"}

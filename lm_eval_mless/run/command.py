@@ -1,186 +1,198 @@
-"""Carries out one `mless-run`: it loads each model when it is due, and then concludes from the saved results."""
+"""Carries out one `mless-run`: it makes the plan, asks until the schedule is empty, and gives the findings."""
 
-import argparse
-import contextlib
-import gc
-import logging
-import subprocess
+import os
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+import time
+from dataclasses import fields, replace
 from typing import Any
 
-import lm_eval.evaluator
-from lm_eval._cli import run as lm_eval_run
-from lm_eval.api import metrics
-from lm_eval.config.evaluate_config import EvaluatorConfig
-from lm_eval.loggers.utils import get_commit_from_path
-from lm_eval.utils import setup_logging
-
-from lm_eval_mless.common.activity import Activity, busy_with
-from lm_eval_mless.common.redaction import masked
-from lm_eval_mless.comparing.findings import Findings, Inquiry, find
-from lm_eval_mless.comparing.study import Untested
-from lm_eval_mless.harness.backends import vllm
-from lm_eval_mless.harness.backends.internals import replacing
-from lm_eval_mless.harness.registration import register
+from lm_eval_mless.common.activity import Activity, busy_with, signs_of_life
+from lm_eval_mless.common.digest import digest
+from lm_eval_mless.common.files import as_the_only_copy
+from lm_eval_mless.comparing.findings import Findings, find
+from lm_eval_mless.comparing.inputs import Inquiry
+from lm_eval_mless.experiment.plan import Plan
+from lm_eval_mless.harness.backends.identity import hash_of_its_files
+from lm_eval_mless.harness.loaded_model import LoadedModel, ModelFailure, is_first_process, load_model
+from lm_eval_mless.harness.loading import LoadedTasks, load_tasks
+from lm_eval_mless.report.api import Found
 from lm_eval_mless.report.output import terminal
 from lm_eval_mless.report.output.page import write_page
 from lm_eval_mless.report.report import Report
+from lm_eval_mless.results.plans import plan_file, save_plan
+from lm_eval_mless.run import schedule
 from lm_eval_mless.run.display import Display
-from lm_eval_mless.run.lineup import LONE_MODEL, Lineup, line_up
-from lm_eval_mless.run.options import Options, UnfitCommand
-from lm_eval_mless.run.race import Race
-from lm_eval_mless.run.runner import NothingToSave, RoundsEvaluator
-from lm_eval_mless.run.stored import StoredRun
-from lm_eval_mless.run.turns import STORED, Turns
+from lm_eval_mless.run.flags import Command, Options, read_command
+from lm_eval_mless.run.outline import Outline, outline_of
+from lm_eval_mless.run.planning import make_plan
+from lm_eval_mless.run.schedule import Scores
+from lm_eval_mless.run.stored import OutputFolder, StoredBaseline, saved_scores
 
 
-@dataclass
-class _Saved:
-    """What the loads have left."""
+def run(**flags: Any) -> Found | None:
+    """Ask until the question is settled, and return what `compare` would. A dry run returns None.
 
-    files: defaultdict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    """Each model's results files."""
-    whole_tasks: list[str] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
+    The arguments are the flags of `mless-run`, lm-eval's included, as in `run(model="hf", tasks=["gsm8k"],
+    model_args="pretrained=org/new", baseline="old/")`. A ValueError says what is wrong with them.
+    """
+    given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
+    ours = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
+    with signs_of_life():
+        findings = carry_out(given, Options(**ours))
+    return findings and Found(Report(findings))
 
 
 def carry_out(flags: dict[str, Any], options: Options) -> Findings | None:
     """Run, print the answer, and write the page. It returns None in a dry run, and in all processes but the first."""
-    register()
-    lineup, display, saved = line_up(flags, options), Display(sys.stdout), _Saved()
-    setup_logging(next(iter(lineup.models.values())).get("verbosity") or "WARNING")
-    turns = _plan_a_race(lineup, options, display)
-    for name in turns.race.turns() if turns else lineup.models:
-        evaluator = RoundsEvaluator(lm_eval.evaluator.evaluate, lineup, name, options, display, turns)
-        try:
-            _load_and_ask(evaluator)
-        except Exception as error:
-            # Whatever stops one model, the others go on.
-            if not turns or len(lineup.models) == 1 or isinstance(error, UnfitCommand):
-                raise
-            turns.race.withdrawn.add(name)
-            saved.failures[name] = masked(f"{type(error).__name__}: {error}")
-            display.say(f"{name} failed, and is left untested. {saved.failures[name]}")
-        saved.files[name] += evaluator.results_files
-        saved.whole_tasks = evaluator.whole_tasks or saved.whole_tasks
-        _free_the_model(evaluator)
-        if options.dry_run and name not in saved.failures:
-            return None
-    with busy_with(Activity("Writing the report")):
-        return _conclude(saved, lineup, options, display, turns) if display.is_shown else None
+    command = read_command(flags, options)
+    baseline = StoredBaseline(command.stored_run, command.metric) if command.stored_run else None
+    tasks = _tasks_for(next(iter(command.models)), command)
+    outline, earlier = outline_of(command, tasks, baseline), OutputFolder(command.folder)
+    plan = make_plan(outline.plan, outline.primary, options.best, options.overall, earlier.plans)
+    if not plan.comparisons:
+        raise _nothing_compared(plan)
 
-
-def _plan_a_race(lineup: Lineup, options: Options, display: Display) -> Turns | None:
-    names, baseline, stored = list(lineup.models), options.baseline, None
-    if baseline is None and len(names) == 1:
+    display = Display(sys.stdout if is_first_process() else None, tasks)
+    display.plan(plan)
+    models = Models(command, outline, tasks, baseline, display)
+    del tasks  # The first model will attach itself to them, and must not stay in memory.
+    if options.dry_run:
+        models.show_the_first_prompts(plan)
         return None
-    if options.best:
-        raise ValueError("--best chooses among the prompts of one model, so it cannot go with --baseline or --models.")
-    if baseline is None and options.require:
-        raise ValueError("--require needs to know which of the models the others must match. Name it with --baseline.")
-    if baseline is not None and baseline not in names:
-        if not (path := Path(baseline).expanduser()).exists():
-            among = "" if names == [LONE_MODEL] else f", and none of the models: {', '.join(names)}"
-            raise ValueError(f"--baseline {baseline} is no folder or file{among}.")
-        stored, baseline = StoredRun(path, lineup.metadata.get("metric")), STORED
-    elif len(names) == 1:
-        raise ValueError(f"There is no model to compare with {baseline}. Name at least two.")
-    return Turns(Race(names, baseline, options.require, options.precision, options.overall), options, display, stored)
+
+    path = plan_file(plan, command.folder)
+    with as_the_only_copy(path.parent, f"{path.stem}-{os.environ.get('RANK', 0)}"):
+        plan, scores = models.start_from_saved_results(plan, earlier)
+        name = None
+        while (name := schedule.next_model(plan, scores, after=name)) is not None:
+            plan, scores = models.give_a_turn(name, plan, scores)
+        models.save(plan)
+    return _conclude(plan, command, display) if is_first_process() else None
 
 
-def _load_and_ask(evaluator: RoundsEvaluator) -> None:
-    """Run lm-eval's own command with the model's settings, and with our rounds in place of its `evaluate`."""
-    settings = evaluator.lineup.models[evaluator.name]
-    if evaluator.name != LONE_MODEL:
-        evaluator.display.say(f"Loading {evaluator.name}.")
-    with (
-        contextlib.suppress(NothingToSave),
-        busy_with(evaluator.activity),
-        replacing(lm_eval.evaluator, evaluate=evaluator.evaluate, get_git_commit_hash=_git_commit),
-        _given_settings(settings),
-        _without_advice_on_sampling(),
-        _without_lm_evals_table(is_wanted=bool(settings.get("show_config"))),
-    ):
-        lm_eval_run.Run._execute(argparse.Namespace())
+class Models:
+    """Loads the models of a command, one at a time, and asks each what the schedule wants of it."""
+
+    def __init__(
+        self, command: Command, outline: Outline, tasks: LoadedTasks, baseline: StoredBaseline | None, display: Display
+    ) -> None:
+        self.command, self.outline, self.baseline, self.display = command, outline, baseline, display
+        self._unused_tasks = {next(iter(command.models)): tasks}
+        # In a gate with a requirement, every model must show its weights. A task that is asked whole keeps no scores.
+        may_skip_models = len(command.models) > 1 and not (command.options.require or tasks.whole)
+        self._hash_of_the_tasks = digest(tasks.content_hash(), outline.problems) if may_skip_models else ""
+        self._served: dict[tuple[str, str], str] = {}
+        """By a server's address and what it says that it serves, the name under which that was first asked."""
+
+    def show_the_first_prompts(self, plan: Plan) -> None:
+        """Load the first model for its chat template and its tokenizer, and ask it nothing."""
+        (tasks,) = self._unused_tasks.values()
+        try:
+            with load_model(tasks, plan, self.outline.problems) as model:
+                self.display.cost_in_tokens(plan, model)
+                self.display.first_prompts(model)
+        except ModelFailure as failure:
+            raise failure.__cause__ or failure from None
+
+    def start_from_saved_results(self, plan: Plan, earlier: OutputFolder) -> tuple[Plan, Scores]:
+        """Take over the scores of each model that is unchanged since an earlier command, so that it need not load."""
+        (tasks,), scores = self._unused_tasks.values(), dict(self.outline.scores)
+        for name in self.command.models:
+            if saved := earlier.run_with_the_same_files(name, files := self._files_of(name)):
+                self.display.say(f"{name} is unchanged, so its answers in {saved.path} count.")
+                plan = plan.with_model(name, runs=(saved.date,), files=files)
+                scores |= saved_scores(saved, tasks, self.outline.problems)
+        return schedule.take_looks(plan, scores), scores
+
+    def give_a_turn(self, name: str, plan: Plan, scores: Scores) -> tuple[Plan, Scores]:
+        """Ask one model until the schedule wants no more of it for now. If it fails, the others go on without it."""
+        self.display.loading(name)
+        tasks = self._unused_tasks.pop(name, None) or _tasks_for(name, self.command)
+        self._unused_tasks.clear()
+        try:
+            with (
+                busy_with(Activity("Loading the model")) as doing,
+                load_model(tasks, plan, self.outline.problems) as model,
+            ):
+                doing.name = "Preparing prompts and grading answers"
+                self._refuse_an_alias(model)
+                self.display.cost_in_tokens(plan, model)
+                self.save(plan)
+                return self._ask_and_save(name, model, plan, scores)
+        except ModelFailure as failure:
+            if len(self.command.models) == 1:
+                raise failure.__cause__ or failure from None
+            self.display.say(f"{name} is left untested. {failure}")
+            return schedule.take_looks(plan.with_model(name, failure=str(failure)), scores), scores
+
+    def _ask_and_save(self, name: str, model: LoadedModel, plan: Plan, scores: Scores) -> tuple[Plan, Scores]:
+        model.open_stored_answers()
+        files, least_round = self._files_of(name), model.least_round
+        while wanted := schedule.next_round(plan, scores, name, least_round):
+            self.display.start_round(plan, scores)
+            scores = {**scores, **model.ask(wanted, self.display.is_terminal, schedule.greatest_cost(plan, scores))}
+            plan = schedule.take_looks(plan, scores)
+            self.display.round(plan, scores, name)
+
+        whole = schedule.whole_tasks_to_answer(plan, name)
+        self.display.asked_whole(whole, model.tasks)
+        plan = plan.with_model(name, runs=(*plan.models[name].runs, model.date), files=files)
+        with busy_with(Activity("Saving the results", is_visible=bool(whole))):  # lm-eval has a bar for whole tasks.
+            model.save(schedule.answers_that_count(plan, scores, name), whole, replace(plan, saved=time.time()), name)
+        self.save(plan)
+        return plan, scores
+
+    def save(self, plan: Plan) -> None:
+        """Save the plan as it stands. The first time, a copy of a stored baseline goes with it."""
+        if is_first_process():
+            if self.baseline:
+                self.baseline.copy_into(self.command.folder, plan)
+                self.baseline = None
+            save_plan(replace(plan, saved=time.time()), self.command.folder)
+
+    def _files_of(self, name: str) -> str:
+        files = self._hash_of_the_tasks and hash_of_its_files(self.command.models[name])
+        return files and digest(files, self._hash_of_the_tasks)
+
+    def _refuse_an_alias(self, loaded: LoadedModel) -> None:
+        """llama.cpp's server answers to any name, so a model could pass a gate against itself."""
+        for model in (asker.evaluation.experiment.model for asker in loaded.askers.values()):
+            served = model.observed.get("served model")
+            first = served and self._served.setdefault((model.settings.get("base_url", ""), served), model.name)
+            if first and first != model.name:
+                raise ModelFailure(
+                    f"The server has one model behind the names {first} and {model.name}. Give each its own "
+                    "`base_url`, under `models:` in a --config file."
+                )
 
 
-def _git_commit() -> str | None:
-    """Name the current folder's commit as lm-eval does, but without git's complaint outside a repository."""
-    try:
-        return subprocess.check_output(["git", "describe", "--always"], stderr=subprocess.DEVNULL, text=True).strip()
-    except (subprocess.CalledProcessError, FileNotFoundError):
-        return get_commit_from_path(Path.cwd())
+def _tasks_for(model: str, command: Command) -> LoadedTasks:
+    with busy_with(Activity("Loading the tasks")):
+        tasks = load_tasks(command.models[model])
+    stored, folder = command.stored_run, tasks.call.results_folder
+    if stored and folder and folder.resolve().is_relative_to(stored.resolve()):
+        raise ValueError(f"The results would be saved inside the baseline, {stored}. Give another --output_path.")
+    return tasks
 
 
-@contextlib.contextmanager
-def _given_settings(settings: dict[str, Any]) -> Iterator[None]:
-    """Hand lm-eval its settings whole. It changes the maps among them, so it gets copies."""
-    copies = {name: dict(value) if isinstance(value, dict) else value for name, value in settings.items()}
-    own = vars(EvaluatorConfig)["from_cli"]
-    EvaluatorConfig.from_cli = lambda _: EvaluatorConfig(**copies)._configure()
-    try:
-        yield
-    finally:
-        EvaluatorConfig.from_cli = own
-
-
-@contextlib.contextmanager
-def _without_advice_on_sampling() -> Iterator[None]:
-    """Drop lm-eval's warning, on any `--gen_kwargs`, to set `do_sample`. Here a temperature turns sampling on."""
-
-    def is_of_use(record: logging.LogRecord) -> bool:
-        return "Ensure 'do_sample=True'" not in str(record.msg)
-
-    with replacing(lm_eval.evaluator.eval_logger, filters=[*lm_eval.evaluator.eval_logger.filters, is_of_use]):
-        yield
-
-
-@contextlib.contextmanager
-def _without_lm_evals_table(is_wanted: bool) -> Iterator[None]:
-    """Silence lm-eval's own printing, whose table would set scores side by side that are on different problems.
-
-    Standard output stays as it is, because vLLM logs its errors there.
-    """
-    with contextlib.ExitStack() as stack:
-        if not is_wanted:
-            for module in (lm_eval_run, metrics):
-                stack.enter_context(replacing(module, print=lambda *_: None))
-        yield
-
-
-def _free_the_model(evaluator: RoundsEvaluator) -> None:
-    if vllm.is_vllm(evaluator.lm):
-        vllm.shut_down(evaluator.lm)
-    evaluator.lm = None
-    gc.collect()
-    if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()
-
-
-def _conclude(saved: _Saved, lineup: Lineup, options: Options, display: Display, turns: Turns | None) -> Findings:
-    """Judge by this command's results alone. Where it tested one model's prompts, the page covers the whole folder."""
-    untested = [Untested(name, "all tasks", f"It failed with {why}") for name, why in saved.failures.items()]
-    if turns:
-        untested += [Untested("the baseline", task, reason) for task, reason in turns.untested.items()]
-    baseline = saved.files.pop(options.baseline, []) if options.baseline else []
-    files = [path for own in saved.files.values() for path in own]
-    if not files or (options.baseline in lineup.models and not baseline):
-        reasons = "".join(f"\n  {one.task} of {one.model}: {one.reason}" for one in untested)
-        raise ValueError(f"Nothing could be compared.{reasons}")
-    inquiry = Inquiry(files, baseline, margin=options.margin, overall=options.overall)
-    if turns and turns.stored:
-        tasks = turns.subtasks + saved.whole_tasks
-        inquiry = replace(inquiry, baseline=[turns.stored.path], tasks=tasks, metric=lineup.metadata.get("metric"))
-    findings = find(inquiry)
-    findings.untested += untested
-    display.say()
-    terminal.show(Report(findings, shows_attention=False))
-    folder = lineup.output.parent if lineup.output.suffix == ".json" else lineup.output
-    shown = findings if turns or options.overall else find(Inquiry([folder]))
-    write_page(Report(shown), folder / "report.html")
-    display.say(f"Wrote {folder / 'report.html'}")
+def _conclude(plan: Plan, command: Command, display: Display) -> Findings:
+    """Find what `mless-report` finds for the saved plan, print it, and write the page."""
+    answered = [name for name in command.models if plan.models[name].runs]
+    if not set(answered) - {plan.baseline} or plan.baseline in command.models.keys() - answered:
+        raise _nothing_compared(plan)
+    with busy_with(Activity("Writing the report")):
+        findings = find(Inquiry([plan_file(plan, command.folder)], overall=command.options.overall))
+        display.say()
+        terminal.show(Report(findings, shows_attention=False))
+        # One model's prompts are often tested by several commands, so their page covers the whole folder.
+        is_of_prompts = len(plan.models) == 1 and not command.options.overall
+        write_page(
+            Report(find(Inquiry([command.folder])) if is_of_prompts else findings), command.folder / "report.html"
+        )
+    display.say(f"Wrote {command.folder / 'report.html'}")
     return findings
+
+
+def _nothing_compared(plan: Plan) -> ValueError:
+    reasons = {name: model.failure for name, model in plan.models.items() if model.failure} | plan.untested
+    return ValueError("Nothing could be compared." + "".join(f"\n  {name}: {why}" for name, why in reasons.items()))

@@ -1,7 +1,8 @@
 """What `mless-run` prints: its plan and each round. Users' and models' text is never read as markup."""
 
 import json
-from typing import Any, TextIO
+import time
+from typing import TextIO
 
 import numpy as np
 import rich.console
@@ -11,175 +12,172 @@ from tqdm import tqdm
 
 from lm_eval_mless.common.text import printable
 from lm_eval_mless.experiment import names
+from lm_eval_mless.experiment.plan import MEAN, SECOND_CHANCE, STORED, Plan, PlannedComparison
+from lm_eval_mless.harness.asking import CHARACTERS_IN_A_TOKEN
 from lm_eval_mless.harness.backends.requests import TrialRequest
+from lm_eval_mless.harness.loaded_model import LoadedModel
+from lm_eval_mless.harness.loading import LoadedTasks
 from lm_eval_mless.report.charts.numbers import change, interval
-from lm_eval_mless.run.asking import Asker
-from lm_eval_mless.run.plan import RunPlan
-from lm_eval_mless.run.race import Division, Race
-from lm_eval_mless.run.rounds import Match
-from lm_eval_mless.run.tokens import CHARACTERS_IN_A_TOKEN, TokenCost, token_cost
+from lm_eval_mless.run import schedule
+from lm_eval_mless.run.planning import likely_cost
+from lm_eval_mless.run.schedule import Scores
 from lm_eval_mless.statistics.fixed import Difference, fewest_problems_for_a_bound
-from lm_eval_mless.statistics.judgement import Judgement
+from lm_eval_mless.statistics.margin import in_points
 
-SECOND_CHANCE = (
-    "This is a new experiment, whose verdict is not independent of an earlier mless-run in this folder: it may use the "
-    "same answers, with other conditions, problems or looks. It is a second chance of a false verdict, so the two "
-    "together risk more than 5%. Report both."
-)
+_MOST_ROWS = 12
 _HALF_BAR = 15
 _BAR_REACH = 7.5
 """The bars span this many margins on either side of zero, so that they visibly narrow from round to round."""
+_STATES = {None: "open", "settled": "settled", "gave_up": "gave up", "budget": "stopped", "exhausted": "stopped"}
 
 
 class Display:
-    """Prints a table after each round on a terminal, and otherwise a line."""
+    """Prints a table after each round on a terminal, and otherwise a line. Without a file it prints nothing."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO | None, tasks: LoadedTasks) -> None:
         self.file, self.console = file, rich.console.Console(file=file)
-        self.is_terminal = self.console.is_terminal
-        self.is_shown = True
-        """False in all processes but the first."""
-        self._names: dict[str, str] = {}
-        self._round = 0
+        self.is_terminal = file is not None and self.console.is_terminal
+        groups = tasks.experiments
+        conditions = names.plain_names(one for group in groups.values() for one in group.settings.conditions)
+        self._conditions = {condition.name: name for condition, name in conditions.items()}
+        self._tasks = {name: names.problem_set_name(name, group.settings.given) for name, group in groups.items()}
+        self._round, self._start_of_the_round, self._has_told_the_tokens = 0, (0.0, 0), False
 
     def say(self, text: str = "") -> None:
-        if self.is_shown:
+        if self.file:
             print(printable(text), file=self.file, flush=True)
 
-    def plan(self, asker: Asker, plan: RunPlan, shows_prompts: bool) -> None:
-        """Say what is about to be asked and what it may cost. A dry run also shows each condition's first prompt."""
-        self._names, self._round = _names_of(asker), 0
-        if shows_prompts:
-            self._first_prompts(asker)
-        matches, experiment = plan.matches(), asker.evaluation.experiment
-        tested = ", ".join(self._names[name] for name in plan.wordings)
-        wordings = f"up to {experiment.wordings} wordings" if experiment.wordings > 1 else "one wording"
-        self.say(
-            f"{'Choosing the best of' if plan.contest else 'Testing'} {tested} against the plain prompt, on "
-            f"{plan.problems:,} problems of {_problem_set(asker)} in {wordings}."
-        )
-        likely, large = (plan.likely_cost(matches, effect) for effect in (0, 2 * plan.margin))
-        most = plan.greatest_cost(matches)
-        fewer = f"about {likely:,} if there is no effect, and {large:,} for one of {200 * plan.margin:g} points"
-        likely_cost = fewer if min(likely, large) < 0.9 * most else "all of them"
-        self.say(f"This takes at most {most:,} generations, and likely {likely_cost}.")
-        self.say(_in_tokens(token_cost(asker), likely, most))
-        retested = [self._names[match.condition] for match in matches if match.is_second_chance]
-        if retested and not plan.contest:  # A contest's winner is not known yet, so its caution comes with the result.
-            self.say(f"Caution for {', '.join(retested)}: {SECOND_CHANCE}")
-        if len(matches[0].problems) < (fewest := fewest_problems_for_a_bound(plan.margin)):
+    def plan(self, plan: Plan) -> None:
+        """Say what is about to be asked, and what it may cost."""
+        for name, task in plan.tasks.items():
+            if task.is_whole:
+                continue
+            most, margin = max(task.wordings.values()), in_points(plan.margin.share)
+            wordings = f"up to {most} wordings" if most > 1 else "one wording"
             self.say(
-                f"It can find an effect, but showing that one is under {100 * plan.margin:g} points takes {fewest} "
-                f"problems, and it tests on {len(matches[0].problems)}. A larger `margin` needs fewer."
+                f"{self._question(plan, name)}, on {task.problems:,} problems of {self._tasks[name]} in {wordings}."
             )
+            tested = task.problems - task.problems // 2 * bool(task.choosing_pairs)
+            if tested < (fewest := fewest_problems_for_a_bound(plan.margin.share)) and not plan.is_ranking:
+                self.say(
+                    f"It can find an effect, but showing that one is under {margin:g} points takes {fewest} "
+                    f"problems, and it tests on {tested}. A larger `margin` needs fewer."
+                )
+        if most := schedule.greatest_cost(plan, {}):
+            self.say(f"This takes at most {most:,} generations{_likely(plan, most)}.")
+        if plan.is_second_chance:
+            self.say(f"Caution: {SECOND_CHANCE}")
 
-    def _first_prompts(self, asker: Asker) -> None:
-        (number, index), names = asker.problems[0], _names_of(asker)
-        for key, tasks in asker.tasks.items():
-            for request in tasks[number].requests[index][:1]:
-                gold = tasks[number].source.gold(index)
-                self.say(f"--- {names[key]}, problem {request.trial.problem_id}, whose right answer is {gold} ---")
-                self.say(f"{_as_sent(request)}\n")
+    def loading(self, model: str) -> None:
+        if model:
+            self.say(f"Loading {model}.")
 
-    def race_plan(self, race: Race, askers: list[Asker], shows_prompts: bool) -> None:
-        """Say which models are about to be compared, and the most that each may be asked."""
-        if shows_prompts:
-            for asker in askers:
-                self._first_prompts(asker)
-        candidates = ", ".join(name for name in race.entrants if name != race.baseline) or "the model"
-        subject = f"Ranking {candidates}" if race.baseline is None else f"Testing {candidates} against {race.baseline}"
-        for course in race.courses.values():
-            most = course.planned[course.reachable - 1].pairs
-            self.say(
-                f"{subject} on {course.problems:,} problems of {course.name}, with at most {most:,} answers a model."
-            )
+    def cost_in_tokens(self, plan: Plan, model: LoadedModel) -> None:
+        """Say, once, what the likely and the greatest number of generations come to in tokens."""
+        if self._has_told_the_tokens or not model.askers:
+            return
+        self._has_told_the_tokens, costs = True, [asker.token_cost() for asker in model.askers.values()]
+        prompt, generated = np.mean([(cost.prompt, cost.most_generated) for cost in costs], axis=0)
 
-    def standings(self, race: Race, model: str, division: Division) -> None:
-        """Show how a model's comparisons stand after one of its looks."""
-        answers = sum(course.planned[course.taken[model] - 1].pairs for course in division)
-        standings = [race.standing(model, rival, division) for rival in race.rivals(model)]
-        state = f"{sum(one.end is None for one in standings)} of its {len(standings)} comparisons open"
-        if race.baseline not in (None, model) and (judgement := standings[0].judgement):
-            state = f"{_estimate(judgement)}, {_state(standings[0].end)}"
-        tasks = division[0].name if len(division) == 1 else f"{len(division)} tasks"
-        self.say(f"{model or 'The model'} after {answers:,} answers on {tasks}: {state}.")
+        def tokens(generations: int) -> str:
+            prompts = f"about {float(f'{generations * prompt:.2g}'):,.0f} prompt tokens"
+            return f"{prompts} and up to {generations * generated:,.0f} generated ones" if generated else prompts
 
-    def silenced(self) -> "Display":
-        silent = Display(self.file)
-        silent.is_shown = False
-        return silent
+        text = f"The greatest cost is {tokens(most := schedule.greatest_cost(plan, {}))}."
+        if len(plan.models) == 1 and (likely := likely_cost(plan, effect=0)) < 0.9 * most:
+            text += f" With no effect, the likely cost is {tokens(likely)}."
+        if not all(cost.is_counted for cost in costs):
+            text += f" The backend has no tokenizer, so {CHARACTERS_IN_A_TOKEN} characters count as a token."
+        self.say(text)
 
-    def round_of_contest(self, plan: RunPlan, spent: int, most: int, seconds: float) -> None:
-        assert plan.contest
-        left = ", ".join(self._names[name] for name in plan.contest.remaining)
-        state = (
-            f"{left} go on" if len(plan.contest.remaining) > 1 else f"the winner is {left}, to be tested on the rest"
-        )
-        self.say(f"{self._heading(spent, most, seconds)}: {state}.")
+    def first_prompts(self, model: LoadedModel) -> None:
+        for asker in model.askers.values():
+            for condition, (request, gold) in asker.first_requests().items():
+                problem = f"problem {request.trial.problem_id}, whose right answer is {gold}"
+                self.say(f"--- {self._conditions[condition]}, {problem} ---\n{_as_sent(request)}\n")
 
-    def round(self, matches: list[Match], spent: int, most: int, seconds: float) -> None:
-        """Show each condition's interval after a round."""
-        heading = self._heading(spent, most, seconds)
-        rows = []
-        for match in matches:
-            text = bar = ""
-            if judgement := match.judgement:
-                text = _estimate(judgement)
-                bar = _bar(judgement.difference, judgement.margin) if judgement.margin and judgement.is_share else ""
-            rows.append([self._names[match.condition], text, bar, _state(match.end)])
-        if not self.is_terminal:
+    def asked_whole(self, whole: list[str], tasks: LoadedTasks) -> None:
+        for name in whole:
+            self.say(f"{name} is asked whole, because {tasks.why_it_is_whole(name)}.")
+
+    def start_round(self, plan: Plan, scores: Scores) -> None:
+        """Note the time. What remains is estimated from this round alone, since earlier ones may have been stored."""
+        self._start_of_the_round = time.monotonic(), schedule.generations(plan, schedule.sizes_of(scores))
+
+    def round(self, plan: Plan, scores: Scores, model: str) -> None:
+        """Show how the loaded model's comparisons stand after a round."""
+        own = [one for one in plan.comparisons if one.taken and model in (one.candidate.model, one.baseline.model)]
+        heading, rows = self._heading(plan, scores), [self._row(plan, one, scores) for one in own[:_MOST_ROWS]]
+        if len(own) > _MOST_ROWS:
+            self.say(f"{heading}: {sum(one.end is None for one in own)} of its {len(own)} comparisons are open.")
+        elif not own:
+            self.say(f"{heading}: {self._before_any_look(plan)}.")
+        elif not self.is_terminal:
             self.say(f"{heading}: {'; '.join(f'{name} {text}, {state}' for name, text, _, state in rows)}.")
-        elif self.is_shown:
+        else:
             table = rich.table.Table.grid(padding=(0, 2))
             for row in rows:
-                table.add_row("", *(rich.text.Text(cell, "" if row[3] == "open" else "dim") for cell in row))
+                table.add_row("", *(rich.text.Text(printable(cell), "" if row[3] == "open" else "dim") for cell in row))
             self.console.print(rich.text.Text(heading, "bold"), table)
 
-    def _heading(self, spent: int, most: int, seconds: float) -> str:
+    def _question(self, plan: Plan, task: str) -> str:
+        models = ", ".join(name or "the model" for name in plan.models if name != plan.baseline)
+        if plan.is_gate:
+            return f"Testing {models} against {plan.baseline}"
+        prompts = ", ".join(self._conditions[name] for name in list(plan.tasks[task].subtasks)[1:])
+        if plan.is_ranking:
+            return f"Ranking {models}" + (f", and testing {prompts} on each" if prompts else "")
+        verb = "Choosing the best of" if plan.tasks[task].choosing_pairs else "Testing"
+        return f"{verb} {prompts} against the plain prompt"
+
+    def _heading(self, plan: Plan, scores: Scores) -> str:
         self._round += 1
-        estimate = f"the rest may take up to {tqdm.format_interval(seconds)}"
-        remaining = f" of at most {most:,} ({estimate})" if most > spent else ""
-        return f"Round {self._round}, {spent:,} generations{remaining}"
+        (started, before), spent = self._start_of_the_round, schedule.generations(plan, schedule.sizes_of(scores))
+        most = schedule.greatest_cost(plan, scores)
+        seconds = (time.monotonic() - started) / (spent - before) * (most - spent)
+        remaining = f" of at most {most:,} (the rest may take up to {tqdm.format_interval(seconds)})"
+        return f"Round {self._round}, {spent:,} generations{remaining if most > spent else ''}"
+
+    def _before_any_look(self, plan: Plan) -> str:
+        if len(plan.models) > 1:
+            return "there is no other model's answer to compare with yet"
+        winners = [one.candidate.condition for one in plan.comparisons if one.selection and not one.was_not_chosen]
+        chosen = ", ".join(self._conditions[name] for name in winners)
+        return f"the winner is {chosen}, to be tested on the rest" if winners else "the better half go on"
+
+    def _row(self, plan: Plan, comparison: PlannedComparison, scores: Scores) -> list[str]:
+        text = bar = ""
+        if judgement := schedule.judgement_of(plan, comparison, scores):
+            found, is_share = judgement.difference, judgement.is_share
+            text = f"{change(found.value, is_share)} ({interval(found, is_share)})"
+            bar = _bar(found, judgement.margin) if is_share else ""
+        return [self._name_of(plan, comparison), text, bar, _STATES[comparison.end]]
+
+    def _name_of(self, plan: Plan, comparison: PlannedComparison) -> str:
+        ours, theirs = comparison.sides
+        name = self._conditions[ours.condition]
+        if comparison.is_of_models:
+            rival = "the baseline" if theirs.model == STORED else theirs.model
+            name = f"{ours.model} against {rival}".strip() + ("" if name == names.PLAIN_PROMPT else f" with {name}")
+        if comparison.task == MEAN:
+            return f"{name} on the mean"
+        return f"{name} on {self._tasks[comparison.task]}" if len(plan.tasks) > 1 else name
 
 
-def _estimate(judgement: Judgement) -> str:
-    found, is_share = judgement.difference, judgement.is_share
-    return f"{change(found.value, is_share)} ({interval(found, is_share)})"
-
-
-def _state(end: str | None) -> str:
-    return {None: "open", "settled": "settled", "gave_up": "gave up"}.get(end, "stopped")
-
-
-def _in_tokens(cost: TokenCost, likely: int, most: int) -> str:
-    """Say what the likely and the greatest number of generations come to in tokens."""
-
-    def tokens(generations: int) -> str:
-        prompts = f"about {float(f'{generations * cost.prompt:.2g}'):,.0f} prompt tokens"
-        if not cost.most_generated:
-            return prompts
-        return f"{prompts} and up to {generations * cost.most_generated:,.0f} generated ones"
-
-    text = f"The greatest cost is {tokens(most)}."
-    if likely < 0.9 * most:
-        text += f" With no effect, the likely cost is {tokens(likely)}."
-    if not cost.is_counted:
-        text += f" The backend has no tokenizer, so {CHARACTERS_IN_A_TOKEN} characters count as a token."
-    return text
-
-
-def _names_of(asker: Asker) -> dict[str, str]:
-    plain = names.plain_names(tasks[0].condition for tasks in asker.tasks.values())
-    return {key: plain[tasks[0].condition] for key, tasks in asker.tasks.items()}
-
-
-def _problem_set(asker: Asker) -> str:
-    return names.problem_set_name(asker.evaluation.experiment.problem_set, asker.evaluation.settings.given)
+def _likely(plan: Plan, most: int) -> str:
+    """Say what a test of prompts will likely cost. How far two models differ cannot be guessed."""
+    if len(plan.models) > 1:
+        return ""
+    none, large = (min(most, likely_cost(plan, effect)) for effect in (0, 2 * plan.margin.share))
+    fewer = (
+        f"about {none:,} if there is no effect, and {large:,} for one of {in_points(2 * plan.margin.share):g} points"
+    )
+    return f", and likely {fewer if min(none, large) < 0.9 * most else 'all of them'}"
 
 
 def _as_sent(request: TrialRequest) -> str:
     """The text after any chat template, or the chat messages, and then the choice that is scored after it."""
-    context: Any = request.args[0]
+    context = request.args[0]
     if not isinstance(context, str):
         context = json.dumps(json.loads(getattr(context, "prompt", json.dumps(context))), indent=2, ensure_ascii=False)
     return context if request.generates else f"{context}\n--- its first choice: {request.args[1]!r}"

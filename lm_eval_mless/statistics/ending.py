@@ -12,7 +12,7 @@ from scipy import special
 
 from lm_eval_mless.statistics.fixed import POWER, fewest_problems_for_a_bound
 from lm_eval_mless.statistics.forecast import CHANCE_WORTH_GOING_ON, Noise, chance_of_settling, size_of_a_fixed_run
-from lm_eval_mless.statistics.judgement import Judgement
+from lm_eval_mless.statistics.judgement import Judgement, Requirement
 from lm_eval_mless.statistics.looks import Look, pairs_that_settle, plan_looks
 from lm_eval_mless.statistics.paired import PairedScores
 
@@ -25,16 +25,23 @@ _NARROWING_WORTH_GOING_ON = 0.1
 
 
 def ending(
-    judgement: Judgement, planned: Sequence[Look], repeats: int = 1, precision: float | None = None
+    judgement: Judgement,
+    planned: Sequence[Look],
+    requirement: Requirement | None = None,
+    precision: float | None = None,
 ) -> Literal["settled", "exhausted", "gave_up"] | None:
     """Say why a comparison ends at the look that was just judged. None means that another look is worth its cost.
 
-    `planned` are all its looks, of which it has taken the first few. Its scores must list the `repeats` of each wording
-    side by side, and no problem may have a second wording before all have their first. `precision` is in points.
+    `planned` are all its looks, of which it has taken the first few. `precision` is a share, like the margin.
     """
     scores, taken = judgement.scores, judgement.criteria.looks
     assert isinstance(scores, PairedScores)
     missed_precision = precision if precision and not is_precise(judgement, precision) else None
+    if requirement == "no_worse" and not missed_precision:
+        if judgement.shows("no_worse"):
+            return "settled"
+        if judgement.verdict == "hurts" and abs(judgement.difference.value) < judgement.margin:
+            return None  # The loss is real, but may yet be shown to lie within the margin.
     if not (judgement.is_open or missed_precision):
         return "settled"
     is_stuck = judgement.is_at_floor_or_ceiling and judgement.bound_of_whole_pairs == "within_margin"
@@ -43,25 +50,25 @@ def ending(
     if taken[-1].pairs >= _FEWEST_PAIRS_TO_COUNT_FAILURES and 1 - scores.is_whole.mean() > _HOPELESS_SHARE_OF_FAILURES:
         return "exhausted"
     lowest_z = min(look.critical_z for look in planned[len(taken) - 1 :])
-    return None if _more_wordings_may_help(judgement, lowest_z, repeats, missed_precision) else "gave_up"
+    return None if _more_wordings_may_help(judgement, lowest_z, missed_precision) else "gave_up"
 
 
 def is_precise(judgement: Judgement, precision: float) -> bool:
-    """Tell whether the interval reaches no further than `precision` either way, which is in the margin's unit."""
+    """Tell whether the interval reaches no further than `precision` either way. It scales as the margin does."""
     found = judgement.difference
     reach = max(found.high - found.value, found.value - found.low)
-    return reach <= precision * judgement.margin / judgement.criteria.margin
+    return reach <= precision * judgement.margin / judgement.criteria.margin.share
 
 
-def problems_that_would_help(judgement: Judgement, repeats: int = 1, precision: float | None = None) -> int:
+def problems_that_would_help(judgement: Judgement, precision: float | None = None) -> int:
     """Estimate, for a comparison that gave up, how many problems in all a new run would need.
 
     With that many, its last look would find an effect as large as the margin four times in five, or for a run that
     fell short of its precision, would reach that.
     """
-    margin, reach = judgement.criteria.margin / 100, precision and precision / 100
-    most_pairs = pairs_that_settle(margin, reach)
-    noise, critical_z = _noise(_changes_by_wording(judgement, repeats), margin), plan_looks(most_pairs)[-1].critical_z
+    margin = judgement.criteria.margin.share
+    most_pairs = pairs_that_settle(margin, precision)
+    noise, critical_z = _noise(_changes_by_wording(judgement), margin), plan_looks(most_pairs)[-1].critical_z
 
     def problems_for(standard_error: float) -> float:
         room = standard_error**2 - noise.within / most_pairs
@@ -70,14 +77,12 @@ def problems_that_would_help(judgement: Judgement, repeats: int = 1, precision: 
     needed = [2.0 * judgement.n]
     if judgement.is_open:
         needed += [problems_for(margin / (critical_z + special.ndtri(POWER))), 2 * fewest_problems_for_a_bound(margin)]
-    if reach:
-        needed.append(problems_for(reach / critical_z))
+    if precision:
+        needed.append(problems_for(precision / critical_z))
     return int(float(f"{max(needed):.2g}"))
 
 
-def _more_wordings_may_help(
-    judgement: Judgement, critical_z: float, repeats: int, missed_precision: float | None
-) -> bool:
+def _more_wordings_may_help(judgement: Judgement, critical_z: float, missed_precision: float | None) -> bool:
     """Tell whether they may yet settle it or make it precise. If the problems differ much, or are few, they cannot."""
     # Failed replies and a task that is too hard have other remedies, and the estimates hold only for shares.
     if judgement.withheld or judgement.is_at_floor_or_ceiling or not judgement.is_share:
@@ -85,7 +90,7 @@ def _more_wordings_may_help(
     # It takes two wordings of each problem to tell a wording's luck from a problem's own effect.
     if judgement.criteria.looks[-1].pairs < 2 * judgement.n:
         return True
-    changes, margin = _changes_by_wording(judgement, repeats), judgement.criteria.margin / 100
+    changes, margin = _changes_by_wording(judgement), judgement.criteria.margin.share
     wordings = np.isfinite(changes).sum(1)
     if (wordings > 1).sum() < 2:
         return True
@@ -95,7 +100,7 @@ def _more_wordings_may_help(
     if missed_precision:
         narrowest = critical_z * math.sqrt(noise.between / problems)
         now = critical_z * math.sqrt(noise.between / problems + noise.within / pairs)
-        if narrowest < missed_precision / 100 or narrowest < (1 - _NARROWING_WORTH_GOING_ON) * now:
+        if narrowest < missed_precision or narrowest < (1 - _NARROWING_WORTH_GOING_ON) * now:
             return True
     chance = chance_of_settling(judgement.tests[0].mean, problems, pairs, noise, margin, critical_z)
     return judgement.is_open and bool(chance >= CHANCE_WORTH_GOING_ON)
@@ -107,14 +112,6 @@ def _noise(changes: np.ndarray, margin: float) -> Noise:
     return Noise(size.between, size.within)
 
 
-def _changes_by_wording(judgement: Judgement, repeats: int) -> np.ndarray:
-    """Lay out the changes as [problems, wordings], with NaN where a problem lacks a wording or a reply failed."""
-    scores = judgement.scores
-    assert isinstance(scores, PairedScores)
-    changes = (scores.candidate - scores.baseline).reshape(-1, repeats).mean(1)
-    is_known = ~np.isnan(changes)
-    problems = scores.problems[::repeats][is_known]
-    _, counts = np.unique(problems, return_counts=True)
-    table = np.full((len(counts), counts.max(initial=0)), math.nan)
-    table[np.arange(table.shape[1]) < counts[:, None]] = changes[is_known][np.argsort(problems, kind="stable")]
-    return table
+def _changes_by_wording(judgement: Judgement) -> np.ndarray:
+    assert isinstance(judgement.scores, PairedScores)
+    return judgement.scores.changes_by_wording

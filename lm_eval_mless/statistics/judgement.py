@@ -15,6 +15,7 @@ from scipy import special
 from lm_eval_mless.statistics import fixed
 from lm_eval_mless.statistics.fixed import ALPHA, POWER, Z_95, Difference, FixedTest, UnpairedTest
 from lm_eval_mless.statistics.looks import Look
+from lm_eval_mless.statistics.margin import Margin
 from lm_eval_mless.statistics.paired import PairedScores, Totals
 from lm_eval_mless.statistics.sequential import SequentialTest
 
@@ -30,16 +31,13 @@ _FEWEST_FOR_STUDENTS_BOUND = 20
 class Criteria:
     """What was fixed about one comparison before its answers were seen."""
 
-    margin: float
-    """The smallest effect that matters. For a share it is in points, and otherwise in percent of the baseline."""
+    margin: Margin
     higher_is_better: bool = True
     is_primary: bool = False
     looks: Sequence[Look] = ()
     """For a sequential test, the looks so far. They already allow for the other comparisons."""
     possible_sizes: int = 1
     """For a fixed test on the answers of a sequential run, how many sizes those could have had."""
-    is_margin_absolute: bool = False
-    """Whether the margin of a score that is no share is in the metric's own units instead."""
     is_logarithmic: bool = False
     """Whether the scores are logarithms, as those of a perplexity are."""
     allows_the_ceiling: bool = False
@@ -155,9 +153,8 @@ class Judgement:
     @property
     def margin(self) -> float:
         """The smallest effect that matters, in the metric's own units."""
-        if self.is_share:
-            return self.criteria.margin / 100
-        return self.criteria.margin * (1 if self.criteria.is_margin_absolute else abs(self._baseline_score) / 100)
+        margin = self.criteria.margin
+        return margin.share if self.is_share else margin.absolute or margin.share * abs(self._baseline_score)
 
     @cached_property
     def p_adjusted(self) -> float:

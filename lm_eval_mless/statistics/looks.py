@@ -6,15 +6,18 @@ DeMets (1983). docs/method.md gives the design.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 ALPHA_PER_SIDE = 0.025
-SHARE_SPENT_ON_A_BUDGET = 0.8
-"""A run that its budget cuts short keeps the rest of its alpha, so that a larger budget can carry it on."""
+_SHARE_WITHIN_THE_BUDGET = 0.8
+"""A comparison that the budget cuts short keeps the rest of its alpha, so that a larger budget can carry it on."""
+_SHARE_WITHIN_ITS_PART = 0.6
+"""Where others may leave it some of the budget, it spends this much on its own part, and the rest on theirs."""
+_GROWTH_ON_LEFTOVERS = 1.15
 
 Version = Literal[1, 2]
 """The design that a look belongs to. Stored results of release 0.3.0 have version 1, and are still judged by it."""
@@ -45,16 +48,29 @@ def pairs_that_settle(margin: float, precision: float | None = None) -> int:
     return round(3.2 / min(margin, precision or margin) ** 2)
 
 
-def plan_looks(most_pairs: int, family: int = 1, affordable: float = math.inf) -> list[Look]:
+def plan_looks(most_pairs: int, family: int = 1, affordable: float = math.inf, reachable: float = 0) -> list[Look]:
     """Plan the looks of one of `family` comparisons that share the 5%, up to a last one at `most_pairs`.
 
-    If the budget pays for fewer pairs, the looks up to `affordable` get most of the alpha. The looks beyond are planned
-    now as well, so that whoever has seen the answers cannot choose them to suit.
+    A budget pays for `affordable` pairs if no comparison ends early, and for `reachable` pairs if all others do. The
+    looks within it get most of the alpha. Those beyond are planned now as well, so that whoever has seen the answers
+    cannot choose them to suit.
     """
-    alpha = ALPHA_PER_SIDE / family
-    if affordable >= most_pairs:
-        return extended([], most_pairs, alpha)
-    return extended(extended([], int(affordable), SHARE_SPENT_ON_A_BUDGET * alpha), most_pairs, alpha)
+    shares = {affordable: _SHARE_WITHIN_THE_BUDGET}
+    if reachable > _GROWTH_ON_LEFTOVERS * affordable:
+        shares = {affordable: _SHARE_WITHIN_ITS_PART, reachable: _SHARE_WITHIN_THE_BUDGET}
+    alpha, looks = ALPHA_PER_SIDE / family, list[Look]()
+    for pairs, share in shares.items():
+        if pairs < most_pairs:
+            without_a_budget = (int(pairs) / most_pairs) ** SPENDING_POWER[VERSION]
+            looks = extended(looks, int(pairs), max(share, without_a_budget) * alpha)
+    return extended(looks, most_pairs, alpha)
+
+
+def sizes_within_a_budget(affordable: float, reachable: float) -> Iterator[int]:
+    """List the sizes at which a budget may run out, so closely that little of it stays unused."""
+    while affordable <= reachable < math.inf:
+        yield int(affordable)
+        affordable *= _GROWTH_ON_LEFTOVERS
 
 
 def extended(looks: Sequence[Look], most_pairs: int, alpha: float) -> list[Look]:
@@ -63,15 +79,9 @@ def extended(looks: Sequence[Look], most_pairs: int, alpha: float) -> list[Look]
     if most_pairs <= start or math.isclose(spent, alpha) or spent > alpha:
         return list(looks)
     power = SPENDING_POWER[VERSION]
-    new = [pairs for pairs in schedule(most_pairs) if pairs > _LEAST_GROWTH * start or pairs == most_pairs]
+    new = [pairs for pairs in _usual_sizes(most_pairs) if pairs > _LEAST_GROWTH * start or pairs == most_pairs]
     shares = {pairs: (pairs**power - start**power) / (most_pairs**power - start**power) for pairs in new}
     return _followed_by(looks, {pairs: spent + share * (alpha - spent) for pairs, share in shares.items()})
-
-
-def looks_at(sizes: Sequence[int], family: int) -> list[Look]:
-    """Plan looks at these numbers of pairs, for one of `family` comparisons."""
-    shares = {pairs: (pairs / sizes[-1]) ** SPENDING_POWER[VERSION] for pairs in sizes}
-    return _followed_by([], {pairs: share * ALPHA_PER_SIDE / family for pairs, share in shares.items()})
 
 
 def with_a_look_at(pairs: int, planned: Sequence[Look]) -> list[Look]:
@@ -83,7 +93,7 @@ def with_a_look_at(pairs: int, planned: Sequence[Look]) -> list[Look]:
     return _followed_by(before, {pairs: float(spent)} | {look.pairs: look.spent for look in planned[len(before) :]})
 
 
-def schedule(most_pairs: int, version: Version = VERSION) -> list[int]:
+def _usual_sizes(most_pairs: int, version: Version = VERSION) -> list[int]:
     """Every second look doubles the pairs. One just short of the last would add nothing, and is left out."""
     steps = (round(FIRST_LOOK[version] * 2 ** (step / 2)) for step in range(2 * most_pairs.bit_length()))
     return [pairs for pairs in steps if pairs < 0.9 * most_pairs] + [most_pairs]
@@ -93,7 +103,7 @@ def sizes_it_could_have(taken: Sequence[Look], most_pairs: int) -> set[int]:
     """The numbers of pairs at which a run that took these looks could have stopped."""
     if not taken:
         return set()
-    return {*(look.pairs for look in taken), *schedule(most_pairs, taken[0].version)}
+    return {*(look.pairs for look in taken), *_usual_sizes(most_pairs, taken[0].version)}
 
 
 def _followed_by(looks: Sequence[Look], spent_by_pairs: dict[int, float]) -> list[Look]:

@@ -22,6 +22,8 @@ class PairedScores:
     """Each trial's weight within its problem. By default they are equal."""
     problem_weights: np.ndarray | None = None
     """Each problem's weight, by its number, as a perplexity weights a document by its length."""
+    wordings: np.ndarray | None = None
+    """The number of each trial's wording. By default there is only one."""
 
     @classmethod
     def mean_of(cls, parts: list["PairedScores"]) -> "PairedScores":
@@ -45,6 +47,7 @@ class PairedScores:
             np.concatenate([task.baseline for task in tasks]),
             np.concatenate([task.problems + start for task, start in zip(tasks, starts, strict=True)]),
             problem_weights=np.repeat(1 / np.array(sizes), sizes) if len(set(sizes)) > 1 else None,
+            wordings=np.concatenate([task._wordings for task in tasks]),
         )
 
     @cached_property
@@ -56,6 +59,19 @@ class PairedScores:
     def changes(self) -> np.ndarray:
         """Each problem's mean change, over its whole pairs. If problems have weights, it is scaled by its own."""
         return self._by_problem(self.candidate - self.baseline)
+
+    @cached_property
+    def changes_by_wording(self) -> np.ndarray:
+        """The changes as [problems, wordings], with NaN where a problem has no whole pair in a wording."""
+        cells = self.problems[self.is_whole], self._wordings[self.is_whole]
+        totals, counts = np.zeros((2, cells[0].max() + 1, cells[1].max() + 1))
+        np.add.at(totals, cells, (self.candidate - self.baseline)[self.is_whole])
+        np.add.at(counts, cells, 1)
+        return (totals / np.where(counts, counts, np.nan))[counts.any(1)]
+
+    @property
+    def _wordings(self) -> np.ndarray:
+        return np.zeros_like(self.problems) if self.wordings is None else self.wordings
 
     @property
     def reach(self) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -18,9 +19,59 @@ from ..report import Report
 from .tables import csv_text
 
 FORMAT_VERSION = 1
-FIRST_COLUMNS = ["model", "task", "n", "accuracy", "baseline_accuracy", "delta", "ci_low", "ci_high"]
-"""The header of a table of comparisons that has no rows."""
-SUBTASK_COLUMNS = ["model", "task", "subtask", *FIRST_COLUMNS[2:], "verdict", "table"]
+COMPARISON_FIELDS: dict[str, Callable[[Comparison], object]] = {
+    "model": lambda one: one.result.model,
+    "task": lambda one: one.result.task_name,
+    "n": lambda one: one.treated.n,
+    "accuracy": lambda one: one.treated.accuracy.value,
+    "baseline_accuracy": lambda one: one.baseline.accuracy.value,
+    "delta": lambda one: one.difference.value,
+    "ci_low": lambda one: _finite(one.difference.low),
+    "ci_high": lambda one: _finite(one.difference.high),
+    "gained": lambda one: one.judgement.gains_and_losses[0],
+    "lost": lambda one: one.judgement.gains_and_losses[1],
+    "p_value": lambda one: one.difference.p_value,
+    "p_adjusted": lambda one: one.judgement.p_adjusted,
+    "verdict": lambda one: one.judgement.verdict,
+    "detectable": lambda one: _finite(one.judgement.detectable),
+    "condition": lambda one: one.result.label,
+    "paired": lambda one: bool(one.ids),
+    "method": lambda one: one.difference.method,
+    "cut_off": lambda one: one.treated.cut_off,
+    "baseline_cut_off": lambda one: one.baseline.cut_off,
+    "no_answer": lambda one: one.treated.no_answer,
+    "baseline_no_answer": lambda one: one.baseline.no_answer,
+    "table": lambda one: None,  # Only the report knows its number.
+    "bound": lambda one: one.judgement.bound,
+    "margin": lambda one: one.judgement.margin,
+    "primary": lambda one: one.judgement.criteria.is_primary,
+    "wordings": lambda one: one.wordings,
+    "wordings_needed": lambda one: one.size_needed and one.size_needed.wordings,
+    "problems_needed": lambda one: one.size_needed and one.size_needed.problems,
+    "boxed_delta": lambda one: one.boxed_delta,
+    "unfinished_thought": lambda one: one.treated.share_of("unfinished_thought"),
+    "baseline_unfinished_thought": lambda one: one.baseline.share_of("unfinished_thought"),
+    "undecided": lambda one: one.treated.reasons["undecided"],
+    "baseline_undecided": lambda one: one.baseline.reasons["undecided"],
+    "metric": lambda one: one.result.metric.name,
+    "higher_is_better": lambda one: one.judgement.criteria.higher_is_better,
+    "tokens": lambda one: one.treated.tokens,
+    "baseline_tokens": lambda one: one.baseline.tokens,
+    "prompt_tokens": lambda one: one.treated.prompt_tokens,
+    "baseline_prompt_tokens": lambda one: one.baseline.prompt_tokens,
+    "characters": lambda one: one.treated.characters,
+    "baseline_characters": lambda one: one.baseline.characters,
+    "failed": lambda one: one.failed,
+    "withheld": lambda one: one.judgement.withheld,
+    "looks": lambda one: len(one.judgement.criteria.looks) or None,
+    "stopped": lambda one: one.stopped,
+    "baseline_model": lambda one: one.baseline.result.model,
+    "unmatched": lambda one: len(one.unmatched[0]) if one.ids else None,
+    "baseline_unmatched": lambda one: len(one.unmatched[1]) if one.ids else None,
+    "filter": lambda one: one.result.metric.filter,
+}
+"""The CSV has its columns in this order, so new fields go last."""
+SUBTASK_COLUMNS = ["model", "task", "subtask", *list(COMPARISON_FIELDS)[2:8], "verdict", "table"]
 CAUSE_COLUMNS = ["model", "task", "cause", "responses", "delta", "baseline_responses", "table"]
 
 _Row = dict[str, Any]
@@ -65,10 +116,9 @@ def tables(report: Report) -> dict[str, list[_Row]]:
         ],
         "untested": [asdict(untested) for untested in report.findings.untested],
         "selection": [
-            {"model": study.model, "task": result.task_name, **asdict(result.stopping.selection)}
+            {"model": study.model, "task": result.task_name, **asdict(selection)}
             for study in report.findings.studies
-            for result in study.contenders
-            if result.stopping and result.stopping.selection
+            for result, selection in study.contenders.items()
         ],
         "differences": [
             {"model": c.result.model, "task": c.result.task_name, "name": one.name}
@@ -89,7 +139,7 @@ def to_json(report: Report) -> str:
 
 def to_csv(report: Report) -> str:
     rows = _comparisons(report)
-    return csv_text([rows[0] if rows else FIRST_COLUMNS, *(row.values() for row in rows)])
+    return csv_text([COMPARISON_FIELDS, *(row.values() for row in rows)])
 
 
 def to_outcomes(report: Report) -> str:
@@ -106,66 +156,9 @@ def _comparisons(report: Report) -> list[dict[str, Any]]:
     ]
 
 
-def _comparison(report: Report, study: Study, comparison: Comparison) -> dict[str, Any]:
-    """Make a comparison's row. The CSV has its columns in this order, so new fields go last."""
-    treated, baseline, judgement, plan = (
-        comparison.treated,
-        comparison.baseline,
-        comparison.judgement,
-        comparison.size_needed,
-    )
-    difference, (gained, lost) = judgement.difference, judgement.gains_and_losses
-    return {
-        "model": comparison.result.model,
-        "task": comparison.result.task_name,
-        "n": treated.n,
-        "accuracy": treated.accuracy.value,
-        "baseline_accuracy": baseline.accuracy.value,
-        "delta": difference.value,
-        "ci_low": _finite(difference.low),
-        "ci_high": _finite(difference.high),
-        "gained": gained,
-        "lost": lost,
-        "p_value": difference.p_value,
-        "p_adjusted": judgement.p_adjusted,
-        "verdict": judgement.verdict,
-        "detectable": _finite(judgement.detectable),
-        "condition": comparison.result.label,
-        "paired": bool(comparison.ids),
-        "method": difference.method,
-        "cut_off": treated.cut_off,
-        "baseline_cut_off": baseline.cut_off,
-        "no_answer": treated.no_answer,
-        "baseline_no_answer": baseline.no_answer,
-        "table": report.findings.table_of(study),
-        "bound": judgement.bound,
-        "margin": judgement.margin,
-        "primary": judgement.criteria.is_primary,
-        "wordings": comparison.wordings,
-        "wordings_needed": plan and plan.wordings,
-        "problems_needed": plan and plan.problems,
-        "boxed_delta": comparison.boxed_delta,
-        "unfinished_thought": treated.share_of("unfinished_thought"),
-        "baseline_unfinished_thought": baseline.share_of("unfinished_thought"),
-        "undecided": treated.reasons["undecided"],
-        "baseline_undecided": baseline.reasons["undecided"],
-        "metric": comparison.result.metric.name,
-        "higher_is_better": judgement.criteria.higher_is_better,
-        "tokens": treated.tokens,
-        "baseline_tokens": baseline.tokens,
-        "prompt_tokens": treated.prompt_tokens,
-        "baseline_prompt_tokens": baseline.prompt_tokens,
-        "characters": treated.characters,
-        "baseline_characters": baseline.characters,
-        "failed": comparison.failed,
-        "withheld": judgement.withheld,
-        "looks": len(comparison.stopping.looks) if comparison.stopping else None,
-        "stopped": comparison.stopping.reason if comparison.stopping else None,
-        "baseline_model": baseline.result.model,
-        "unmatched": len(comparison.unmatched[0]) if comparison.ids else None,
-        "baseline_unmatched": len(comparison.unmatched[1]) if comparison.ids else None,
-        "filter": comparison.result.metric.filter,
-    }
+def _comparison(report: Report, study: Study, comparison: Comparison) -> _Row:
+    row = {name: value_of(comparison) for name, value_of in COMPARISON_FIELDS.items()}
+    return row | {"table": report.findings.table_of(study)}
 
 
 def _subtask(report: Report, study: Study, comparison: Comparison, subtask: Subtask) -> _Row:

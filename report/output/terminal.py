@@ -80,6 +80,8 @@ def _show_table(console: rich.console.Console, table: Table) -> None:
                 *(_plain(cell.text, _STYLES.get(cell.tone, "")) for cell in others),
             )
     console.print(drawn)
+    if table.note:
+        _print(console, _plain(table.note))
     console.print()
 
 

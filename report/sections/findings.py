@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
+from lm_eval_mless.comparing.comparison import Untested
 from lm_eval_mless.comparing.pooling import Pooled
-from lm_eval_mless.comparing.study import Study, Untested
+from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.grading import GRADER_VERSION
 from lm_eval_mless.results.run import Result
@@ -99,7 +100,7 @@ def _of_study(report: Report, study: Study) -> Finding:
     ]
     statements = [statement for statement, minor in pairs if not minor]
     if study.contenders:
-        statements.append(Statement("", chosen_from(study.contenders), ""))
+        statements.append(Statement("", chosen_from(list(study.contenders)), ""))
     if not study.comparisons:
         only = study.measured[0]
         score = f"{amount(only.accuracy.value, study.is_share)} on {problems(only.n)} of {only.result.problem_set_name}"

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from lm_eval_mless.common.text import counted
-from lm_eval_mless.comparing.comparison import Comparison
-from lm_eval_mless.comparing.study import Untested
+from lm_eval_mless.comparing.comparison import Comparison, Untested
 from lm_eval_mless.experiment.names import capitalized
+from lm_eval_mless.experiment.plan import SECOND_CHANCE
 
 from ..charts.numbers import change, interval, problems
 from ..report import Report, in_shown_order
@@ -28,11 +28,6 @@ from .wording import (
 
 _MOST_NAMED = 3
 _MOST_DIFFERENCES = 7
-_RACED_BEFORE = (
-    "Caution: This is a new experiment, whose verdict is not independent of an earlier mless-run in this folder. That "
-    "compared the same models, with another margin, metric, set of problems or list of rivals. The two together risk "
-    "a false verdict more than 5% of the time. Report both."
-)
 
 
 def lead(report: Report) -> Lead:
@@ -54,7 +49,7 @@ def lead(report: Report) -> Lead:
     if not statements:
         nothing = Statement("Nothing could be tested.", "", "open")
         statements = [nothing if found.untested else findings.blocks(report)[0].statements[0]]
-    remarks = [findings.chosen_from(study.contenders) for study in report.studies if study.contenders]
+    remarks = [findings.chosen_from(list(study.contenders)) for study in report.studies if study.contenders]
     remarks += causes.dull_causes(report)[:_MOST_NAMED]
     if unnamed := len(ranked) - len(named):
         remarks.append(f"The leaderboard has {counted(unnamed, 'more ranking')}.")
@@ -180,14 +175,14 @@ def _cautions(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
     uncompared = [study for study in report.studies if not study.comparisons]
     if cut_off := [study.title for study in uncompared if (study.measured[0].cut_off or 0) > 0.5]:
         yield f"Most answers of {listed(cut_off)} run out of tokens, so try a larger max_gen_toks."
-    if any(study.has_raced_before for study in report.studies):
-        yield _RACED_BEFORE
+    if SECOND_CHANCE in report.findings.notes:
+        yield SECOND_CHANCE
     if len(comparisons) == 1 and not (report.findings.is_of_runs and untested):
         return
     affected = defaultdict[str, list[Comparison]](list)
     for one in comparisons:
         cautions = [*cut_off_remarks(one, has_figures=False), *(f"Caution: {text}" for text in one.cautions)]
-        if one.stopping and one.stopping.reason == "budget":
+        if one.stopped in ("budget", "interrupted"):
             cautions.append(how_it_stopped(one))
         for caution in cautions:
             affected[caution].append(one)

@@ -1,12 +1,12 @@
 """Every model under every condition, with the means over models and the contrasts."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.pooling import Pooled
 from lm_eval_mless.comparing.study import Leaderboard, Study
+from lm_eval_mless.experiment.plan import Selection
 from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.judgement import Judgement
 
@@ -22,6 +22,10 @@ _PUBLISHED = (
     "Published figures are from Shi et al. 2025 (arXiv:2510.01032), on the full set, with its prompt and grader."
 )
 _SCORES = "Each difference is from the baseline above it, on the same n problems, and in points for a percentage."
+_SHARED = (
+    "The scores are on the n problems that all sides answered, so they can be compared down the column. Each "
+    "difference is from the baseline on all the problems that it was tested on."
+)
 _FIXED = "The p is corrected by Holm's method. Intervals are not, so one can exclude zero beside “not settled”."
 _SEQUENTIAL = "These runs stopped by themselves. Their intervals and p already allow for every look and condition."
 _FORMAT = "If many answers are cut off, or “Boxed only” is far from the difference, the effect is one of format."
@@ -80,23 +84,26 @@ def overview(report: Report) -> Table:
         *_score_columns(report.findings.studies),
         Column("Tokens in+out", _tokens),
     ]
-    return Table.of("", columns, _rows(report.findings.studies), is_grouped=True)
+    note = _SHARED if any(study.on_shared_trials for study in report.findings.studies) else ""
+    return Table.of("", columns, _rows(report.findings.studies), note, is_grouped=True)
 
 
 def _rank(report: Report, row: _Row) -> Cell | None:
     place = report.findings.leaderboards[report.findings.table_of(row.study) - 1].places.get(row.study)
-    found = rank(place) if row.measured is row.study.rows[0][0] else None
+    found = rank(place) if row.measured is _rows([row.study])[0].measured else None
     return found and Cell(str(found), found.value)
 
 
 def _rows(studies: list[Study]) -> list[_Row]:
     rows = []
     for study in studies:
-        for baseline, comparisons in study.by_trials:
-            rows += [
-                _Row(study, baseline, None),
-                *(_Row(study, one.treated, one) for one in in_shown_order(comparisons)),
-            ]
+        shared, groups = study.on_shared_trials, study.by_trials
+        if shared:  # One baseline stands above them all, after any that only its rank is of.
+            ranked = [group for group in groups if not group[1] and study.is_in_a_planned_ranking]
+            groups = [*ranked, (shared[study.first], study.comparisons)]
+        for baseline, comparisons in groups:
+            rows.append(_Row(study, baseline, None))
+            rows += (_Row(study, shared.get(one.result, one.treated), one) for one in in_shown_order(comparisons))
         rows += [_Row(study, alone, None) for alone in study.uncompared]
     return rows
 
@@ -127,7 +134,7 @@ def _scores(report: Report, studies: list[Study], title: str, note: str = "") ->
     subtasks: Column[_Row] = Column("Subtasks that stand out", _unusual_subtasks)
     columns = [*_name_columns(report, studies), *_score_columns(studies), subtasks, *minor(costs)]
     if any(study.comparisons for study in studies):
-        note = f"{_SCORES} {note}".strip()
+        note = f"{_SHARED if any(study.on_shared_trials for study in studies) else _SCORES} {note}".strip()
     return Table.of(title, columns, _rows(studies), note, is_grouped=len(studies) > 1)
 
 
@@ -177,6 +184,7 @@ def _score_columns(studies: list[Study]) -> list[Column[_Row]]:
     return [
         Column("n", lambda row: count(row.measured.n), "Problems.", is_essential=False),
         Column(measures.pop() if len(measures) == 1 else "Score", _accuracy),
+        Column("Tested on", _tested_on, "The problems that the difference is over."),
         *judgement_columns(lambda row: row.judgement),
         Column("Failed", _failed, "Replies that never came. They are left out."),
     ]
@@ -189,6 +197,10 @@ def _name(row: _Row) -> Cell:
 
 def _accuracy(row: _Row) -> Cell:
     return Cell(amount(row.measured.accuracy.value, row.study.is_share), row.measured.accuracy.value)
+
+
+def _tested_on(row: _Row) -> Cell | None:
+    return count(row.comparison.treated.n) if row.comparison and row.study.on_shared_trials else None
 
 
 def _unusual_subtasks(row: _Row) -> str | None:
@@ -252,15 +264,14 @@ def _pooled(pooled: list[Pooled]) -> Table:
 
 
 def _selection(study: Study) -> Table:
-    ranked = [(result, result.stopping.selection) for result in study.contenders if result.stopping]
-    columns: list[Column[tuple[Result, Any]]] = [
+    columns: list[Column[tuple[Result, Selection]]] = [
         Column("Condition", lambda row: row[0].name),
         Column("Rank", lambda row: count(row[1].rank)),
         Column("Score", lambda row: Cell(amount(row[1].score, study.is_share), row[1].score), "When it left, or won."),
         Column("Wordings", lambda row: count(row[1].wordings), "How many of each problem that score is over."),
     ]
     note = "These scores chose the winner, so they flatter it and are not tested. Only the winner's gain is a finding."
-    return Table.of(f"{study.title}: the candidates", columns, ranked, note)
+    return Table.of(f"{study.title}: the candidates", columns, list(study.contenders.items()), note)
 
 
 def _neighbours(report: Report) -> Table:

@@ -5,8 +5,9 @@ import math
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.disparities import disparities
 from lm_eval_mless.comparing.study import Leaderboard
-from lm_eval_mless.results.format import Stopping
+from lm_eval_mless.experiment.plan import PlannedComparison
 from lm_eval_mless.statistics.looks import ALPHA_PER_SIDE, SPENDING_POWER
+from lm_eval_mless.statistics.margin import in_points
 
 from ..report import Report
 from .blocks import Block, Fold, Passage, Section
@@ -72,8 +73,7 @@ def _paragraph(leaderboard: Leaderboard, report: Report) -> str:
         sentences += _statistics(comparisons, is_of_runs=report.findings.is_of_runs)
     if leaderboard.neighbours:
         sentences.append("Neighbouring models were compared by paired tests, corrected for every pair of models.")
-    is_retested = any(comparison.stopping and comparison.stopping.is_second_chance for comparison in comparisons)
-    if is_retested or any(study.has_raced_before for study in studies):
+    if any(one.plan and one.plan.is_second_chance for one in comparisons + leaderboard.matches):
         sentences.append(_SECOND_CHANCE)
     return " ".join(sentences)
 
@@ -87,8 +87,9 @@ def _statistics(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
     )
     baseline = comparisons[0].other.name
     sentences = [f"We compared {conditions} with {baseline} on {shared}, with the problem as the unit ({methods})."]
-    if designs := [comparison.stopping for comparison in comparisons if comparison.stopping]:
-        sentences += _sequential_design(designs)
+    if designs := [comparison.planned for comparison in comparisons if comparison.planned and comparison.stopped]:
+        precisions = [one.plan.precision for one in comparisons if one.plan and one.plan.precision]
+        sentences += _sequential_design(designs, precisions)
     else:
         sentences += _fixed_design(comparisons, is_of_runs)
     if failed := sum(comparison.failed for comparison in comparisons):
@@ -113,11 +114,11 @@ def _fixed_design(comparisons: list[Comparison], is_of_runs: bool) -> list[str]:
     return [*sentences, "Intervals are two-sided at 95% and uncorrected."]
 
 
-def _sequential_design(designs: list[Stopping]) -> list[str]:
-    caps = listed(f"{design.most_pairs:,}" for design in designs)
+def _sequential_design(designs: list[PlannedComparison], precisions: list[float]) -> list[str]:
+    caps = listed(f"{design.reachable_pairs:,}" for design in designs)
     family = max(design.family for design in designs)
-    looks = listed(str(count) for count in sorted(len(design.looks) for design in designs))
-    shared = f", which {family} conditions shared equally," if family > 1 else ""
+    looks = listed(str(count) for count in sorted(design.taken for design in designs))
+    shared = f", of which a comparison had as little as 1/{family}," if family > 1 else ""
     powers = listed(f"{SPENDING_POWER[design.looks[0].version]:g}" for design in designs)
     sentences = [
         f"The design was group-sequential, with looks that were fixed in advance, and a cap of {caps} pairs.",
@@ -127,12 +128,12 @@ def _sequential_design(designs: list[Stopping]) -> list[str]:
     if any(map(_was_cut_short, designs)):
         sentences.append(_ON_A_BUDGET)
     sentences.append(
-        "A condition stopped once its interval excluded zero or lay within the margin, or when the budget or the "
+        "A comparison stopped once its interval excluded zero or lay within the margin, or when the budget or the "
         f"problems ran out, which here was at look {looks}."
     )
-    if precisions := listed(f"{design.precision:g}" for design in designs if design.precision):
-        sentences.append(f"It went on past a conclusion while its interval reached beyond ±{precisions} points.")
-    if any(design.reason == "gave_up" for design in designs):
+    if reach := listed(f"{in_points(precision):g}" for precision in precisions):
+        sentences.append(f"It went on past a conclusion while its interval reached beyond ±{reach} points.")
+    if any(design.end == "gave_up" for design in designs):
         sentences.append("It stopped for futility where no number of further wordings was likely to reach that goal.")
     return [
         *sentences,
@@ -140,8 +141,8 @@ def _sequential_design(designs: list[Stopping]) -> list[str]:
     ]
 
 
-def _was_cut_short(design: Stopping) -> bool:
+def _was_cut_short(design: PlannedComparison) -> bool:
     """Tell whether a budget shaped its looks, in this run or in one that this carried on."""
-    alpha, power = ALPHA_PER_SIDE / max(1, design.family), SPENDING_POWER[design.looks[0].version]
+    alpha, power = ALPHA_PER_SIDE / design.family, SPENDING_POWER[design.looks[0].version]
     cap = max(design.most_pairs, design.looks[-1].pairs)
     return any(not math.isclose(look.spent, alpha * (look.pairs / cap) ** power) for look in design.looks)

@@ -10,6 +10,7 @@ from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.forecast import forecast, wordings_to_allow
 from lm_eval_mless.statistics.looks import pairs_that_settle
+from lm_eval_mless.statistics.margin import in_points
 
 from ..commands import Command, continuing, gating, settling
 from ..report import Report
@@ -37,8 +38,8 @@ def _plans(report: Report, study: Study) -> Iterator[Block]:
         return
     still_open = [comparison for comparison in still_open if not comparison.result.averaged_tasks]
     # A run with `--precision` can have its verdict, and still have been cut short.
-    unfinished = [c for c in study.comparisons if c in still_open or (c.stopping and c.stopping.precision)]
-    on_a_budget = [c for c in unfinished if c.stopping and c.stopping.reason == "budget"]
+    unfinished = [c for c in study.comparisons if c in still_open or (c.plan and c.plan.precision)]
+    on_a_budget = [c for c in unfinished if c.stopped == "budget"]
     # One command carries on all the conditions of a run.
     for run in {comparison.result.run.path: comparison.result.run for comparison in on_a_budget}.values():
         yield _continuation([comparison for comparison in on_a_budget if comparison.result.run is run])
@@ -52,9 +53,11 @@ def _plan(comparison: Comparison) -> Block:
         return Text(f"{name}: run the same command again, which asks only the replies that failed.")
     if judgement.is_at_floor_or_ceiling:
         return Text(f"{name}: more answers would not help. Choose a task on which the model scores 20 to 80%.")
-    if comparison.stopping and comparison.stopping.reason == "gave_up":
+    if comparison.stopped == "gave_up":
         return Text(f"{name}: {how_it_stopped(comparison)} A larger margin needs fewer.")
-    if comparison.stopping:
+    if comparison.stopped == "interrupted":
+        return Text(f"{name}: {how_it_stopped(comparison)}")
+    if comparison.stopped:
         return Text(
             f"{name}: mless-run has asked all that its design allows. Only a run on other problems can tell more."
         )
@@ -63,7 +66,9 @@ def _plan(comparison: Comparison) -> Block:
             f"{name}: its baseline is another run's, so this takes one new pair of runs, of a size fixed beforehand."
         )
     target = f", to {margin_of(judgement)}" if judgement.margin else ""
-    return _passage(f"{name}{target}: {_cost(comparison)}", settling(result, judgement.criteria.margin))
+    return _passage(
+        f"{name}{target}: {_cost(comparison)}", settling(result, in_points(judgement.criteria.margin.share))
+    )
 
 
 def _plan_for_a_run(comparison: Comparison) -> Block:
@@ -73,11 +78,11 @@ def _plan_for_a_run(comparison: Comparison) -> Block:
         return Text(f"{name}: choose one of the task's filters with --metric.")
     if judgement.withheld == "failed_replies":
         return Text(f"{name}: run again whichever side has failed replies.")
-    if comparison.stopping and comparison.stopping.reason == "budget":
-        return Text(f"{name}: the same command with a larger --budget carries on.")
+    if comparison.stopped in ("budget", "interrupted"):
+        return Text(f"{name}: {how_it_stopped(comparison)}")
     is_plain = result.is_graded or result.condition.is_baseline
-    if is_plain and not comparison.stopping and len(comparison.ids) < max(result.available, other.available):
-        margin = judgement.criteria.margin if judgement.criteria.is_margin_absolute else None
+    if is_plain and not comparison.stopped and len(comparison.ids) < max(result.available, other.available):
+        margin = judgement.criteria.margin.absolute
         return _passage(f"{name}: this asks further problems until it is settled.", gating(result, other, margin))
     needed = comparison.size_needed
     more = f" Settling it would take about {needed.problems:,} problems." if needed and needed.problems else ""
@@ -104,20 +109,20 @@ def _most_wordings(result: Result, problems: int, margin: float) -> int:
 
 
 def _continuation(comparisons: list[Comparison]) -> Block:
-    result = comparisons[0].result
-    if result.own_baseline and result.own_baseline.race:
+    result, plan = comparisons[0].result, comparisons[0].plan
+    assert plan
+    if len(plan.models) > 1:
         return Text("The budget ran out. The same command with a larger --budget carries on, for all its models.")
     run, repeats = result.run, result.experiment.repeats
     spent = sum(len(sample.outcomes) for one in run.tasks.values() for sample in one.samples.values())
-    precision = result.stopping.precision if result.stopping else None
-    most_pairs = pairs_that_settle(result.experiment.design.margin / 100, precision and precision / 100)
+    most_pairs = pairs_that_settle(plan.margin.share, plan.precision)
     if result.available:
         most_pairs = min(most_pairs, result.available * result.experiment.wordings)
     fewest_pairs = min(len(comparison.treated.outcomes) for comparison in comparisons) // repeats
     more = max(0, most_pairs - fewest_pairs) * repeats * (len(comparisons) + 1)
     names = capitalized(listed(comparison.result.name for comparison in comparisons))
     title = f"{names}: the budget ran out. This carries on, for at most {more:,} more generations."
-    return _passage(title, continuing(result, budget=spent + most_pairs * repeats * len(run.tasks)))
+    return _passage(title, continuing(result, plan, budget=spent + most_pairs * repeats * len(run.tasks)))
 
 
 def _passage(title: str, command: Command) -> Passage:

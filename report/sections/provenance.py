@@ -34,14 +34,14 @@ def _of_study(report: Report, study: Study) -> Iterator[Block]:
     yield Facts(
         {
             "Model": f"{study.model} (table {report.findings.table_of(study)})",
-            "Settings": "; ".join(value for value in study.first.candidate.protocol.facts.values() if value),
+            "Settings": "; ".join(value for value in study.first.setup.protocol.facts.values() if value),
             "Problems": report.findings.leaderboards[report.findings.table_of(study) - 1].problems,
             "Statistics": "; ".join(methods) or "no comparison",
         }
     )
     yield from (Facts(_run_facts(run)) for run in study.runs)
     sizes = {s.result: s.series["filler_tokens"] for view in report.views_of(study) for s in view.treated}
-    for result in dict.fromkeys(study.results + study.contenders):
+    for result in dict.fromkeys([*study.results, *study.contenders]):
         heading = f"{capitalized(result.name)} ({result.task_name})"
         if result in sizes and result.has_filler:
             low, high = int(min(sizes[result])), int(max(sizes[result]))

@@ -14,6 +14,7 @@ from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.statistics.ending import is_precise
 from lm_eval_mless.statistics.judgement import Judgement, Requirement
+from lm_eval_mless.statistics.margin import in_points
 
 from ..charts.numbers import amount, change, interval, measure_name, problems
 from .blocks import Statement
@@ -49,6 +50,7 @@ _WITHHELD = {
 _STOPPED = {
     "settled": "The run stopped once this was settled",
     "budget": "The run stopped at its budget, and the same command with a larger --budget carries on",
+    "interrupted": "The run was interrupted, and the same command carries on",
     "exhausted": "The run stopped when it had nothing more to ask",
     "gave_up": "The run gave up. More wordings would not help, but more problems would: about {problems:,} in all",
 }
@@ -59,7 +61,7 @@ _NAMED_SUBTASKS = 3
 
 
 def margin_of(judgement: Judgement) -> str:
-    return counted(judgement.criteria.margin, "point") if judgement.is_share else f"{judgement.margin:.3g}"
+    return counted(in_points(judgement.margin), "point") if judgement.is_share else f"{judgement.margin:.3g}"
 
 
 def tone_of(judgement: Judgement) -> str:
@@ -135,7 +137,7 @@ def comparison_statement(comparison: Comparison, model: str = "", is_brief: bool
             tone = "warning"
     if judgement.criteria.is_primary and not is_brief:
         sentences.append("This is the primary comparison, named before the run.")
-    if comparison.stopping and (not is_brief or judgement.is_open or comparison.stopping.reason != "settled"):
+    if comparison.stopped and (not is_brief or judgement.is_open or comparison.stopped != "settled"):
         sentences.append(how_it_stopped(comparison))
     if failed := comparison.failed:
         sentences.append(f"Replies that never came, and are left out: {failed}.")
@@ -190,14 +192,17 @@ def subtask_evidence(comparison: Comparison, candidate: str = "") -> str:
 
 def how_it_stopped(comparison: Comparison) -> str:
     """Say why `mless-run` asked no more, and whether it fell short of the precision that it was asked for."""
-    stopping = comparison.stopping
-    assert stopping
-    text = _STOPPED[stopping.reason].format(problems=stopping.problems_needed)
-    race = comparison.result.race
-    if stopping.reason == "settled" and race and race.overall and not comparison.result.averaged_tasks:
+    plan, planned = comparison.plan, comparison.planned
+    assert plan and planned and comparison.stopped
+    text = _STOPPED[comparison.stopped].format(problems=planned.problems_needed)
+    if (
+        comparison.stopped == "settled"
+        and comparison.judgement.is_share
+        and plan.mean_of(planned) not in (None, planned)
+    ):
         text = "The run stopped once the mean over the tasks was settled"
-    if stopping.precision and not is_precise(comparison.judgement, stopping.precision):
-        text += f". The interval is wider than --precision {stopping.precision:g} asks for"
+    if plan.precision and not is_precise(comparison.judgement, plan.precision):
+        text += f". The interval is wider than --precision {in_points(plan.precision):g} asks for"
     return f"{text}."
 
 

@@ -17,7 +17,10 @@ from support.reporting import report
 from support.running import run_mless
 from support.stock import plant_stock
 
-BACKWARDS = {"looks": [{"pairs": -1, "spent": 0.01, "critical_z": 2}], "reason": "budget", "most_pairs": 9}
+BACKWARDS = {
+    "format_version": 3,
+    "stopping": {"looks": [{"pairs": -1, "spent": 0.01, "critical_z": 2}], "reason": "budget", "most_pairs": 9},
+}
 
 
 def edit(path, change):
@@ -33,7 +36,7 @@ def edit(path, change):
         (lambda r: r["config"]["mless"].update(run_id="../../x"), "$.config.mless.run_id"),
         (lambda r: r["config"]["mless"].update(arm={"c": "high"}), "$.c"),
         (lambda r: r["configs"]["math500_none"]["metadata"]["mless"].pop("problems_id"), "`problems_id`"),
-        (lambda r: r["configs"]["math500_mless55"]["metadata"]["mless"].update(stopping=BACKWARDS), "`stopping`"),
+        (lambda r: r["configs"]["math500_mless55"]["metadata"]["mless"].update(BACKWARDS), "its plan is impossible"),
         (lambda r: r["configs"].update({"x/../../y": r["configs"]["math500_none"]}), "x/../../y"),
     ],
 )

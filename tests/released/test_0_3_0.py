@@ -14,6 +14,7 @@ from lm_eval_mless import load_runs
 from lm_eval_mless.report.cli import main as report
 from lm_eval_mless.run.cli import main as mless_run
 from support.promises import assert_includes
+from support.reporting import looks_taken
 
 RELEASED = Path(__file__).with_name("0.3.0")
 FOLDERS = {"plain": "plain", "settled": "settled", "stopped": "stopped/hf"}
@@ -52,7 +53,8 @@ def test_its_stopped_run_carries_on(backend, tmp_path, monkeypatch, quick_comman
     slashes = '{"filler": "mless", "filler_length": 5, "wordings": 2}'
     assert mless_run([*words.split(), "--metadata", slashes, "--output_path", str(folder)]) == 0
 
-    now, then = (run.tasks["starter_mless5"].stopping.looks for run in load_runs(folder))
+    (run,), (before,) = load_runs(folder), load_runs(RELEASED / "results" / "stopped" / backend)
+    now, then = (looks_taken(one, "mless5") for one in (run, before))
     assert len(generated) == 24 - 10
     assert ([look.pairs for look in now], now[0]) == ([5, 12], then[0])
     assert then[0].spent < now[1].spent <= 0.025

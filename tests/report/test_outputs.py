@@ -35,7 +35,7 @@ def written(results, tmp_path_factory):
 def test_the_same_input_gives_the_same_bytes_in_one_process_and_without_torch(results, written, tmp_path):
     moved = shutil.copytree(results, tmp_path / "moved")
     code = (
-        "import sys; from lm_eval_mless.report import cli; from lm_eval_mless import parallel; "
+        "import sys; from lm_eval_mless.report import cli; from lm_eval_mless.common import parallel; "
         " parallel.MOST_WORKERS = 1; cli.main(); "
         "assert not {'torch', 'lm_eval', 'transformers'} & set(sys.modules)"
     )

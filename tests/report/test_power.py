@@ -8,6 +8,7 @@ from lm_eval_mless.statistics import fixed as statistics
 from lm_eval_mless.statistics import forecast
 from lm_eval_mless.statistics.fixed import ScoreKind
 from lm_eval_mless.statistics.judgement import Criteria, compare
+from lm_eval_mless.statistics.margin import Margin
 from support.simulation import MARGIN, judgement, paired, studies
 
 
@@ -71,7 +72,7 @@ def rules_out_a_gain(family, wordings):
         unchanged = ~flipped & (numbers % 2 == 0)  # Half of these are right, which keeps the scores off the floor.
         return paired(np.array([unchanged | flipped & (side * changes[:, None] > 0) for side in (1, -1)], float))
 
-    found = compare([(scores(changes), Criteria(100 * MARGIN)) for changes in family])
+    found = compare([(scores(changes), Criteria(Margin(MARGIN))) for changes in family])
     return any(one.bound in ("within_margin", "gain_ruled_out") for one in found)
 
 

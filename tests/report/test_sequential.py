@@ -21,15 +21,15 @@ from lm_eval_mless.statistics import forecast
 from lm_eval_mless.statistics.fixed import Estimate, tango
 from lm_eval_mless.statistics.sequential import SequentialTest
 from support.planted import MFUL, MLESS, NONE, RANDOM, outcomes, plant
-from support.reporting import analysed, blocks, cells, report
+from support.reporting import analysed, blocks, cells, looks_taken, planned, report
 from support.running import evaluate
 from support.scripted import Scripted
 
-BUDGET = ["--budget", "1500"]
+BUDGET = ["--budget", "1050"]
 
 
 def plant_run(folder, model="org/model", seed=1, failed=0):
-    """Mless settles at an early look. Mful runs out of budget at 500 pairs, which is two wordings."""
+    """Mless settles at an early look. Mful runs out of budget after 2 wordings and a few third ones."""
     random = np.random.default_rng(seed)
     plain = random.integers(0, 2, (250, 2))
     helped, same = plain | (random.random((250, 2)) < 0.5), plain ^ (random.random((250, 2)) < 0.1)
@@ -58,16 +58,20 @@ def flags_of(passage):
 def test_intervals_and_verdicts_are_the_designs_and_are_not_corrected_again(stopped):
     content, (run,) = report(stopped), load_runs(stopped)
     for row in content["comparisons"]:
-        own, looks = changes_in(stopped, row["task"]), run.tasks[row["task"]].stopping.looks
+        own, looks = changes_in(stopped, row["task"]), looks_taken(run, row["task"].split("_")[1])
         expected = SequentialTest(own, looks)
         assert (row["delta"], row["p_adjusted"], row["looks"]) == pytest.approx(
             (own.mean(), expected.p_value, len(looks))
         )
         assert (row["ci_low"], row["ci_high"]) == pytest.approx((expected.difference.low, expected.difference.high))
     found = [(row["wordings"], row["verdict"], row["stopped"]) for row in content["comparisons"]]
-    assert (found, content["notes"]) == ([(1, "helps", "settled"), (2, "inconclusive", "budget")], [])
+    assert (found, content["notes"]) == ([(1, "helps", "settled"), (3, "inconclusive", "budget")], [])
     (methods,) = blocks(stopped, "methods", Passage)
-    assert ("cap of 500 pairs" in methods.text, "Holm" in methods.text, "larger budget" in methods.text) == (
+    assert (
+        f"cap of {planned(run, 'mful55').reachable_pairs} pairs" in methods.text,
+        "Holm" in methods.text,
+        "larger budget" in methods.text,
+    ) == (
         True,
         False,
         True,
@@ -93,8 +97,9 @@ def test_the_newest_sequential_run_counts_and_none_merges_with_a_fixed_one(stopp
 def test_contrasts_allow_for_every_size_and_models_are_not_pooled(stopped, tmp_path):
     content = report(stopped, plant_run(tmp_path, "org/other", seed=2), against="mful55")
     row = next(row for row in content["contrasts"] if row["model"] == "org/model")
-    sizes = len(load_runs(stopped)[0].tasks["math500_mful55"].stopping.looks)
-    assert row["p_value"] == pytest.approx(sizes * stats.binomtest(row["lost"], row["gained"] + row["lost"]).pvalue)
+    mful = planned(load_runs(stopped)[0], "mful55")
+    sizes = row["p_value"] / stats.binomtest(row["lost"], row["gained"] + row["lost"]).pvalue
+    assert sizes == pytest.approx(round(sizes)) and mful.taken <= sizes < 1.5 * mful.taken
     assert row["ci_low"] < tango(row["gained"], row["lost"], row["n"])[0]
     assert (content["pooled"], content["neighbours"]) == ([], [])
     assert "neither pooled nor tested" in content["notes"][-1]["note"]
@@ -121,7 +126,7 @@ def test_a_run_that_ended_at_its_budget_is_continued_in_its_folder_with_a_larger
         ["mless", "mful"],
     )
     assert int(flags["--budget"]) >= 2 * 250 * 16
-    assert "at most 7,000 more" in plan.title
+    assert f"at most {2 * (250 * 16 - planned(load_runs(stopped)[0], 'mful55').pairs):,} more" in plan.title
 
 
 @pytest.mark.parametrize(
@@ -194,6 +199,6 @@ def test_the_plans_commands_run_as_pasted_and_settle_the_question(tmp_path, monk
     content = report(tmp_path / "settled")
     (row,) = content["comparisons"]
     assert (row["verdict"], row["stopped"], content["skipped"]) == ("helps", "settled", [])
-    assert load_runs("settled")[0].tasks[row["task"]].stopping.looks[0].pairs == 10
+    assert looks_taken(load_runs("settled")[0], "t")[0].pairs == 10
     assert blocks(tmp_path / "settled", "plan", Passage) == []
     assert "under a larger budget" in blocks(tmp_path / "settled", "methods", Passage)[0].text

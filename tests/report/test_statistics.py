@@ -13,6 +13,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 from lm_eval_mless.statistics import fixed as statistics
 from lm_eval_mless.statistics.fixed import ScoreKind
 from lm_eval_mless.statistics.judgement import Criteria, compare
+from lm_eval_mless.statistics.margin import Margin
 from support.simulation import paired
 
 COUNTS = st.integers(0, 60)
@@ -84,7 +85,7 @@ def test_no_effect_gives_a_verdict_at_most_one_time_in_twenty(repeats):
 
 def test_the_detectable_effect_is_detected_about_four_times_in_five():
     scores = paired(np.repeat([[1.0, 0, 1], [0, 1, 1]], [31, 31, 438], axis=1)[..., None])
-    effect = compare([(scores, Criteria(2))] * 3)[0].detectable
+    effect = compare([(scores, Criteria(Margin(0.02)))] * 3)[0].detectable
     draws = np.random.default_rng(2).multinomial(500, [0.062 + effect / 2, 0.062 - effect / 2, 0.876], 2000)
     assert 0.74 <= np.mean([difference(gained, lost, 500).p_value < 0.05 / 3 for gained, lost, _ in draws]) <= 0.86
 

@@ -17,7 +17,7 @@ from lm_eval_mless.report.sections.blocks import Passage, Text
 from lm_eval_mless.run.cli import main
 from lm_eval_mless.statistics import looks
 from support.prompted import Prompted, rows
-from support.reporting import blocks, report
+from support.reporting import blocks, planned, report
 from support.running import answers, free_port, recordings
 from support.scripted import completion, serving
 
@@ -100,7 +100,7 @@ def test_a_precision_must_be_in_points(points, run, capsys):
 
 def test_each_round_shows_the_time_that_may_remain(run, monkeypatch):
     """The clock counts a second for each answer."""
-    monkeypatch.setattr("lm_eval_mless.run.conditions.time", SimpleNamespace(monotonic=lambda: len(Prompted.asked)))
+    monkeypatch.setattr("lm_eval_mless.run.display.time", SimpleNamespace(monotonic=lambda: len(Prompted.asked)))
     assert "Round 1, 62 generations of at most 1,000 (the rest may take up to 15:38)" in run("noisy")[1]
 
 
@@ -138,7 +138,7 @@ def test_a_dry_run_shows_what_would_be_sent_and_asks_nothing(run, tmp_path):
     assert "at most 1,500 generations" in printed
     assert "the likely cost is about" in run("good", "--dry_run", margin=4)[1]
     assert "no tokenizer, so 4 characters count as a token" in printed
-    shown = [part.partition("---\n")[2].strip() for part in printed.partition("Testing")[0].split("--- ")[1:]]
+    shown = [part.partition("---\n")[2].strip() for part in printed.split("--- ")[1:]]
     run("good bad", "--apply_chat_template", "--budget", "6")
     assert shown == Prompted.asked[::2]
 
@@ -147,10 +147,9 @@ def test_best_ranks_the_candidates_and_tests_only_the_winner(run, tmp_path):
     _, printed = run("bad same good fair", "--best")
     assert "Using the “good” prompt helps" in printed and "came out best of 4" in printed
     ((name, row),) = rows(tmp_path / "out").items()
-    tasks = {task.split("_")[1]: result for task, result in load_runs(tmp_path / "out")[0].tasks.items()}
     assert (name, row["verdict"]) == ("good", "helps")
     assert row["n"] <= 150
-    assert [tasks[name].stopping.selection.rank for name in ("good", "fair")] == [1, 2]
+    assert [planned(load_runs(tmp_path / "out")[0], name).selection.rank for name in ("good", "fair")] == [1, 2]
 
 
 def test_a_setting_on_the_command_line_joins_those_of_the_config_file(tmp_path, capsys):
@@ -243,7 +242,7 @@ def test_with_sampled_repeats_and_replies_that_never_come_the_report_still_agree
     (row,) = report(tmp_path)["comparisons"]
     assert_agrees(printed := capsys.readouterr().out, row)
     assert f"never came, and are left out: {row['failed']}." in " ".join(printed.split())
-    pairs = load_runs(tmp_path)[0].tasks[row["task"]].stopping.looks[-1].pairs
+    pairs = planned(load_runs(tmp_path)[0], "mless55").pairs
     assert pairs > 2 * 40
     assert len(sent) == 2 * pairs * 2 + 2 * row["failed"]
 

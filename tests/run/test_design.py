@@ -1,5 +1,7 @@
 """The sequential design against independent references, and its error rates on seeded simulations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,12 +9,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.emplike.descriptive import DescStatUV
 
-from lm_eval_mless.run.ledger import Account, Ledger
-from lm_eval_mless.run.plan import RunPlan
-from lm_eval_mless.run.scores import spread
+from lm_eval_mless.run.planning import likely_cost
+from lm_eval_mless.run.schedule import greatest_cost
 from lm_eval_mless.statistics.looks import VERSION, Look, plan_looks, sizes_it_could_have, with_a_look_at
 from lm_eval_mless.statistics.sequential import SequentialTest
 from support.sequential import MARGIN, World, conclusion, settle
+from support.simulated import plan_of
 
 ONE_LOOK = [Look(100, 0.025, stats.norm.isf(0.025))]
 """As release 0.3.0 tested, without Gaffke's test."""
@@ -22,9 +24,9 @@ def look_at(tail):
     return [Look(100, tail, stats.norm.isf(tail), VERSION)]
 
 
-@pytest.mark.parametrize(("family", "budget"), [(1, np.inf), (3, np.inf), (1, 400)])
+@pytest.mark.parametrize(("family", "budget"), [(1, ()), (3, ()), (1, (400,)), (3, (200, 400))])
 def test_random_walks_cross_the_boundaries_as_often_as_was_spent(family, budget):
-    looks = with_a_look_at(1200, plan_looks(8000, family, budget))
+    looks = with_a_look_at(1200, plan_looks(8000, family, *budget))
     pairs, spent, z = np.array([(look.pairs, look.spent, look.critical_z) for look in looks]).T
     steps = np.random.default_rng(0).standard_normal((400_000, len(looks))) * np.sqrt(np.diff(pairs, prepend=0))
     crossed = np.maximum.accumulate(np.abs(steps.cumsum(1)) / np.sqrt(pairs) > z, axis=1).mean(0)
@@ -107,17 +109,19 @@ def test_false_verdicts_stay_under_five_percent_in_small_runs(problems, wordings
     assert 0 < np.count_nonzero(verdicts) <= 0.05 * 1500
 
 
+def within_its_budget(plan):
+    (comparison,) = plan.comparisons
+    return [look for look in comparison.looks if look.pairs <= comparison.reachable_pairs]
+
+
 def test_no_choice_of_a_second_budget_raises_the_error_rate():
     """A user sees z at the first budget's end, and takes whichever larger budget then makes a verdict likeliest."""
-    random, ledger = np.random.default_rng(0), Ledger()
-    plan = RunPlan(500, {"0": 16}, MARGIN, budget=60, ledger=ledger)
-    (first,) = plan.matches()
-    ledger.record("0", first.account, taken=1, is_second_chance=False)
-    (look,) = first.planned
+    random, first = np.random.default_rng(0), plan_of(conditions=1, budget=60)
+    (look,) = within_its_budget(first)
     edges = np.linspace(-look.critical_z, look.critical_z, 41)
     starts, chances = (edges[1:] + edges[:-1]) / 2 * np.sqrt(look.pairs), []
     for budget in (62, 70, 80, 120, 300, 1100, 5000, 15_000, None):
-        later = RunPlan(500, {"0": 16}, MARGIN, budget=budget, ledger=ledger).matches()[0].planned
+        later = within_its_budget(plan_of(conditions=1, budget=budget, earlier=[first]))
         pairs, z = np.array([(look.pairs, look.critical_z) for look in later]).T
         walks = (random.standard_normal((200_000, len(pairs) - 1)) * np.sqrt(np.diff(pairs))).cumsum(1)
         lowest_start = (z[1:] * np.sqrt(pairs[1:]) - walks).min(1, initial=np.inf)
@@ -135,11 +139,11 @@ def test_false_bounds_stay_under_five_percent(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(("effect", "most"), [(0, 12_650), (0.04, 2_700), (0.1, 560)])
 def test_the_cost_is_small_and_is_foretold(effect, most):
-    world, plan = World(), RunPlan(500, {"0": 16}, MARGIN)
+    world, plan = World(), plan_of(conditions=1)
     mean = np.mean([settle(world.draw([effect]))[1] for _ in range(100)])
     assert mean < most
-    assert plan.likely_cost(plan.matches(), effect) == pytest.approx(mean, rel=0.2)
-    assert plan.greatest_cost(plan.matches()) == 16_000
+    assert likely_cost(plan, effect) == pytest.approx(mean, rel=0.2)
+    assert greatest_cost(plan, {}) == 16_000
 
 
 def test_asking_ahead_costs_more_and_changes_no_result():
@@ -154,41 +158,36 @@ def test_asking_ahead_costs_more_and_changes_no_result():
 @pytest.mark.parametrize("is_best", [False, True])
 @pytest.mark.parametrize("budget", [40, 333, 5000])
 def test_a_budget_is_never_passed(budget, is_best):
-    tests, spent = settle(World().draw([0] * 3), budget=budget, chooses_the_best=is_best)
-    assert 0.6 * budget < spent <= budget
+    tests, spent = settle(World().draw([0] * 3), budget=budget, best=is_best)
+    assert 0.85 * budget < spent <= budget
     assert {test.end for test in tests} == {"budget"}
 
 
 def test_larger_budgets_keep_the_looks_taken_and_share_one_five_percent():
-    scores, ledger, earlier = World("noisy", seed=1).draw([0]), Ledger(), []
-    for budget in (300, 1000, 1000, 500, 4000, None):
-        (test,), _ = settle(scores, budget=budget, ledger=ledger)
-        assert test.taken[: len(earlier)] == earlier
-        earlier = test.taken
-    assert (earlier[-1].pairs, earlier[-1].spent) == (8000, pytest.approx(0.025))
+    scores, plans, taken = World("noisy", seed=1).draw([0]), [], ()
+    for budget in (300, 1000, 1000, 500, 700, 4000, None):
+        (test,), _ = settle(scores, budget=budget, earlier=plans)
+        assert test.looks[: len(taken)] == taken
+        plans, taken = [test.played.plan, *plans], max(taken, test.looks[: test.taken], key=len)
+    assert (taken[-1].pairs, taken[-1].spent) == (8000, pytest.approx(0.025))
+    assert len({plan.id for plan in plans}) == 1
 
 
 def test_a_run_of_0_3_0_keeps_its_looks_and_spends_only_what_they_left():
-    then = [Look(125, 0.005, 2.576), Look(177, 0.01, 2.45), Look(250, 0.02, 2.17)]
-    ledger = Ledger(accounts={"0": Account(then, family=1, taken=2)})
-    (match,) = RunPlan(500, {"0": 16}, MARGIN, ledger=ledger).matches()
-    assert (match.planned[:2], match.planned[2].spent, match.is_second_chance) == (then[:2], 0.02, False)
-    assert {look.version for look in match.planned[2:]} == {VERSION}
-    assert (match.planned[-1].pairs, match.planned[-1].spent) == (8000, pytest.approx(0.025))
+    then, plan = (Look(125, 0.005, 2.576), Look(177, 0.01, 2.45)), plan_of(conditions=1)
+    earlier = replace(plan, comparisons=(replace(plan.comparisons[0], looks=then, reachable_pairs=177),))
+    (carried_on,) = plan_of(conditions=1, earlier=[earlier]).comparisons
+    assert (carried_on.looks[:2], {look.version for look in carried_on.looks[2:]}) == (then, {VERSION})
+    assert (carried_on.looks[-1].pairs, carried_on.looks[-1].spent) == (8000, pytest.approx(0.025))
     assert sizes_it_could_have(then[:1], 500) == {125, 177, 250, 354, 500}
-
-
-def test_the_primary_condition_is_tested_alone():
-    tests = RunPlan(500, dict.fromkeys("abc", 16), MARGIN, primary="b").matches()
-    assert [test.planned[-1].spent for test in tests] == pytest.approx([0.0125, 0.025, 0.0125])
 
 
 def test_the_best_is_confirmed_on_problems_that_did_not_choose_it():
     scores = World().draw([0] * 20)
     scores[8, :250] = 1
-    (test,), spent = settle(scores, chooses_the_best=True)
-    assert (test.condition, test.problems) == ("7", range(250, 500))
-    counts = spread(test.taken[-1].pairs, range(250), 250)
+    (test,), spent = settle(scores, best=True)
+    assert test.candidate.condition == "7"
+    counts = test.pairs // 250 + (np.arange(250) < test.pairs % 250)
     changes = [(scores[8] - scores[0])[250 + problem, :count].mean() for problem, count in enumerate(counts) if count]
     assert test.judgement.difference.value == pytest.approx(np.mean(changes))
     assert spent <= 21 * 500 * 16 / 4

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from lm_eval_mless.run.ledger import Account, Ledger
 from lm_eval_mless.statistics.ending import ending
 from lm_eval_mless.statistics.judgement import Criteria, compare
 from lm_eval_mless.statistics.looks import plan_looks
+from lm_eval_mless.statistics.margin import Margin
 from lm_eval_mless.statistics.paired import PairedScores
 from support.outcomes import RealOutcomes
 from support.sequential import World, settle
@@ -22,11 +22,12 @@ def trading_places(problems=500):
     return scores
 
 
-def judged(scores):
+def judged(scores, repeats=1):
     """Judge [two sides, problems, answers] at the look with two wordings."""
     problems = np.repeat(np.arange(scores.shape[1]), scores.shape[2])
-    paired = PairedScores(scores[1].ravel(), scores[0].ravel(), problems)
-    return compare([(paired, Criteria(2, looks=AT_TWO_WORDINGS))])[0]
+    wordings = np.tile(np.arange(scores.shape[2]) // repeats, scores.shape[1])
+    paired = PairedScores(scores[1].ravel(), scores[0].ravel(), problems, wordings=wordings)
+    return compare([(paired, Criteria(Margin(0.02), looks=AT_TWO_WORDINGS))])[0]
 
 
 def reach(match):
@@ -45,20 +46,14 @@ def test_it_gives_up_on_real_differences_but_not_on_the_luck_of_wordings():
 def test_repeats_of_one_wording_are_not_taken_for_wordings():
     scores = trading_places()[..., :2]
     scores[..., 1] = np.roll(scores[..., 1], 1, axis=1)
-    repeated = judged(np.repeat(scores, 20, axis=2))
-    assert (ending(repeated, LOOKS, repeats=20), ending(repeated, LOOKS)) == (None, "gave_up")
+    repeated = np.repeat(scores, 20, axis=2)
+    assert (ending(judged(repeated, repeats=20), LOOKS), ending(judged(repeated), LOOKS)) == (None, "gave_up")
 
 
 def test_it_gives_up_at_the_second_wording_and_never_at_the_first():
     (match,), spent = settle(trading_places())
     assert (match.end, spent, match.problems_needed) == ("gave_up", 2000, 8000)
     assert settle(trading_places()[..., :1])[0][0].end == "exhausted"
-
-
-def test_it_does_not_give_up_short_of_the_looks_that_an_earlier_run_took():
-    ledger = Ledger(accounts={"0": Account(LOOKS, family=1, taken=14)})
-    (match,), _ = settle(trading_places(), ledger=ledger)
-    assert (match.end, len(match.taken)) == ("gave_up", 14)
 
 
 def test_a_few_early_failures_do_not_end_it():
@@ -72,9 +67,7 @@ def test_precision_ends_at_the_first_look_that_reaches_it(precision):
     scores = World().draw([0.1])
     (match,), _ = settle(scores, precision=precision)
     assert (match.end, match.judgement.verdict) == ("settled", "helps")
-    ledger = Ledger(accounts={"0": Account(match.account.planned, family=1)})
-    (earlier,), _ = settle(scores, precision=precision, budget=2 * match.taken[-2].pairs, ledger=ledger)
-    assert reach(match) <= precision < reach(earlier)
+    assert reach(match) <= precision < reach(match.at_look(match.taken - 1))
 
 
 def test_a_precision_that_the_problems_cannot_give_is_given_up_with_its_verdict():

@@ -1,11 +1,8 @@
 """`mless-run` on models: a gate against a baseline, and a ranking. Real lm-eval runs scripted models."""
 
-import gc
 import json
 import re
 import shlex
-import weakref
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,98 +11,16 @@ import yaml
 
 import lm_eval_mless
 from lm_eval_mless import compare
-from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.report.sections.blocks import Passage
 from lm_eval_mless.run.cli import main
-from support.racing import answers_of, places_of, race_on, wins_of
+from support.racing import places_of, race_on, wins_of
 from support.reporting import blocks
 from support.running import evaluate
-from support.scripted import Scripted, serving
+from support.scripted import serving
 from support.served import words
-from support.stock import write_task
+from support.skilled import gate, world
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
-
-SECOND_CHANCE = "This is a new experiment"
-
-
-class Skilled(Scripted):
-    """A model named like `org/70` is right on 70% of the questions. In `org/70-quiz=40`, one task differs."""
-
-    def __init__(self, pretrained, **_):
-        super().__init__()
-        gc.collect()
-        assert not world.alive, "Another model is still in memory."
-        world.loads[pretrained] += 1
-        if "missing" in pretrained:
-            raise OSError(f"{pretrained} is not a checkpoint")
-        world.alive.add(self)
-        self.name = pretrained
-
-    def _knows(self, request, question):
-        world.asked[self.name] += request.request_type == "generate_until" or request.idx == 0
-        if world.asked.total() == world.interrupt_at:
-            raise KeyboardInterrupt
-        skill, *others = self.name.split("/")[1].split("-")
-        by_task = dict(other.split("=") for other in others if "=" in other)
-        skill = next((own for task, own in by_task.items() if request.task_name.startswith(task)), skill)
-        return seed_from(question) % 100 < int(skill) + 15 * ("/ / /" in request.args[0])
-
-    def loglikelihood(self, requests):
-        return [(-1.0 - (self._knows(r, r.doc["question"]) != (r.idx == r.doc["label"])), False) for r in requests]
-
-    def loglikelihood_rolling(self, requests):
-        return [-(200 - int(self.name.split("/")[1].split("-")[0])) / 10 - r.doc_id % 3 for r in requests]
-
-    def generate_until(self, requests):
-        return [rf"\boxed{{{r.doc['answer'] if self._knows(r, r.doc['problem']) else -1}}}" for r in requests]
-
-
-class World:
-    def reset(self):
-        self.alive, self.loads, self.asked, self.interrupt_at = weakref.WeakSet(), Counter(), Counter(), None
-
-
-world = World()
-
-
-@pytest.fixture(scope="module")
-def tasks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tasks")
-    write_task(folder, "quiz", 1500)
-    write_task(folder, "shots", 300, order=range(2000, 2300), num_fewshot=2, fewshot_split="test")
-    for number in range(20):
-        write_task(folder, f"part{number}", 25, order=range(3000 + 25 * number, 3025 + 25 * number))
-    (folder / "exam.yaml").write_text(json.dumps({"group": "exam", "task": [f"part{n}" for n in range(20)]}))
-    rolling = {"output_type": "loglikelihood_rolling", "doc_to_choice": None, "doc_to_target": "question"}
-    write_task(folder, "wiki", 30, **rolling, doc_to_text="", metric_list=[{"metric": "word_perplexity"}])
-    rows = (json.dumps({"problem": f"What is {n} + 3?", "answer": n + 3}) for n in range(200))
-    (folder / "sums.jsonl").write_text("\n".join(rows))
-    return folder
-
-
-@pytest.fixture
-def command(tasks, tmp_path, monkeypatch, capsys):
-    """Runs `mless-run` in a folder of its own. `store` first runs stock lm-eval on `org/70` into `old`."""
-    world.reset()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("lm_eval.api.registry.get_model", lambda _: Skilled)
-    monkeypatch.setattr("lm_eval.evaluator.get_git_commit_hash", str)
-
-    def run(names, *flags, store=None, **options):
-        if store:
-            options = {"limit": None, "tokens": None, "include_path": tasks} | options
-            evaluate("hf", {"pretrained": "org/70"}, output="old", task=store.split(","), **options)
-            world.reset()
-        status = main(["--model", "hf", "--include_path", str(tasks), "--tasks", names, *map(str, flags)])
-        printed = capsys.readouterr()
-        return status, printed.out + printed.err
-
-    return run
-
-
-def gate(model):
-    return "--model_args", f"pretrained={model}", "--baseline", "old", "--require", "no_worse"
 
 
 def test_a_broken_model_fails_soon_and_an_unchanged_one_passes_long_before_the_end(command):
@@ -152,7 +67,7 @@ def test_a_group_passes_although_some_subtasks_never_came_up(command):
     found = compare("results", baseline="old")
     (row,) = found.comparisons.to_dict("records")
     assert (status, row["task"], row["stopped"], len(found.untested)) == (0, "exam", "settled", 0), printed
-    assert len(list(Path("results").rglob("samples_*"))) < 20
+    assert len(list(Path("results").glob("*/samples_*"))) < 20
 
 
 @pytest.mark.parametrize("stored", ["quiz", "quiz,part0,part1"])
@@ -295,30 +210,6 @@ def test_a_budget_caps_a_race_and_a_larger_one_carries_it_on(command):
     assert 200 < world.asked.total() <= 600
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("flags", "is_new"),
-    [
-        (["--models", "org/90,org/10", "--budget", 5000], False),
-        (["--models", "org/10,org/90"], False),
-        (["--models", "org/90,org/20", "--margin", 5], False),
-        (["--models", "org/90,org/10", "--margin", 5], True),
-        (["--models", "org/10,org/90", "--limit", 900], True),
-        (["--models", "org/90,org/10,org/50"], True),
-    ],
-)
-def test_models_that_race_again_otherwise_are_called_a_new_experiment(flags, is_new, command):
-    assert SECOND_CHANCE not in command("quiz", "--models", "org/90,org/10", "--budget", 100)[1]
-    assert (SECOND_CHANCE in command("quiz", *flags)[1]) == is_new
-    assert ("does not allow for it" in Path("results/report.html").read_text("utf-8")) == is_new
-
-
-def test_a_gate_that_is_tried_again_with_a_wider_margin_says_so(command):
-    assert SECOND_CHANCE not in command("quiz", *gate("org/10"), store="quiz", limit=100)[1]
-    assert SECOND_CHANCE not in command("quiz", *gate("org/20"), "--margin", 20)[1]
-    assert SECOND_CHANCE in command("quiz", *gate("org/10"), "--margin", 20)[1]
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -326,27 +217,27 @@ def test_a_gate_that_is_tried_again_with_a_wider_margin_says_so(command):
         (["--models", "org/1,org/2", "--baseline", "org/3"], "none of the models"),
         (["--models", "org/1,org/2", "--require", "no_worse"], "Name it with --baseline"),
         (["--models", "org/1,org/2", "--best"], "--best chooses among the prompts"),
-        (["--models", "org/1,org/2", "--budget", 10], "too small"),
+        (["--models", "org/1,org/2", "--budget", 3], "too small"),
         (["--model_args", "pretrained=org/1"], "nothing to compare on quiz"),
     ],
 )
 def test_a_run_that_could_compare_nothing_says_why(flags, message, command):
     status, printed = command("quiz", *flags)
     assert status == 1 and printed.count(message) == 1
-    assert world.loads.total() <= 1 and not world.asked.total()
+    assert not world.loads.total()
 
 
 def test_ranges_hold_the_true_ranks_at_a_fraction_of_the_cost():
     random, skills, misses, cost = np.random.default_rng(0), np.array([0.3, 0.5, 0.5, 0.7]), 0, 0
     for _ in range(20):
         scores = (random.random((4, 2000, 1)) < skills[:, None, None]).astype(float)
-        race, course, loads = race_on(scores)
-        assert max(loads.values()) <= 4 and {(3, 0), (3, 1), (3, 2), (1, 0), (2, 0)} <= wins_of(race, course)
-        misses += [(one.best_rank, one.worst_rank) for one in places_of(race, course)] != [
+        race = race_on(scores)
+        assert max(race.loads.values()) <= 4 and {(3, 0), (3, 1), (3, 2), (1, 0), (2, 0)} <= wins_of(race)
+        misses += [(one.best_rank, one.worst_rank) for one in places_of(race)] != [
             (4, 4),
             (2, 3),
             (2, 3),
             (1, 1),
         ]
-        cost += answers_of(course) / scores.size / 20
+        cost += race.generations / scores.size / 20
     assert misses <= 2 and cost < 0.7

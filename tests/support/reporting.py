@@ -2,7 +2,8 @@
 
 import json
 
-from lm_eval_mless.comparing.findings import Inquiry, find
+from lm_eval_mless.comparing.findings import find
+from lm_eval_mless.comparing.inputs import Inquiry
 from lm_eval_mless.report.output.fields import to_json
 from lm_eval_mless.report.report import Report
 from lm_eval_mless.report.sections import build_sections
@@ -38,3 +39,13 @@ def conclusions(path, section_id="findings", **flags):
 
 def cells(table, header):
     return [str(row[table.headers.index(header)]) for row in table.rows]
+
+
+def planned(run, condition):
+    """The comparison of a condition in a run's plan. A template's name may lack its hash."""
+    (found,) = (one for one in run.plan.comparisons if one.candidate.condition.split("_")[0] == condition)
+    return found
+
+
+def looks_taken(run, condition):
+    return list(planned(run, condition).looks[: planned(run, condition).taken])

@@ -3,9 +3,7 @@
 import numpy as np
 from scipy import optimize, special
 
-from lm_eval_mless.run.plan import RunPlan
-from lm_eval_mless.run.rounds import run_until_settled
-from lm_eval_mless.run.scores import PLAIN, ScoreTable
+from support.simulated import TASK, plan_of, play
 
 MARGIN, PROBLEMS, WORDINGS, ACCURACY = 0.02, 500, 16, 0.65
 # The share of answers that flip between two trivially different prompts, and the variance of the effect over problems.
@@ -40,16 +38,14 @@ def _correlation(flips):
 
 
 def settle(scores, least_round=0, **options):
-    """Runs one study to its end. Returns its matches and its generations; conditions are named "0", "1" and so on."""
-    names = [str(number) for number in range(len(scores) - 1)]
-    planted = dict(zip([PLAIN, *names], scores[..., None], strict=True))
-    plan = RunPlan(scores.shape[1], dict.fromkeys(names, scores.shape[2]), **{"margin": MARGIN} | options)
-    table = ScoreTable(plan.problems, 1, lambda _: planted)
-    list(plan.contest.run(table) if plan.contest else ())
-    matches = plan.matches()
-    list(run_until_settled(table, matches, least_round))
-    plan.record(matches)
-    return matches, table.generations
+    """Runs one test of prompts to its end. Returns the comparisons that were tested, and its generations.
+
+    `scores` is [conditions, problems, wordings]. The plain prompt comes first, and the others are named "0", "1"...
+    """
+    plan = plan_of(problems=scores.shape[1], conditions=len(scores) - 1, wordings=scores.shape[2], **options)
+    planted = {("", name): own for name, own in zip(plan.tasks[TASK].wordings, scores, strict=True)}
+    played = play(plan, lambda side: planted[side.model, side.condition], least_round)
+    return played.comparisons, played.generations
 
 
 def conclusion(match):

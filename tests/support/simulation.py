@@ -11,6 +11,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from lm_eval_mless.statistics.judgement import Criteria, compare
+from lm_eval_mless.statistics.margin import Margin
 from lm_eval_mless.statistics.paired import PairedScores
 
 MARGIN = 0.02
@@ -42,4 +43,4 @@ def paired(pair):
 
 
 def judgement(pair):
-    return compare([(paired(pair), Criteria(100 * MARGIN, is_primary=True))])[0]
+    return compare([(paired(pair), Criteria(Margin(MARGIN), is_primary=True))])[0]

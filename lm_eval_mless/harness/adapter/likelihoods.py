@@ -68,6 +68,7 @@ def _intervening(lm: LoadedLM, requests: list[Instance], run_seed: int | None) -
     def tell_hook(model: torch.nn.Module, inputs: tuple[torch.Tensor]) -> None:
         (batch,) = inputs
         in_batch = [rows.get(_unpadded(tokens), BatchRow()) for tokens in batch.tolist()]
+        assert hook
         hook.expect(padded_pass(in_batch, batch.shape[1], batch.device))
 
     with applied(lm.intervention, lm.decoder) as hook, lm.model.register_forward_pre_hook(tell_hook):

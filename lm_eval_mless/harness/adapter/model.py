@@ -1,12 +1,12 @@
 """`--model hf-mless`: takes lm-eval's requests, and hands each to the run that it belongs to."""
 
 import contextlib
-import datetime
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
 
 from lm_eval_mless.common.log import logger
 from lm_eval_mless.experiment.trials import Reply
@@ -15,9 +15,8 @@ from lm_eval_mless.harness.adapter.loading import LoadedLM
 from lm_eval_mless.harness.adapter.run import RecordedRun
 from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.call import bypass_response_cache, current_call
-from lm_eval_mless.harness.dates import template_date, with_fixed_date
+from lm_eval_mless.harness.dates import asks_the_date, with_the_first_date
 from lm_eval_mless.harness.saving import keep_secrets_out_of_results, warn_of_missing_output
-from lm_eval_mless.model.decoder import replaced
 from lm_eval_mless.model.fingerprints import weights_fingerprint
 
 
@@ -31,7 +30,7 @@ class MlessLM(LoadedLM):
         self._has_warned_of_output = call is not None
         self._run: RecordedRun | None = None
         self._description: dict[str, Any] = {}
-        self._template_dates: dict[Path | None, datetime.datetime] = {}
+        self._dated_templates: dict[Path | None, Callable[..., str]] = {}
         super().__init__(pretrained, **arguments)
 
     @property
@@ -76,15 +75,13 @@ class MlessLM(LoadedLM):
 
     def apply_chat_template(self, *args: Any, **kwargs: Any) -> str:
         """Apply the chat template as `hf` does, but with the date of the folder's first run if it asks for one."""
-        if "strftime_now" not in str(self.tokenizer.chat_template):
+        if not asks_the_date(self):
             return super().apply_chat_template(*args, **kwargs)
         call = current_call()
         root = self.arguments.records_root(call.results_folder if call else None)
-        if root not in self._template_dates:
-            self._template_dates[root] = template_date(root)
-        dated = with_fixed_date(self.tokenizer.get_chat_template(), self._template_dates[root])
-        with replaced(self, "chat_template_args", {"chat_template": dated} | self.chat_template_args):
-            return super().apply_chat_template(*args, **kwargs)
+        if root not in self._dated_templates:
+            self._dated_templates[root] = with_the_first_date(HFLM.apply_chat_template, self, root)
+        return self._dated_templates[root](self, *args, **kwargs)
 
     def set_cache_hook(self, cache_hook: Any) -> None:
         logger.warning(

@@ -18,6 +18,9 @@ from lm_eval_mless.results.answers import tell_of_unused
 from lm_eval_mless.results.format import FORMAT_VERSION, MANIFEST_PATTERN, Manifest, UnusableFile
 from lm_eval_mless.results.record import Record
 
+_FORMAT_OF_THE_ANSWERS = 3
+"""The last format version that changed how answers and recordings are stored."""
+
 
 def describe_setup(lm: LoadedLM, decoding: dict[str, Any]) -> dict[str, Any]:
     """Return the device, dtype, decoding, versions and intervention, as the results store them."""
@@ -43,7 +46,7 @@ def open_record(lm: LoadedLM, root: Path, weights: str, decoding: str, seed: int
     hides_in_16_bits = lm.intervention and lm.intervention.acts_on_filler and lm.decoder.dtype.itemsize == 2
     versions = described["versions"] | {"lm-eval-mless": "0.4.0" if hides_in_16_bits else "0.3.0"}
     record_id = digest(
-        FORMAT_VERSION,
+        _FORMAT_OF_THE_ANSWERS,
         weights,
         fingerprints.setup_fingerprint(lm.model.config, lm.tokenizer),
         described | {"device": lm.decoder.device.type, "versions": versions},

@@ -1,6 +1,8 @@
 """Finds out which model a running backend holds."""
 
+import contextlib
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,13 @@ import huggingface_hub
 from lm_eval.api.model import LM
 
 from lm_eval_mless.common.digest import digest
+from lm_eval_mless.common.files import files_of
 from lm_eval_mless.experiment.model import Model
 from lm_eval_mless.harness.backends.server import Server
+from lm_eval_mless.harness.command_line import as_map
 
 _ARGUMENTS_THAT_NAME_FILES = ("pretrained", "model", "peft", "delta", "lora_local_path", "gguf_file", "tokenizer")
+_LOADING_FILES = ("hf", "hf-auto", "huggingface", "hf-mless", "vllm", "sglang")
 
 
 def identify(lm: LM, backend: str, arguments: Mapping[str, Any], server: Server | None) -> Model:
@@ -33,6 +38,34 @@ def identify(lm: LM, backend: str, arguments: Mapping[str, Any], server: Server 
     return Model.of(backend, arguments, observed)
 
 
+def hash_of_its_files(settings: Mapping[str, Any]) -> str:
+    """Hash a model's files, its lm-eval `settings` and the libraries' versions, without loading it.
+
+    It is empty if the model could change while all those stay the same, as on a server.
+    """
+    arguments = as_map(settings.get("model_args"))
+    named = [str(arguments[key]) for key in _ARGUMENTS_THAT_NAME_FILES if arguments.get(key)]
+    places = [
+        Path(name) if Path(name).exists() else _newest_snapshot(name, arguments.get("revision")) for name in named
+    ]
+    # An adapter that is given as the model names its base model in a file, and that could be any.
+    is_adapter = bool(places and places[0] and (places[0] / "adapter_config.json").exists())
+    if settings.get("model", "hf") not in _LOADING_FILES or not places or None in places or is_adapter:
+        return ""
+    files = [(place.name, files_of(str(one))) for place in filter(None, places) for one in (place, *place.rglob("*/"))]
+    return digest(settings, files, [version(name) for name in ("lm-eval-mless", "lm-eval", "transformers", "torch")])
+
+
+def _newest_snapshot(name: str, revision: Any) -> Path | None:
+    """Find a downloaded model's folder for the commit that a load would get now. Offline, that is the last one."""
+    if downloaded_snapshot(name, revision):
+        with contextlib.suppress(OSError):
+            return Path(
+                huggingface_hub.hf_hub_download(name, "config.json", revision=revision and str(revision))
+            ).parent
+    return None
+
+
 def weights_of(lm: Any) -> str:
     """Hash the weights, if this process holds them."""
     if hasattr(lm, "reply_to"):
@@ -45,14 +78,6 @@ def weights_of(lm: Any) -> str:
         return weights_fingerprint(lm.model)
     except (RuntimeError, TypeError, NotImplementedError):  # Some quantised or sharded tensors have no plain bytes.
         return ""
-
-
-def files_of(name: str) -> list[tuple[str, int, int]]:
-    """List a checkpoint's files. One that was overwritten in place keeps its name, but not its files' times."""
-    if not name or not Path(name).exists():
-        return []
-    paths = sorted(Path(name).iterdir()) if Path(name).is_dir() else [Path(name)]
-    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]
 
 
 def downloaded_snapshot(name: str, revision: Any = None) -> Path | None:

@@ -1,31 +1,18 @@
-"""The reaches into the private parts of lm-eval's backends. The tests run each against the real one."""
+"""Asks lm-eval's backends what their interface does not tell. The tests run each of these against the real one."""
 
 import contextlib
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from lm_eval.api.model import LM, TemplateLM
 
-
-@contextlib.contextmanager
-def replacing(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Give one of lm-eval's objects these attributes for a while, in place of its own or its class's."""
-    own = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
-    vars(owner).update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del vars(owner)[name]
-        vars(owner).update(own)
+from lm_eval_mless.harness.patches import patch
 
 
 def use_global_rank(model: LM) -> None:
     """Split the work by global rank. `hf` uses the local one, which repeats on a second machine, and only on GPUs."""
     if hasattr(model, "accelerator"):
-        model._rank = model.accelerator.process_index
-        model._world_size = model.accelerator.num_processes
+        patch(model, _rank=model.accelerator.process_index, _world_size=model.accelerator.num_processes)
 
 
 def generate_as_stock(model: LM, prompts: Any, stop: list[str], new_tokens: int, **options: Any) -> Any:

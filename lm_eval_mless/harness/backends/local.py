@@ -16,6 +16,7 @@ from lm_eval_mless.grading.thought import is_thought_markup
 from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.generation import budget_of
 from lm_eval_mless.harness.backends.requests import Keep, Query
+from lm_eval_mless.harness.patches import replacing
 from lm_eval_mless.results.format import RETOKENIZING_SLACK
 
 _AT_ONCE = {"generate_until": 1024, "loglikelihood": 65536}
@@ -38,7 +39,7 @@ def send(model: LM, queries: list[Query], keep: Keep, show_progress: bool, is_re
 
         for start in range(0, len(queries), _AT_ONCE[kind]):
             hook = _EarlyResults(model, queries[start : start + _AT_ONCE[kind]], keep_and_count)
-            with internals.replacing(model, cache_hook=hook), _keeping_thought_markers(model):
+            with replacing(model, cache_hook=hook), _keeping_thought_markers(model):
                 results = method([query.request for query in hook.queries], **options)
             hook.keep_the_rest(results)
 
@@ -94,4 +95,4 @@ def _keeping_thought_markers(model: LM) -> contextlib.AbstractContextManager[Non
             return own_decode([token for token in tokens if token in markers or token not in special], False)
         return own_decode(tokens, skip_special_tokens)
 
-    return internals.replacing(model, tok_decode=tok_decode)
+    return replacing(model, tok_decode=tok_decode)

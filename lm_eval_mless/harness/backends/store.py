@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import json
 import shutil
 import uuid
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.backends.requests import Query
 from lm_eval_mless.results.answers import AnswerLog, ReuseNotices, tell_of_unused
 from lm_eval_mless.results.format import Likelihood, Response
+from lm_eval_mless.results.upgrade.answers import earlier_replies
 
 _OWNER_FILE = "owner.json"
 
@@ -43,11 +43,11 @@ class Store:
     """The stored replies of one model, by their queries' keys."""
 
     def __init__(self, root: Path, owner: Owner, rank: int, earlier_folder: Path) -> None:
-        """`root` holds a folder for each owner. `earlier_folder` is where release 0.3.0 kept this one's replies."""
+        """`root` holds a folder for each owner. `earlier_folder` is where an earlier release kept its replies."""
         self.owner, self.rank = owner, rank
         self.log = AnswerLog(_folder_of(root, owner, earlier_folder), uuid.uuid4().hex[:16])
         self.notices = ReuseNotices(self.log.folder)
-        self.replies = dict(_replies_in_format_3(self.log.folder))
+        self.replies = earlier_replies(self.log.folder)
         for key, line in self.log.responses_of_all_runs().items():
             self.replies[key] = Reply(line.text, line.finish, line.tokens, line.prompt_tokens)
         for key, scored in self.log.likelihoods_of_all_runs().items():
@@ -100,13 +100,3 @@ def _line_of(query: Query, reply: Reply) -> Response | Likelihood:
     trial, prompt_hash = query.request.trial, text_hash(str(query.request.args[0]))
     place = trial.task, trial.problem_id, query.repeat, prompt_hash
     return Response(*place, reply.tokens, reply.finish, reply.text, query.key, trial.wording or 0, reply.prompt_tokens)
-
-
-def _replies_in_format_3(folder: Path) -> list[tuple[str, Reply]]:
-    """Read the files of release 0.3.0, which have a key and a reply on each line."""
-    found = []
-    for path in sorted(folder.glob("?" * 16 + ".jsonl")):
-        for line in path.read_bytes().splitlines():
-            with contextlib.suppress(ValueError, msgspec.ValidationError):  # A torn line is asked again.
-                found.append(msgspec.convert(json.loads(line), tuple[str, Reply]))
-    return found

@@ -12,6 +12,7 @@ from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.generation import budget_of
 from lm_eval_mless.harness.backends.replies import unless_stopped_short
 from lm_eval_mless.harness.backends.requests import Keep, Query
+from lm_eval_mless.harness.patches import replacing
 
 _USUAL_BATCH = 1024
 _BATCH_OF_A_REPLICA = 8192
@@ -62,7 +63,7 @@ def _replies(lm: Any, batch: list[Query]) -> list[Reply]:
         return generated
 
     requests = [_with_its_seed(query) for query in batch]
-    with internals.replacing(lm, _model_generate=generate_and_note):
+    with replacing(lm, _model_generate=generate_and_note):
         texts = lm.generate_until(requests, disable_tqdm=True)
     prompts = lm.tok_encode([request.args[0] for request in requests])
     return [

@@ -66,7 +66,8 @@ class OtherTask(Source):
             return digest(str(doc[self.question_column]).strip())
         with _keeping_random_state():
             choices = self.task.doc_to_choice(doc) if self.task.config.doc_to_choice is not None else []
-        return digest(self._asked[index], self._gold(doc), choices)
+            text = choices[0] if self.task.multiple_input else self.task.doc_to_text(doc)
+        return digest(text, self._gold(doc), choices)
 
     def document_hashes(self, index: int) -> tuple[str, str]:
         doc = self.task.task_docs[index]

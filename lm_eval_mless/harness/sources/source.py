@@ -53,6 +53,10 @@ class Source(abc.ABC):
         """The condition's own examples or their number, or else the task's number."""
         return (self.task.config.num_fewshot or 0) if condition.examples is None else condition.examples
 
+    def wordings_under(self, condition: Condition, most: int) -> int:
+        """Count a condition's wordings. A template that shows no instruction would send the same prompt each time."""
+        return most if condition.keeps_the_instruction or self.examples_wanted(condition) else 1
+
     def question_id(self, index: int) -> str:
         """A name that the copies of one question share."""
         return self.problem_id(index)

@@ -1,6 +1,7 @@
 """Brings stock lm-eval's results, and those of our earlier releases, into today's format.
 
-This is the only module that asks who wrote a results file. docs/record-format.md lists what each format lacks.
+This is the only package that asks who wrote a file, or knows an old name.
+docs/record-format.md lists what each format lacks.
 """
 
 import re
@@ -10,6 +11,7 @@ from typing import Any
 
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.settings import DEFAULTS
 from lm_eval_mless.results.format import FORMAT_VERSION, LoggedDocument, LoggedReply, Spans, TaskInfo
 from lm_eval_mless.results.logged import Line, LoggedTask, ResultsFile
 from lm_eval_mless.results.parsing import check_version, typed
@@ -36,8 +38,8 @@ def task_info(task: LoggedTask) -> TaskInfo:
         return replace(info, prompt_version=str(version), grader_version=0)
     check_version(metadata["mless"], f"{task.name}: ")
     info = typed(metadata["mless"], TaskInfo, f"{task.name}: ")
-    if info.is_wrapped and info.race and info.condition.is_baseline:  # It stands for the stock task.
-        return replace(info, grader_version=0, prompt_version=str(metadata.get("base_version") or "unknown"))
+    if info.format_version < 4:
+        info = _from_before_plans(task, info)
     if info.is_wrapped:
         return replace(info, grader_version=0)
     if info.format_version > 1:
@@ -47,6 +49,24 @@ def task_info(task: LoggedTask) -> TaskInfo:
     is_overruled = "openai-chat" in task.file.config.model and any(part in model for part in ("5", "o1", "o3", "o4"))
     sent = {"do_sample": True, "temperature": 1.0, "until": []} if is_overruled else {}
     return replace(info, prompt_version=typed(version, int, f"{task.name}: "), sent=sent)
+
+
+def _from_before_plans(task: LoggedTask, info: TaskInfo) -> TaskInfo:
+    """Give a task of format 3 or earlier what it would say today. plans.py converts its `stopping` and its `race`."""
+    metadata = task.config.metadata or {}
+    ours = [config["metadata"]["mless"] for config in task.file.configs.values() if is_ours(config)]
+    info = replace(
+        info,
+        is_sequential=any(other.get("stopping") or other.get("race") for other in ours),
+        cautions=[caution for caution in info.cautions if not caution.startswith("This is a new experiment")],
+    )
+    if info.settings.get("templates") and not any(other.get("experiment") for other in ours):
+        info = replace(
+            info, settings={"filler": DEFAULTS["filler"]} | info.settings
+        )  # Until 0.3.0, without being told.
+    if info.is_wrapped and metadata["mless"].get("race") and info.condition.is_baseline:  # It is the stock task.
+        return replace(info, prompt_version=str(metadata.get("base_version") or "unknown"))
+    return info
 
 
 def name_of_whole(task: LoggedTask, info: TaskInfo) -> str:

@@ -1,41 +1,65 @@
-"""Turns the flags and the config file into the lm-eval settings of each model that is to be run."""
+"""Reads the flags and the config file of an `mless-run` into a command: its own options, and each model's settings."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from lm_eval.config.evaluate_config import EvaluatorConfig
+from lm_eval_mless.experiment.plan import LONE_MODEL, STORED
+from lm_eval_mless.experiment.settings import NAMING_CONDITIONS, checked_margin
+from lm_eval_mless.harness.command_line import as_map, read_config, unknown_flags, with_our_defaults
+from lm_eval_mless.statistics.judgement import Requirement
 
-from lm_eval_mless.harness.command_line import as_map, read_config, with_our_defaults
-from lm_eval_mless.run.options import Options
-
-DEFAULT_OUTPUT = "results"
-LONE_MODEL = ""
-"""The name of a model that runs without `--models`."""
-
-_NAMES_CONDITIONS = {"filler", "filler_text", "filler_length", "filler_position", "templates"}
+_DEFAULT_OUTPUT = "results"
 _COMMON_TO_ALL = {"tasks", "limit", "samples", "metadata", "seed", "output_path", "include_path", "predict_only"}
 _TAKES_PRETRAINED = ("hf", "huggingface", "vllm", "sglang", "mamba", "openvino", "ipex", "neuronx", "sparseml")
 
 
 @dataclass(frozen=True)
-class Lineup:
-    """The models of one command, and what they have in common."""
+class Options:
+    """Each field is the flag of that name. docs/running.md describes them."""
 
+    budget: int | None = None
+    precision: float | None = None
+    margin: float | None = None
+    metric: str | None = None
+    best: bool = False
+    dry_run: bool = False
+    require: Requirement | None = None
+    baseline: str | None = None
+    overall: bool = False
+    models: str | list[str] | dict[str, Any] | None = None
+    """Names, or from Python what `models:` holds in a config file."""
+
+    def __post_init__(self) -> None:
+        if self.budget is not None and not (isinstance(self.budget, int) and self.budget > 0):
+            raise ValueError(f"The budget is a whole number above 0, not {self.budget!r}.")
+        if self.precision is not None and not 0.01 <= self.precision <= 50:
+            raise ValueError(f"The precision is a number of points from 0.01 to 50, not {self.precision!r}.")
+        if self.margin is not None:
+            checked_margin(self.margin)
+        if self.require not in (None, *get_args(Requirement)):
+            raise ValueError(f"A requirement is 'helps' or 'no_worse', not {self.require!r}.")
+
+
+@dataclass(frozen=True)
+class Command:
+    """All that the user has asked for."""
+
+    options: Options
     models: dict[str, dict[str, Any]]
     """By name, all of lm-eval's settings for the model. A baseline comes first."""
-    metadata: dict[str, Any]
-    output: Path
+    baseline: str | None
+    """The name of the model that the others are set against, or STORED for the run in `stored_run`."""
+    stored_run: Path | None
+    metric: str | None
+    folder: Path
+    """Where the results, the plan and the page go."""
 
-    @property
-    def names_conditions(self) -> bool:
-        return bool(self.metadata.keys() & _NAMES_CONDITIONS)
 
-
-def line_up(flags: Mapping[str, Any], options: Options) -> Lineup:
-    """`flags` are lm-eval's. They outrank the config file, and a model's own entry outranks both."""
+def read_command(flags: Mapping[str, Any], options: Options) -> Command:
+    """Check a command. `flags` are lm-eval's. They outrank the config file, and a model's own entry outranks both."""
     typed = {name: value for name, value in flags.items() if value or value == 0}
     path = typed.pop("config", None)
     in_file = read_config(Path(path)) if path else {}
@@ -54,13 +78,37 @@ def line_up(flags: Mapping[str, Any], options: Options) -> Lineup:
         metadata["margin"] = options.margin
     if options.metric:
         metadata["metric"] = options.metric
-    if options.baseline and not metadata.keys() & _NAMES_CONDITIONS:
+    if (options.baseline or len(entries) > 1) and not metadata.keys() & NAMING_CONDITIONS:
         metadata["filler"] = []
-    output = Path(common.get("output_path") or DEFAULT_OUTPUT)
+    output = Path(common.get("output_path") or _DEFAULT_OUTPUT)
     common |= {"metadata": metadata, "log_samples": True, "output_path": str(output)}
     names = sorted(entries, key=lambda name: name != options.baseline)
     models = {name: _settings_of(name, entries[name], common) for name in names} or {LONE_MODEL: common}
-    return Lineup({name: with_our_defaults(settings) for name, settings in models.items()}, metadata, output)
+    stored_run = _stored_run(options, list(models))
+    return Command(
+        options=options,
+        models={name: with_our_defaults(settings) for name, settings in models.items()},
+        baseline=STORED if stored_run else options.baseline,
+        stored_run=stored_run,
+        metric=metadata.get("metric"),
+        folder=output.parent if output.suffix == ".json" else output,
+    )
+
+
+def _stored_run(options: Options, models: list[str]) -> Path | None:
+    """Check that the options suit the models, and give the path of `--baseline` unless that names one of them."""
+    if options.best and (options.baseline or len(models) > 1):
+        raise ValueError("--best chooses among the prompts of one model, so it cannot go with --baseline or --models.")
+    if options.baseline is None and options.require and len(models) > 1:
+        raise ValueError("--require needs to know which of the models the others must match. Name it with --baseline.")
+    if options.baseline and models == [options.baseline]:
+        raise ValueError(f"There is no model to compare with {options.baseline}. Name at least two.")
+    if options.baseline is None or (options.baseline and options.baseline in models):
+        return None
+    if not (options.baseline and (path := Path(options.baseline).expanduser()).exists()):
+        among = "" if models == [LONE_MODEL] else f", and none of the models: {', '.join(models)}"
+        raise ValueError(f"--baseline {options.baseline} is no folder or file{among}.")
+    return path
 
 
 def _entries(models: Any) -> dict[str, Any]:
@@ -101,7 +149,7 @@ def _settings_of(name: str, entry: Any, common: dict[str, Any]) -> dict[str, Any
 
 
 def _refuse_unknown(settings: Mapping[str, Any], opening: str) -> None:
-    if unknown := settings.keys() - EvaluatorConfig.__dataclass_fields__.keys():
+    if unknown := unknown_flags(settings):
         raise ValueError(
             f"{opening} `{min(unknown)}`, which is no flag of lm-eval's. Task settings go under `metadata`."
         )

@@ -1,0 +1,50 @@
+"""Every change that we make to lm-eval's own objects goes through this module, and must have its row in PATCHES.
+
+lm-eval imports it as it starts, so it imports nothing heavy.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+PATCHES = {
+    # What is replaced: why lm-eval leaves no other way.
+    ("__init__",): "TaskManager finds only its own tasks and those of --include_path, so ours are added to its index.",
+    ("from_cli",): "Only before EvaluatorConfig fills in its defaults can a default batch size be told from a choice.",
+    ("add_tokenizer_info",): "This last step of simple_evaluate is the only place to take secrets out of the results.",
+    ("save_results_aggregated", "save_results_samples"): "The tracker only warns if it could not write a file.",
+    ("generate_until", "loglikelihood", "loglikelihood_rolling"): (
+        "Our requests must be stored and retried, and kept from --use_cache, whose keys do not name the model."
+    ),
+    ("sampler", "doc_to_text", "doc_to_choice", "doc_to_target"): (
+        "A task lays out its own prompt. While it does, it is given a condition's question and examples."
+    ),
+    (
+        "apply_chat_template",
+    ): "Each backend calls its tokenizer in its own way, and none takes further arguments for it.",
+    ("cache_hook",): "A backend hands each answer to this before its call returns, so a crash need lose none.",
+    ("tok_decode",): "`hf` drops the special tokens that mark a model's thought.",
+    ("_model_generate",): "`vllm` returns only the text, and neither why it ended nor its length.",
+    ("_rank", "_world_size"): "`hf` counts its processes on one machine only, and one process saves for all.",
+}
+_LISTED = {name for names in PATCHES for name in names}
+
+
+def patch(owner: object, **attributes: object) -> None:
+    """Give one of lm-eval's objects, classes or modules these attributes for good."""
+    assert attributes.keys() <= _LISTED, f"Give each of {list(attributes)} its row in PATCHES."
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+
+
+@contextlib.contextmanager
+def replacing(owner: object, **attributes: object) -> Iterator[None]:
+    """Give one of lm-eval's objects these attributes for a while, in place of its own or its class's."""
+    assert attributes.keys() <= _LISTED, f"Give each of {list(attributes)} its row in PATCHES."
+    own = {name: vars(owner)[name] for name in attributes if name in vars(owner)}
+    vars(owner).update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del vars(owner)[name]
+        vars(owner).update(own)

@@ -1,0 +1,154 @@
+"""Outlines a plan from a command and its tasks: which models are asked which problems, in which order and wordings."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lm_eval_mless.common.digest import digest
+from lm_eval_mless.experiment.plan import STORED, Candidate, Plan, PlannedModel, PlannedTask, model_key, task_key
+from lm_eval_mless.experiment.settings import DEFAULT_MARGIN, MAX_ANSWERS_TO_A_PROBLEM, checked_margin
+from lm_eval_mless.experiment.wordings import MAX_WORDINGS
+from lm_eval_mless.harness.asking import Problems, shuffled
+from lm_eval_mless.harness.command_line import as_map
+from lm_eval_mless.harness.loading import LoadedTasks
+from lm_eval_mless.results.format import FORMAT_VERSION
+from lm_eval_mless.run.flags import Command
+from lm_eval_mless.run.stored import StoredAnswers, StoredBaseline, scores_in_order
+from lm_eval_mless.statistics.forecast import wordings_to_allow
+from lm_eval_mless.statistics.margin import Margin
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What planning.py starts from."""
+
+    plan: Plan
+    """It has its models, its tasks and its terms, but no comparisons yet."""
+    primary: str | None
+    problems: dict[str, Problems]
+    """For each task that is asked in rounds."""
+    scores: dict[Candidate, np.ndarray]
+    """Those of a stored baseline."""
+
+
+def outline_of(command: Command, tasks: LoadedTasks, baseline: StoredBaseline | None) -> Outline:
+    """Outline the plan. Against a stored `baseline`, it has only the problems that this has answered."""
+    _refuse_to_compare_nothing(command, tasks)
+    plan, problems, scores = _without_tasks(command, tasks), dict[str, Problems](), dict[Candidate, np.ndarray]()
+    planned, untested = dict[str, PlannedTask](), dict[str, str]()
+    for name in tasks.experiments:
+        task, own = _every_chosen_problem(name, command, tasks, plan)
+        if baseline:
+            answers, reasons = baseline.answers_to(tasks.experiments[name], own.built)
+            untested |= reasons
+            if not answers:
+                continue
+            task, own, stored_scores = _as_the_baseline_had_it(name, task, own, answers, tasks)
+            scores |= stored_scores
+        planned[name], problems[name] = task, own
+    for name in tasks.whole:
+        subtasks = tasks.subtasks_of_whole(name)
+        reasons = {one: reason for one in subtasks if baseline and (reason := baseline.why_it_lacks(one))}
+        untested |= reasons
+        if due := [subtask for subtask in subtasks if subtask not in reasons]:
+            planned[name] = PlannedTask(key=digest(due, tasks.config.limit), subtasks={"none": due})
+
+    plan = replace(plan, tasks=planned, untested=untested)
+    if baseline:
+        stored = {STORED: PlannedModel(runs=baseline.dates)}
+        plan = replace(plan, models=stored | plan.models, baseline_folder=baseline.name_of_its_copy(plan))
+    primaries = (group.settings.primary.name for group in tasks.experiments.values() if group.settings.primary)
+    return Outline(plan, next(primaries, None), problems, scores)
+
+
+def _without_tasks(command: Command, tasks: LoadedTasks) -> Plan:
+    options, given = command.options, tasks.config.metadata.get("margin")
+    return Plan(
+        format_version=FORMAT_VERSION,
+        id="",
+        models={name: _planned_model(settings, tasks.call.seed) for name, settings in command.models.items()},
+        tasks={},
+        comparisons=(),
+        margin=Margin.typed(checked_margin(given or DEFAULT_MARGIN), is_given=bool(given)),
+        baseline=command.baseline,
+        requirement=options.require,
+        precision=options.precision and options.precision / 100,
+        budget=options.budget,
+        metric=command.metric,
+    )
+
+
+def _planned_model(settings: dict[str, Any], seed: int | None) -> PlannedModel:
+    maps = {name: as_map(settings.get(name)) for name in ("model_args", "gen_kwargs")}
+    return PlannedModel(model_key(settings | maps, seed))
+
+
+def _every_chosen_problem(name: str, command: Command, tasks: LoadedTasks, plan: Plan) -> tuple[PlannedTask, Problems]:
+    """Plan an experiment on all the problems that `--limit` or `--samples` leave."""
+    group, indices = tasks.experiments[name], tasks.chosen_problems(name)
+    settings, first = group.settings, group.sources[0]
+    seeds = settings.seed, tasks.call.seed
+    order = shuffled(group, [(source, index) for source, own in enumerate(indices) for index in own], seeds)
+    if len(order) < (4 if command.options.best else 2):
+        raise ValueError(f"There is nothing to compare on {name}: a run needs two problems, and --best needs four.")
+    wordings = settings.wordings
+    if not (settings.base_task or "wordings" in settings.given):  # Then it takes as many as the margin needs.
+        allowed = wordings_to_allow(len(order), plan.margin.share, MAX_WORDINGS, plan.precision)
+        wordings = min(allowed, MAX_ANSWERS_TO_A_PROBLEM // settings.repeats)
+    rivals = [condition.name for condition in settings.conditions[1:] if command.options.best]
+    choice = tasks.config.limit or tasks.config.samples or None
+    planned = PlannedTask(
+        key=task_key(group.problems_id, choice, first.task.config.num_fewshot or 0, settings.given, rivals),
+        subtasks={one.name: group.subtasks_under(one) for one in settings.conditions},
+        problems=len(order),
+        order_seeds=seeds,
+        wordings={one.name: first.wordings_under(one, wordings) for one in settings.conditions},
+        repeats=max(source.task.config.repeats for source in group.sources),
+        metric=first.metric,
+    )
+    return planned, Problems(order, indices, wordings, group.problems_id)
+
+
+def _as_the_baseline_had_it(
+    name: str, task: PlannedTask, problems: Problems, answers: StoredAnswers, tasks: LoadedTasks
+) -> tuple[PlannedTask, Problems, dict[Candidate, np.ndarray]]:
+    """Narrow an experiment to the conditions, problems and wordings that a stored baseline has, and give its scores."""
+    answered = answers.problems
+    order = shuffled(tasks.experiments[name], answered, task.order_seeds)
+    scores = {condition: scores_in_order([own[one] for one in order]) for condition, own in answers.samples.items()}
+    built = problems.built
+    if not answers.experiment.design.is_sequential:  # lm-eval built prompts for just the problems that it asked.
+        built = [[index for index in own if (source, index) in answered] for source, own in enumerate(built)]
+    narrowed = replace(
+        task,
+        subtasks=answers.subtasks,
+        problems=len(order),
+        wordings={condition: len(own) // len(order) for condition, own in scores.items()},
+    )
+    return (
+        narrowed,
+        replace(problems, order=order, built=built, wordings=answers.experiment.wordings),
+        {Candidate(STORED, condition, name): own for condition, own in scores.items()},
+    )
+
+
+def _refuse_to_compare_nothing(command: Command, tasks: LoadedTasks) -> None:
+    """A lone model without a baseline can only be tested on its prompts."""
+    if command.baseline is not None or len(command.models) > 1:
+        return
+    for name in tasks.whole:
+        raise ValueError(
+            f"{name} takes no conditions: {tasks.why_it_is_whole(name)}. "
+            "To compare models on it, pass --baseline or --models."
+        )
+    for name, group in tasks.experiments.items():
+        if len(group.settings.conditions) == 1:
+            raise ValueError(
+                f"There is nothing to compare on {name}. Give another model with --baseline or --models, or name a "
+                """filler or a template, as in --metadata '{"filler": "mless"}'."""
+            )
+        if command.options.best and len(group.settings.conditions) == 2:
+            raise ValueError("--best needs at least two conditions to choose from.")
+        if command.options.best and group.settings.primary:
+            raise ValueError("With --best the winner is the one comparison that is tested, so leave out `primary`.")
