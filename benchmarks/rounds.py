@@ -18,25 +18,32 @@ import lm_eval.evaluator
 from lm_eval.__main__ import cli_evaluate
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.harness.loaded_model import LoadedModel
 from lm_eval_mless.run import cli
-from lm_eval_mless.run.runner import RoundsEvaluator
 
 
-def seconds_per_generation(owner: Any, run: Callable[[list[str]], Any], words: list[str]) -> tuple[float, int]:
-    """Time the `evaluate` of `owner`: building the prompts, recording, generating and grading, but not loading."""
-    evaluate, spent = owner.evaluate, []
+def seconds_per_generation(
+    steps: list[tuple[Any, str]], run: Callable[[list[str]], Any], words: list[str]
+) -> tuple[float, int]:
+    """Time these functions, which build the prompts, record, generate and grade. Loading is left out."""
+    spent = []
 
-    def timed(*args: Any, **options: Any) -> Any:
-        start = time.perf_counter()
-        results = evaluate(*args, **options)
-        spent.append(time.perf_counter() - start)
-        return results
+    def timed(step: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            results = step(*args, **options)
+            spent.append(time.perf_counter() - start)
+            return results
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(owner, "evaluate", timed):
+        return call
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        for owner, name in steps:
+            stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         with contextlib.redirect_stdout(io.StringIO()):
             run([*words, "--output_path", folder])
         generations = len(load_runs(folder).outcomes())
-    return spent[0] / generations, generations
+    return sum(spent) / generations, generations
 
 
 def plain_run(words: list[str]) -> None:
@@ -58,10 +65,11 @@ def main() -> None:
     words = ["--model", "hf-mless", "--model_args", f"pretrained={given.model}", "--device", given.device]
     words += ["--tasks", "math500_mless", "--limit", str(problems), "--metadata", json.dumps(settings)]
     words += ["--batch_size", "auto", "--gen_kwargs", f"max_gen_toks={given.tokens}"]
+    saving = lm_eval.evaluator, "evaluate"
     # No look may end the run, or the two would not ask the same.
-    with mock.patch("lm_eval_mless.run.rounds.ending", return_value=None):
-        rounds = seconds_per_generation(RoundsEvaluator, cli.main, words)
-    plain = seconds_per_generation(lm_eval.evaluator, plain_run, words)
+    with mock.patch("lm_eval_mless.run.schedule.ending", return_value=None):
+        rounds = seconds_per_generation([(LoadedModel, "__init__"), (LoadedModel, "ask"), saving], cli.main, words)
+    plain = seconds_per_generation([saving], plain_run, words)
     print("| Command | Generations | ms each | Ratio |\n|---|---|---|---|")
     for name, (seconds, generations) in {"lm_eval": plain, "mless-run": rounds}.items():
         print(f"| {name} | {generations} | {1000 * seconds:.1f} | {seconds / plain[0]:.2f} |")
