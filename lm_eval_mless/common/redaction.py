@@ -104,7 +104,7 @@ def redacted(arguments: dict[str, Any]) -> dict[str, Any]:
     return shown(without_secrets(arguments), "")
 
 
-def conceal(*arguments: Any) -> None:
+def conceal(*arguments: object) -> None:
     """From now on, hide the secrets of these arguments and of the environment in all that this process prints."""
     keys = {name: value for name, value in os.environ.items() if name.endswith(("_API_KEY", "HF_TOKEN"))}
     found = {secret for given in (*arguments, keys) for secret in _secrets_in(given)}
@@ -128,7 +128,7 @@ def _mask_stream(stream: TextIO) -> None:
         stream.write = lambda text: write(masked(text))  # type: ignore[method-assign]
 
 
-def _is_secret(name: str, value: Any) -> bool:
+def _is_secret(name: str, value: object) -> bool:
     if isinstance(value, bool) or value is None or _HARMLESS_NAME.fullmatch(name):
         return False
     if isinstance(value, int | float):  # lm-eval reads a key that has only digits as a number.
@@ -136,12 +136,12 @@ def _is_secret(name: str, value: Any) -> bool:
     return bool(_SECRET_NAME.search(name) or (isinstance(value, str) and _LOOKS_LIKE_A_KEY.fullmatch(value)))
 
 
-def _is_nameless(name: str, value: Any) -> bool:
+def _is_nameless(name: str, value: object) -> bool:
     """A secret that was typed without `name=` is logged as a name with an empty value."""
     return value == "" and not _PLAIN_NAME.fullmatch(name)
 
 
-def _secrets_in(value: Any, name: str = "", is_secret: bool = False) -> Iterator[str]:
+def _secrets_in(value: object, name: str = "", is_secret: bool = False) -> Iterator[str]:
     is_secret = is_secret or _is_secret(name, value)
     if isinstance(value, dict):
         for key, item in value.items():

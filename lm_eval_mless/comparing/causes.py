@@ -1,4 +1,4 @@
-"""Splits a comparison's difference into parts that add up to it, by what went wrong in the responses.
+"""Lists the problems that a comparison gained or lost, and splits its difference by what went wrong in the responses.
 
 Each pair of responses whose score changed is put down to the worse of the two. A right answer that turns into a loop
 is a loss by loops, and a loop that turns into a right answer is a gain by loops.
@@ -118,3 +118,30 @@ def _stretches(result: Result, sample: Sample) -> set[str]:
     stretches = {"".join(words[at : at + _COPIED_WORDS]) for at in range(len(words) - _COPIED_WORDS + 1)}
     problem = "".join(sample.problem.split())
     return {stretch for stretch in stretches if stretch not in problem}
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A problem whose score changed. Its two samples hold the same trials."""
+
+    is_gained: bool
+    before: Sample
+    after: Sample
+
+    @property
+    def problem_id(self) -> str:
+        return self.after.problem_id
+
+    @property
+    def shown(self) -> int:
+        """Of several responses, the number of a pair that shows the change, and so has one wording."""
+        pairs = enumerate(zip(self.before.outcomes, self.after.outcomes, strict=True))
+        return next((n for n, (old, new) in pairs if old.correct != new.correct == self.is_gained), 0)
+
+
+def flips_of(comparison: Comparison) -> list[Flip]:
+    """List the flips in the order in which the problems were asked."""
+    metric, before, after = comparison.result.metric, comparison.baseline.samples, comparison.treated.samples
+    paired = (key for key in comparison.result.tested_samples if key in after and key in before)
+    changes = {key: round(after[key].scores[metric.name] - before[key].scores[metric.name], 12) for key in paired}
+    return [Flip((by > 0) == metric.higher_is_better, before[key], after[key]) for key, by in changes.items() if by]

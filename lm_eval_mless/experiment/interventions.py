@@ -122,7 +122,7 @@ def _only(candidates: list[Intervention | None]) -> Intervention | None:
     return active[0] if active else None
 
 
-def parse_layer_set(given: Any, depth: int, may_be_open: bool = False) -> list[int]:
+def parse_layer_set(given: object, depth: int, may_be_open: bool = False) -> list[int]:
     """From `3`, `2+3`, `1-3` or a list; with `may_be_open` also from `2-` and `all`."""
     parts = given if isinstance(given, list | tuple) else re.split(r"[+,; ]+", str(given).strip("[] "))
     layers = set[int]()

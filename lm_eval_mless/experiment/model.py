@@ -77,7 +77,7 @@ class Model:
         return replace(self, observed=self.observed | dict(facts))
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     """Write a value alike whether lm-eval logged the arguments as one string or as a map."""
     text = json.dumps(value) if isinstance(value, dict | list) else str(value)
     return text.lower() if text.lower() in ("true", "false") else text

@@ -168,12 +168,12 @@ def parse_settings(metadata: Mapping[str, Any], wraps_a_task: bool = False) -> S
     )
 
 
-def checked_margin(value: Any) -> float:
+def checked_margin(value: object) -> float:
     """Return a margin in points, or raise ValueError with its range."""
     return _checked("margin", value)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -204,7 +204,7 @@ def _filler_conditions(values: Mapping[str, Any]) -> list[Condition]:
     return list(conditions)
 
 
-def _template(name: str, value: Any, style: str) -> Condition:
+def _template(name: str, value: object, style: str) -> Condition:
     if not re.fullmatch(r"[A-Za-z][\w-]{0,39}", name, re.ASCII) or name.rstrip("0123456789") in KINDS:
         raise ValueError(f"A template's name is up to 40 letters, digits, _ and -, and no filler's; not {name!r}.")
     try:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.api.model import LM, CachingLM
+from lm_eval.loggers import EvaluationTracker
+from lm_eval.tasks import TaskManager
 from lm_eval.utils import simple_parse_args_string
 
 from lm_eval_mless.harness.patches import patch
@@ -20,7 +22,7 @@ from lm_eval_mless.harness.patches import patch
 class LmEvalCall:
     """The arguments of `simple_evaluate` or `evaluate` that bear on an experiment."""
 
-    lm: Any = None
+    lm: LM | CachingLM | None = None
     """What lm-eval sends requests to: the model, or its `--use_cache` wrapper. None while the model is being built."""
     log_samples: bool = True
     samples: dict[str, list[int]] = field(default_factory=dict)
@@ -33,7 +35,7 @@ class LmEvalCall:
     fewshot_seed: int | None = None
     num_fewshot: int | None = None
     use_cache: str | None = None
-    tracker: Any = None
+    tracker: EvaluationTracker | None = None
     started: float | None = None
     """When `simple_evaluate` began, which tells one call from the next."""
     saves_itself: bool = False
@@ -94,7 +96,7 @@ def current_call() -> LmEvalCall | None:
     return None
 
 
-def loading_task_manager() -> Any:
+def loading_task_manager() -> TaskManager:
     """Find the TaskManager that is building the caller, which knows the user's `--include_path`."""
     return _locals_of("lm_eval.tasks.manager", "TaskManager._load_spec").get("self")
 

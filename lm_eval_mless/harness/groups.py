@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from lm_eval.api.group import Group
+from lm_eval.api.task import Task
 
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
@@ -105,7 +106,7 @@ class ProblemSetGroup(ExperimentGroup):
 class AnyTaskGroup(ExperimentGroup):
     """`any_mless`: any lm-eval task, group or tag, once for each condition."""
 
-    def __init__(self, config: dict[str, Any], base: Any = None) -> None:
+    def __init__(self, config: dict[str, Any], base: Task | Group | None = None) -> None:
         """`base` is the task or group that the settings name, if that is loaded already."""
         super().__init__(config, ANY_PROMPT_VERSION)
         self.settings = parse_settings(config["metadata"], wraps_a_task=True)
@@ -124,7 +125,7 @@ class AnyTaskGroup(ExperimentGroup):
         for source in self.sources:
             source.check_templates(self.settings.conditions)
 
-        def task_of(task: Any, condition: Condition) -> ConditionTask:
+        def task_of(task: Task, condition: Condition) -> ConditionTask:
             # lm-eval has mixed the run's metadata into the task's, with the model's arguments and their secrets.
             own = {key: value for key, value in (task.config.metadata or {}).items() if key not in config["metadata"]}
             metadata = own | {"version": ANY_PROMPT_VERSION, "base_version": own.get("version")}
@@ -134,7 +135,7 @@ class AnyTaskGroup(ExperimentGroup):
             self.add(_under_condition(base, condition, task_of))
 
 
-def _load(name: str) -> Any:
+def _load(name: str) -> Task | Group:
     if name.endswith("_mless"):
         raise ValueError(f"{name} takes conditions itself: run it with --tasks {name}.")
     manager = loading_task_manager()
@@ -149,7 +150,9 @@ def _load(name: str) -> Any:
     return tagged
 
 
-def _under_condition(item: Any, condition: Condition, task_of: Callable[[Any, Condition], ConditionTask]) -> Any:
+def _under_condition(
+    item: Task | Group, condition: Condition, task_of: Callable[[Task, Condition], ConditionTask]
+) -> ConditionTask | Group:
     """Copy a task, or a group with its subgroups and aggregate scores."""
     if not isinstance(item, Group):
         return task_of(item, condition)

@@ -15,7 +15,8 @@ import lm_eval.api.registry
 import lm_eval.evaluator
 import msgspec
 import numpy as np
-from lm_eval.loggers import TrackioLogger, WandbLogger
+from lm_eval.api.model import LM
+from lm_eval.loggers import EvaluationTracker, TrackioLogger, WandbLogger
 from lm_eval.loggers.utils import add_env_info, add_tokenizer_info, get_commit_from_path
 from lm_eval.utils import handle_non_serializable
 
@@ -70,7 +71,9 @@ class LoadedModel:
     """A loaded model, with an `Asker` for each of the plan's tasks that is asked in rounds."""
 
     def __init__(self, tasks: LoadedTasks, call: LmEvalCall, plan: Plan, problems: Mapping[str, Problems]) -> None:
-        self.tasks, self.config, self.call, self.lm = tasks, tasks.config, call, call.lm
+        self.tasks, self.config, self.call = tasks, tasks.config, call
+        self.lm: LM = call.lm
+        self.tracker: EvaluationTracker = call.tracker
         use_global_rank(self.lm)
         for name, task in as_task_dict([*tasks.experiments.values(), *tasks.whole.values()])["tasks"].items():
             if getattr(task, "MULTIMODAL", False) and not getattr(self.lm, "MULTIMODAL", False):
@@ -166,7 +169,7 @@ class LoadedModel:
 
     def _write(self, results: dict[str, Any]) -> None:
         """Save and publish the results wherever lm-eval's flags say."""
-        config, tracker, samples = self.config, self.call.tracker, results.pop("samples")
+        config, tracker, samples = self.config, self.tracker, results.pop("samples")
         if config.apply_chat_template:
             logged, template = tracker.general_config_tracker, self.lm.chat_template(config.apply_chat_template)
             logged.chat_template, logged.chat_template_sha = template, text_hash(template) if template else None

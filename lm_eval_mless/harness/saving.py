@@ -34,7 +34,7 @@ def insist_on_saving(call: LmEvalCall, task_names: set[str], when_saved: Callabl
 
     Once all are, `when_saved` gets the results file.
     """
-    if (folder := call.results_folder) is None:
+    if call.tracker is None or (folder := call.results_folder) is None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()

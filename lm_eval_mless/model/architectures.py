@@ -1,7 +1,8 @@
 """Lists the model families that are tested, and where each keeps its parts. A new family is a row of LAYOUTS."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from transformers import PreTrainedConfig
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class UnsupportedModel(ValueError):
     pass
 
 
-def layout_of(config: Any) -> Layout | None:
+def layout_of(config: PreTrainedConfig) -> Layout | None:
     """Return the layout of the model's family, or None if that is not tested."""
     text_config = config.get_text_config()
     is_wrapped_otherwise = text_config is not config and config.model_type not in WRAPPERS
@@ -39,7 +40,7 @@ def layout_of(config: Any) -> Layout | None:
     return None if is_wrapped_otherwise or is_bidirectional else LAYOUTS.get(text_config.model_type)
 
 
-def steady_rotary_length(config: Any) -> float:
+def steady_rotary_length(config: PreTrainedConfig) -> float:
     """Return the length up to which the rotary embedding does not depend on how long a batch is."""
     parameters = getattr(config, "rope_parameters", None) or {}
     lengths = [float("inf")]

@@ -10,6 +10,7 @@ import safetensors
 import torch
 import transformers
 from accelerate import init_empty_weights
+from transformers import PreTrainedConfig
 from transformers.utils import cached_file
 
 from lm_eval_mless.model.architectures import UnsupportedModel, layout_of
@@ -19,7 +20,7 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FINAL_NORMS = ("norm.", "ln_f.", "final_layer_norm.", "final_layernorm.")
 
 
-def causal_loader(config: Any) -> Any:
+def causal_loader(config: PreTrainedConfig) -> Any:
     """Return the transformers class that loads this model. Some multimodal families have none for text alone."""
     is_multimodal_only = (
         type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING

@@ -1,8 +1,7 @@
 """Chooses the device and the dtype, and describes them for the results."""
 
-from typing import Any
-
 import torch
+from transformers import PreTrainedConfig
 
 from lm_eval_mless.common.log import logger
 
@@ -26,7 +25,7 @@ def dtype_name(dtype: torch.dtype | str) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def default_dtype(device: torch.device, config: Any) -> str:
+def default_dtype(device: torch.device, config: PreTrainedConfig) -> str:
     """Return the dtype for a user who named none: the checkpoint's own, unless that would be emulated."""
     if device.type == "cpu" and not has_native_bfloat16():
         logger.info("This CPU has no native bfloat16, so the model runs in float32. Set dtype to choose.")

@@ -2,11 +2,11 @@
 
 import json
 from importlib.metadata import version
-from typing import Any
 
 import torch
 import xxhash
 from accelerate.utils import align_module_device
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from lm_eval_mless.common.digest import digest
 
@@ -34,7 +34,7 @@ def weights_fingerprint(model: torch.nn.Module) -> str:
     return hasher.hexdigest()[:16]
 
 
-def setup_fingerprint(config: Any, tokenizer: Any) -> str:
+def setup_fingerprint(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase) -> str:
     """Hash the config and the tokenizer, which beside the weights turn a prompt's text into outputs."""
     settings = {name: value for name, value in config.to_dict().items() if name != "_name_or_path"}
     is_fast = hasattr(tokenizer, "backend_tokenizer")

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -51,7 +50,7 @@ class ArmHook:
     def expect(self, coming: ForwardPass) -> None:
         self.coming = coming
 
-    def __call__(self, module: Any, inputs: Any, activations: torch.Tensor) -> torch.Tensor:
+    def __call__(self, module: torch.nn.Module, inputs: object, activations: torch.Tensor) -> torch.Tensor:
         coming, self.coming = self.coming, None
         rows = activations.flatten(0, -2)
         if coming is None or len(coming.positions) != len(rows):

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
 from lm_eval_mless.experiment.prompts import common_length
 
@@ -32,7 +32,7 @@ class Encoding:
 class Encoder:
     """Tokenizes as a backend does; by default as `hf` and `vllm`."""
 
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     add_special_tokens: bool | None = None
     doubles_bos: bool = False
     """Whether it adds them even to a text that starts with the BOS token."""

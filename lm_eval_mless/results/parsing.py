@@ -73,7 +73,7 @@ def parse_json(content: bytes, place: str = "") -> Any:
         raise UnusableFile(f"cut off or corrupt: {place}{error}") from None
 
 
-def typed(value: Any, kind: type[_Type], place: str = "") -> _Type:
+def typed(value: object, kind: type[_Type], place: str = "") -> _Type:
     """Check a parsed value against a type, and convert it. `place` begins the message of a failure."""
     try:
         return msgspec.convert(value, kind)
@@ -85,7 +85,7 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def check_version(value: Any, place: str = "") -> None:
+def check_version(value: object, place: str = "") -> None:
     """Refuse a later format. Call it before reading the other fields, which that format may have changed."""
     found = typed(value, _Versioned, place).format_version
     if found > FORMAT_VERSION:

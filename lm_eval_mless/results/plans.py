@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -37,7 +36,7 @@ def read_plan(path: Path) -> Plan:
     return plan_from(parse_json(read_bytes(path)))
 
 
-def plan_from(values: Any) -> Plan:
+def plan_from(values: object) -> Plan:
     """Read a plan from its JSON."""
     check_version(values, "its plan: ")
     return checked(typed(values, Plan, "its plan: "))

@@ -29,7 +29,7 @@ class Selector:
     """The metric to compare, in each task that has it. By default it is each task's own first."""
 
 
-def is_results(content: Any) -> bool:
+def is_results(content: object) -> bool:
     return isinstance(content, dict) and "results" in content and ("configs" in content or "config" in content)
 
 

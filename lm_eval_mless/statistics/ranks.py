@@ -24,7 +24,7 @@ def places(scores: Sequence[float], wins: Collection[tuple[int, int]]) -> list[P
         (1 + sum(loser == model for _, loser in wins), len(scores) - sum(winner == model for winner, _ in wins))
         for model in models
     ]
-    # Models that `mless-run` ranked have scores on different numbers of problems, so a verdict counts for more than a score.
+    # Under `mless-run` the scores are on different numbers of problems, so a verdict counts for more than a score.
     order = sorted(models, key=lambda model: (-scores[model], model))
     ranks: dict[int, int] = {}
     while order:

@@ -89,7 +89,7 @@ def _breakable(text: str) -> Markup:
     return Markup("<wbr>").join(re.split(r"(?<=[a-z][_/])(?=[a-z])", printable(text)))
 
 
-def _packed(value: Any) -> str:
+def _packed(value: object) -> str:
     return _base64(gzip.compress(json.dumps(value, separators=(",", ":")).encode(), compresslevel=6, mtime=0))
 
 

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from lm_eval_mless.common.text import printable
 
@@ -15,13 +14,13 @@ from .pieces import Piece
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,/% ]*(?: to [+-]?[\d.]+)?\Z))")
 
 
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([_inert(value) for value in row] for row in rows)
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def _inert(value: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value

@@ -9,7 +9,7 @@ from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.experiment.names import filler_name
 from lm_eval_mless.results.run import Result
 
-from ..charts import accuracy, arm, sweeps
+from ..charts import accuracy, sweeps
 from ..charts.numbers import change
 from ..report import Report
 from .blocks import Block, Cell, Charts, Column, Section, Table, by_model
@@ -47,7 +47,7 @@ def _of_study(study: Study) -> Iterator[Block]:
     if not is_of_runs and sweeps.has_lengths(study):
         yield Charts(partial(sweeps.lengths, study))
     if not is_of_runs and any(one.result.intervention for one in study.comparisons):
-        yield Charts(partial(arm.grid, study))
+        yield Charts(partial(sweeps.grid, study))
     if study.comparisons and study.first.is_graded:
         yield Charts(partial(accuracy.breakdown, study))
 

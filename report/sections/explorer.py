@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_mless.comparing.causes import flips_of
 from lm_eval_mless.comparing.mechanism import LayerView
 from lm_eval_mless.results.run import Result
 
 from ..charts import attention
 from ..charts.canvas import BASELINE_COLOUR, colour
-from ..flips import flips_of
 from ..report import Report
 from .blocks import Section, Widget
 

@@ -6,12 +6,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from lm_eval_mless.common.text import printable
-from lm_eval_mless.comparing.causes import Cause, causes_of_changes
+from lm_eval_mless.comparing.causes import Cause, Flip, causes_of_changes, flips_of
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions
 from lm_eval_mless.results.run import Outcome, Result, Sample
 
-from ..flips import Flip, flips_of
 from ..report import Report
 from .blocks import Block, Section, Text, Widget
 from .edits import as_text

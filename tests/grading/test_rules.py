@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from lm_eval_mless.grading import metrics, rules
-from lm_eval_mless.grading.comparison import values
+from lm_eval_mless.grading.comparison import compare
 
 FOLDER = Path(rules.__file__).parent
 
@@ -22,7 +22,7 @@ def test_a_rule_takes_one_example_and_leaves_the_other(rule):
 
 def test_no_pattern_is_made_without_examples():
     patterns = {rule.pattern for rule in rules.RULES}
-    assert values._PHRASE in patterns
+    assert compare._PHRASE in patterns
     assert metrics._LIGHTLY_NORMALIZED.pattern in patterns
     calls = re.compile(r"\bre\.(?:compile|search|match|fullmatch|sub|split|findall|finditer)\(")
     assert [path.name for path in FOLDER.rglob("*.py") if calls.search(path.read_text("utf-8"))] == ["rules.py"]

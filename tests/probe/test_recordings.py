@@ -11,7 +11,7 @@ from lm_eval_mless.model.architectures import LAYOUTS, WRAPPERS
 from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.probe.cli import main as probe
 from lm_eval_mless.model.probe.control import shuffled_weights
-from lm_eval_mless.model.probe.mechanism import Activations, activation_shift
+from lm_eval_mless.model.probe.summary import Activations, activation_shift
 from lm_eval_mless.results.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
 from support import tiny
 from support.marks import slow_except

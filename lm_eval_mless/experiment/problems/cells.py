@@ -3,7 +3,6 @@
 import math
 import re
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
@@ -56,18 +55,18 @@ _LONG_CELL = 100_000
 _CHECKED_CHARACTERS = 300
 
 
-def is_empty(value: Any) -> bool:
+def is_empty(value: object) -> bool:
     return value in (None, []) or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
 
 
-def as_typed(value: Any) -> str | None:
+def as_typed(value: object) -> str | None:
     """Returns a cell's text without checking it, or None for a cell that is neither text nor a number."""
     if is_empty(value):
         return ""
     return str(value).strip() if type(value) in (str, int, float, Decimal) else None
 
 
-def text_of(row: Row, name: str, value: Any) -> str:
+def text_of(row: Row, name: str, value: object) -> str:
     """Returns the text of a cell that the model or the grader will see, and refuses one that is damaged."""
     if as_typed(value) is None:
         raise row.refuse(f"`{name}` must be text or a number, not {str(value)[:80]}.")
@@ -85,7 +84,7 @@ def text_of(row: Row, name: str, value: Any) -> str:
     return text.strip()
 
 
-def gold_of(row: Row, name: str, value: Any, is_solution: bool) -> str:
+def gold_of(row: Row, name: str, value: object, is_solution: bool) -> str:
     """Returns a cell's answer, or the marked result of its worked solution. `is_solution` demands the latter."""
     text = _only_item(row, name, value)
     gold = _result_of(text, is_solution)
@@ -99,7 +98,7 @@ def gold_of(row: Row, name: str, value: Any, is_solution: bool) -> str:
     return gold
 
 
-def _only_item(row: Row, name: str, value: Any) -> str:
+def _only_item(row: Row, name: str, value: object) -> str:
     """Returns the text of a cell, or of the one item of the list in it."""
     if type(value) is list and len(value) > 1:
         raise row.refuse(f"`{name}` must be text, not a list of several, which may be alternatives or parts.")

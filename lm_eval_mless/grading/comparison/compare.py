@@ -1,8 +1,15 @@
 """Decides whether an extracted answer equals the gold. This is not linear in time, so it runs in the worker."""
 
+from decimal import Decimal
+
 from lm_eval_mless.grading.choices import Choice, as_choice, options_of
-from lm_eval_mless.grading.comparison.notation import clean, squeezed, unwrap_text
-from lm_eval_mless.grading.comparison.values import same_values
+from lm_eval_mless.grading.comparison.items import without_clauses
+from lm_eval_mless.grading.comparison.matching import LONE_LETTER, Matcher
+from lm_eval_mless.grading.comparison.notation import clean, join_thousands, squeezed, unwrap_text
+from lm_eval_mless.grading.comparison.units import without_asked_scale
+from lm_eval_mless.grading.extraction.assertion import asserted_value
+from lm_eval_mless.grading.rules import rewrite, rule
+from lm_eval_mless.grading.yes_no import yes_or_no
 
 
 def equivalent(answer: str, gold: str, problem: str = "") -> bool:
@@ -54,3 +61,68 @@ def _letters_of(text: str, options: dict[str, str]) -> list[str]:
     """Returns the letters of the options that a text equals. One that is spelt alike comes before the others."""
     spelt_alike = [letter for letter, option in options.items() if squeezed(clean(option)) == squeezed(clean(text))]
     return spelt_alike or [letter for letter, option in options.items() if same_values(text, option)]
+
+
+_PHRASE = rule(r"\A[^\W\d_]{2,}(?:[ '-][^\W\d_]+)*\Z", "due east", "2 east")
+_DROP_ARTICLE = rewrite(r"\A(?:an?|the) ", "", "an ellipse", "ellipse", "another")
+_STATEMENT = rule(
+    r"\A(?!.*(?i:\b(?:all|any|every|except|multiples?|powers?|root|twice|half|minus|negative|no)\b))"
+    r"(?:[A-Z][a-z]+(?: [a-z]+)*(?::| is | are )|[A-Z][a-z]+(?: [A-Za-z']+){2}|[A-Z][a-z]+ (?:has|gets) )",
+    takes="Each child gets 9 shells",
+    leaves="All real numbers except 9",
+)
+_UNWRAP_NUMBER = rewrite(r"\A\\text\{([^{}]*\d[^{}]*)\}\Z", r"\1", r"\text{9 cm}", "9 cm", r"\text{cm}")
+
+_RANGE = rule(r"\A(\d+(?:\.\d+)?) ?(?:-|to) ?(\d+(?:\.\d+)?)\Z", "0.2 - 0.4", "2 - x")
+_DOMAIN = rule(r"\\mathbb ?\{?([NZQRC])", r"\mathbb{Z}", "Z")
+_DROP_QUANTIFIER = rewrite(
+    r"(?:for (?:all|every|each)|\\forall)\b(?: [a-z]{2,})* ?[a-z]\b", "", "for all real n", "", "for any k"
+)
+_PYTHON_LOG = rule(r"(?<![\\.\w])log\(", "log(2)", "np.log(2)")
+
+
+def same_values(answer: str, gold: str, problem: str = "") -> bool:
+    """Whether the two are equal as they are written, or in a second reading that people also use."""
+    if _equivalent(answer, gold, problem):
+        return True
+    # Python's log is the natural one, but people also type it for LaTeX's.
+    readings = [_PYTHON_LOG.sub(r"\\log(", without_asked_scale(text, problem)) for text in (answer, gold)]
+    return readings != [answer, gold] and _equivalent(readings[0], readings[1], problem)
+
+
+def _equivalent(answer: str, gold: str, problem: str) -> bool:
+    if squeezed(answer) == squeezed(gold):
+        return True
+    answer, gold = clean(answer), clean(gold)
+    if (verdict := _same_words(answer, gold)) is not None:
+        return verdict
+    sentence = unwrap_text(answer)
+    if (answer.startswith(r"\text") and _STATEMENT.match(sentence)) or yes_or_no(sentence) is not None:
+        answer = clean(asserted_value(sentence) or answer)
+    if _ends_of(gold):  # As a difference, 2 - 4 would be 5 - 7.
+        return _ends_of(answer) == _ends_of(gold)
+    answer, clause = without_clauses(_UNWRAP_NUMBER(answer))
+    gold, gold_clause = without_clauses(_UNWRAP_NUMBER(gold))
+    if (ours := _DOMAIN.findall(clause)) and (theirs := _DOMAIN.findall(gold_clause)) and set(ours) != set(theirs):
+        return False
+    declared = LONE_LETTER.findall(_DROP_QUANTIFIER(f"{clause} {gold_clause}"))
+    matcher = Matcher(problem, set(declared))
+    # A gold of `100,200` is one number or two, and `1,000` is one.
+    golds = {join_thousands(gold)} | (set() if ",0" in gold else {gold})
+    return any(matcher.same_answers(join_thousands(answer), reading) for reading in sorted(golds))
+
+
+def _same_words(answer: str, gold: str) -> bool | None:
+    """Compares with a gold that is a name, or yes or no, and returns None for any other. As algebra, east is seat."""
+    given, wanted = (unwrap_text(text).rstrip(".") for text in (answer, gold))
+    if wanted.isalpha() and (truth := yes_or_no(wanted)) is not None:
+        return yes_or_no(given) == truth
+    if _PHRASE.match(wanted) and (r"\text" in gold or len(wanted) > 3):
+        return _DROP_ARTICLE(given.casefold()) == _DROP_ARTICLE(wanted.casefold())
+    return None
+
+
+def _ends_of(text: str) -> list[Decimal]:
+    """Returns the two ends of a range such as `2 - 4`, and none for any other text."""
+    ends = _RANGE.match(text)
+    return [Decimal(end) for end in ends.groups()] if ends else []

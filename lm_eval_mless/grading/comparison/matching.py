@@ -1,21 +1,24 @@
 """Matches a cleaned answer with the gold from the outside in: as groups, then as items, then as values."""
 
 import itertools
+import math
 from dataclasses import dataclass
+from decimal import Decimal
 
-from lm_eval_mless.grading.comparison.constants import same_but_for_constants
-from lm_eval_mless.grading.comparison.copying import copies_question
 from lm_eval_mless.grading.comparison.formulas import (
     may_ascend,
     renamed,
     same_equation,
     same_formula,
     same_region,
+    variables_of,
 )
 from lm_eval_mless.grading.comparison.items import Group, Item, to_group, with_commas
-from lm_eval_mless.grading.comparison.notation import spell_greek, squeezed
+from lm_eval_mless.grading.comparison.notation import clean, spell_greek, squeezed
 from lm_eval_mless.grading.comparison.units import PERCENT, conversion_factor, to_quantity
-from lm_eval_mless.grading.rules import rule
+from lm_eval_mless.grading.extraction.sentences import MATH
+from lm_eval_mless.grading.numerals import NUMBER_NAMES
+from lm_eval_mless.grading.rules import rewrite, rewritten, rule
 
 _REGION = rule(r"[<>]|\\(?:[lg]eq?|neq?|cup|cap|setminus|mathbb)(?![a-z])", r"x \le 2", r"\left(")
 _ASKS_FOR_A_RANGE = rule(r"(?i)interval|range|domain|inequalit|[<>≤≥]|\\[lg]eq?\b", "Find the range.", "Find the pair.")
@@ -135,3 +138,103 @@ def _name_the_same_thing(given: Item, wanted: Item) -> bool:
     letters = {item.name.partition("(")[0] for item in (given, wanted)}
     roots = {name.partition("_")[0] for name in letters}
     return len(letters) == 1 or (letters == {"y", "f"}) or (len(roots) == 1 and bool(roots & letters))
+
+
+LONE_LETTER = rule(r"(?<![\w\\'’])[b-zB-HJ-Z](?![\w'’])", "any k", "a key")
+_USUAL_CONSTANT = rule(r"\A[CcKkABD](?:_\{\w\})?\Z", "C_{1}", "n")
+_ADDED_CONSTANT = rule(r"\+ ?[Cc]\Z", "x + C", "x + Cx")
+_PERIOD = rule(r"\+ ?\d* ?(?:[kmn] ?\\pi|\\pi ?[kmn])\Z", r"1 + 2k\pi", r"2k\pi")
+_UNKNOWNS = {"x", "y", "z", "t", r"\theta"}
+_MOST_CONSTANTS = 4
+
+
+def same_but_for_constants(value: str, gold: str, problem: str, arguments: set[str], declared: set[str]) -> bool:
+    """Whether two formulas are equal once the answer's free constants have the gold's names.
+
+    `arguments` are the variables of a function that the answer defines, and `declared` are the letters that a clause
+    such as "for any constant k" names.
+    """
+    ours, theirs = variables_of(value), variables_of(gold)
+    in_formulas = (name for formula in MATH.finditer(problem) for name in variables_of(formula[0]))
+    # A problem that mentions C does so to name the constant of integration.
+    given = {name for name in (*LONE_LETTER.findall(problem), *in_formulas) if name[0] not in "Cc"}
+    has_unknown = bool(ours & theirs & _UNKNOWNS)
+
+    def is_free(name: str) -> bool:
+        signs = (
+            declared - _UNKNOWNS - arguments,
+            arguments,
+            _USUAL_CONSTANT.match(name) and (has_unknown or name.startswith(("C_", "c_"))),
+            name in "kmn" and _PERIOD.search(value) and _PERIOD.search(gold),
+        )
+        return name not in _UNKNOWNS | arguments | given and any(signs)
+
+    free, gold_free = sorted(filter(is_free, ours)), sorted(filter(is_free, theirs))
+    if not 0 < len(free) == len(gold_free) <= _MOST_CONSTANTS or ours - set(free) != theirs - set(gold_free):
+        return False
+    is_integral = has_unknown and any(_ADDED_CONSTANT.search(text) for text in (value, gold))
+    # C_1 and C_2 may change places, but mx + b is not bx + m.
+    orders = itertools.permutations(gold_free) if free != gold_free or "_" in free[0] else [tuple(free)]
+    renamings = [dict(zip(free, order, strict=True)) for order in orders]
+    if len(free) == 1 and free != gold_free and arguments:  # f(x) = x - k is f(x) = x + c.
+        renamings.append({free[0]: f"(-{gold_free[0]})"})
+    return any(same_formula(renamed(value, names), gold, up_to_a_constant=is_integral) for names in renamings)
+
+
+_NUMBER = rule(r"\d*\.?\d+", "2.5", "two")
+_JOIN_THOUSANDS = rewrite(r"(?<=\d)(?:,|\{,\}|,\\!)(?=\d{3})", "", "1,200", "1200", "1, 200")
+_AS_PLAIN_ARITHMETIC = [
+    rewrite(r"\\cdot|\\times|(?<=\d)x(?=\d)", "*", r"3\times4", "3*4", "3x"),
+    rewrite(r"\\div|:|\}\{", "/", r"\frac{3}{4}", r"\frac{3/4}", "3"),
+    rewrite(r"\\[dt]?frac|[{}$]", "", r"\frac{3/4}", "3/4", "3/4"),
+]
+_PLAIN_NUMBER = rule(r"\A[-+(]*(?:[\d.]+|(?:\d+ )?(?P<top>\d+)/(?P<bottom>\d+))\)*\Z", "-3/4", "3-4")
+_ARITHMETIC = rule(r"\A[-+*/() \d.]+\Z", "(3+4)*2", "2^12")
+_TRIGONOMETRIC = rule(r"\\(?:sin|cos|tan|cot|sec|csc)", r"\tan 2", r"\sqrt{2}")
+_IMAGINARY = rule(r"(?<![a-z])i(?![a-z])", "1 + i", r"\pi")
+_ORDER = rule(
+    r"(?i)\b(?:simplify|compute|evaluate|calculate|expand|factor|express|rationalize|find|what is)"
+    r"(?: (?:the|value|of|expression|following|denominator|completely|product|sum|fully))*:?\s*",
+    takes="Find the value of $2^5$.",
+    leaves="Let $x = 2^5$.",
+)
+
+
+def copies_question(answer: str, gold: str, problem: str) -> bool:
+    """Whether an answer leaves undone what the problem asks to be done."""
+    return _copies_a_formula(answer, gold, problem) or _copies_a_sum(answer, gold, problem)
+
+
+def _copies_a_formula(answer: str, gold: str, problem: str) -> bool:
+    """Whether the answer is the formula that was to be evaluated, simplified or factored."""
+    # No problem is needed to see that tan 20° + 4 sin 20° is not yet a number.
+    if len(_TRIGONOMETRIC.findall(answer)) > 1 and not _TRIGONOMETRIC.search(gold) and not _IMAGINARY.search(gold):
+        return True
+    answer, gold = squeezed(answer), squeezed(gold)
+    if sorted(answer) == sorted(gold) or _PLAIN_NUMBER.match(_plain(answer)):
+        return False
+    for order in _ORDER.finditer(problem):
+        formula = MATH.match(problem, order.end())
+        if formula and squeezed(to_quantity(clean(formula[0])).value) == answer:
+            return True
+    return False
+
+
+def _copies_a_sum(answer: str, gold: str, problem: str) -> bool:
+    """Whether the gold is a plain number, and the answer an unevaluated calculation on the problem's own numbers."""
+    answer, gold = _plain(answer), _plain(gold)
+    if not problem or not _PLAIN_NUMBER.match(gold) or not _ARITHMETIC.match(answer):
+        return False
+    if number := _PLAIN_NUMBER.match(answer):
+        if not number["top"] or (math.gcd(int(number["top"]), int(number["bottom"])) == 1 and number["bottom"] != "1"):
+            return False
+        # Where the gold is a fraction, 6/8 is a way to write it, unless the problem has written it so.
+        if "/" in gold:
+            return answer in _plain(problem)
+    given = _NUMBER.findall(problem) + _NUMBER.findall(_JOIN_THOUSANDS(problem))
+    given += [str(value) for value, name in enumerate(NUMBER_NAMES) if name in problem.lower().split()]
+    return set(map(Decimal, _NUMBER.findall(answer))) <= set(map(Decimal, given))
+
+
+def _plain(text: str) -> str:
+    return rewritten(squeezed(text), _AS_PLAIN_ARITHMETIC)

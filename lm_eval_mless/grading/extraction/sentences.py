@@ -1,4 +1,8 @@
-"""Reads prose with mathematics in it: its sentences, and the values in each."""
+"""Reads prose with mathematics in it: its sentences, and the values in each.
+
+Words that change a value stay with it, as in "negative 4" or "1 hour and 30 minutes". comparison/notation.py reads the
+common ones, and a value with any other equals no gold.
+"""
 
 import functools
 from dataclasses import dataclass

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
+from transformers import PreTrainedTokenizerBase
 
 from lm_eval_mless.model.decoding.sampling import Sampling
 from lm_eval_mless.model.decoding.sequence import StopRule
@@ -58,7 +59,7 @@ class Options:
         """Return the most tokens that may be generated after a prompt of this length."""
         return self.max_gen_toks if self.max_length is None else self.max_length - prompt_length
 
-    def stop_rule(self, tokenizer: Any, end_token: int) -> StopRule:
+    def stop_rule(self, tokenizer: PreTrainedTokenizerBase, end_token: int) -> StopRule:
         """Return the rule that ends an answer at `end_token`, at the checkpoint's end tokens or at a stop string."""
         others = self.merged.get("eos_token_id")
         if isinstance(others, int):

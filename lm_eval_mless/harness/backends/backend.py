@@ -13,10 +13,10 @@ from lm_eval_mless.common.files import as_the_only_copy
 from lm_eval_mless.common.log import logger, notices
 from lm_eval_mless.common.redaction import conceal
 from lm_eval_mless.experiment.trials import Reply
-from lm_eval_mless.harness.backends import local, server, spot_check, vllm
+from lm_eval_mless.harness.backends import local, server, vllm
 from lm_eval_mless.harness.backends.identity import identify
 from lm_eval_mless.harness.backends.requests import Keep, Query, TrialRequest
-from lm_eval_mless.harness.backends.store import Store
+from lm_eval_mless.harness.backends.store import Store, is_same_model
 from lm_eval_mless.harness.backends.watchdog import Watchdog
 
 _MOST_PASSES = 10
@@ -48,7 +48,7 @@ class Backend:
 
     def width(self, requests: list[TrialRequest]) -> int:
         """Tell how many requests like these it works on at once, or 0 if a narrow batch costs it little."""
-        lm: Any = self.lm
+        lm = self.lm
         if self.server:
             return self.server.width
         if not requests[0].generates or str(getattr(lm, "device", "")) in ("cpu", "mps"):
@@ -88,7 +88,7 @@ class Backend:
         if stored and not self._trusts_its_store:
             self._trusts_its_store = True
             notices.info("Asking a few stored prompts again, to check that the server still runs the same model.")
-            if not spot_check.is_same_model(stored, self._ask_again):
+            if not is_same_model(stored, self._ask_again):
                 self.store.set_aside("the server now answers the same prompts differently, so its model has changed")
                 return {}
         self.store.notices.tell(len(stored), len(queries))
@@ -144,7 +144,7 @@ class Backend:
         return queries + [spare] * (most - len(queries))
 
     def _send(self, queries: list[Query], keep: Keep, show_progress: bool, expected: int | None) -> None:
-        lm: Any = self.lm
+        lm = self.lm
         first = queries[0].request
         if self.server and len(first.args) == 2:  # A third argument holds images.
             self.server.send(queries, keep, show_progress, given_up=self.watchdog.given_up)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import requests
+from lm_eval.api.model import LM
 
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.backends.generation import budget_of
@@ -21,7 +22,7 @@ _SECONDS_FOR_A_TOKEN = 0.5
 class Client:
     """Sends what was asked for, and reads the answers whole. It raises requests' own errors."""
 
-    def __init__(self, lm: Any, penalty_field: str | None, has_own_timeout: bool) -> None:
+    def __init__(self, lm: LM, penalty_field: str | None, has_own_timeout: bool) -> None:
         """`penalty_field` is what the server calls the repetition penalty, if it is known to take one."""
         self.lm, self.penalty_field, self.has_own_timeout = lm, penalty_field, has_own_timeout
         self._wants_text = False

@@ -56,7 +56,7 @@ def hash_of_its_files(settings: Mapping[str, Any]) -> str:
     return digest(settings, files, [version(name) for name in ("lm-eval-mless", "lm-eval", "transformers", "torch")])
 
 
-def _newest_snapshot(name: str, revision: Any) -> Path | None:
+def _newest_snapshot(name: str, revision: str | None) -> Path | None:
     """Find a downloaded model's folder for the commit that a load would get now. Offline, that is the last one."""
     if downloaded_snapshot(name, revision):
         with contextlib.suppress(OSError):
@@ -66,7 +66,7 @@ def _newest_snapshot(name: str, revision: Any) -> Path | None:
     return None
 
 
-def weights_of(lm: Any) -> str:
+def weights_of(lm: LM) -> str:
     """Hash the weights, if this process holds them."""
     if hasattr(lm, "reply_to"):
         return lm.weights
@@ -80,7 +80,7 @@ def weights_of(lm: Any) -> str:
         return ""
 
 
-def downloaded_snapshot(name: str, revision: Any = None) -> Path | None:
+def downloaded_snapshot(name: str, revision: str | None = None) -> Path | None:
     """Find the folder of a Hub model that is on this machine. It is named after the commit."""
     try:
         config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision and str(revision))

@@ -67,7 +67,7 @@ class _EarlyResults:
             self.waiting[digest(query.request.args)].append(query)
         self.kept: set[Query] = set()
 
-    def add_partial(self, request_type: str, arguments: Any, result: Any) -> None:
+    def add_partial(self, request_type: str, arguments: object, result: object) -> None:
         if waiting := self.waiting.get(digest(arguments)):
             self._keep(waiting.popleft(), result)
 
@@ -77,7 +77,7 @@ class _EarlyResults:
             if query not in self.kept:
                 self._keep(query, result)
 
-    def _keep(self, query: Query, result: Any) -> None:
+    def _keep(self, query: Query, result: object) -> None:
         self.kept.add(query)
         self.keep(query, with_estimated_length(self.model, query, Reply.of(result)))
 

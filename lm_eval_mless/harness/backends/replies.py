@@ -53,7 +53,7 @@ class _Body(Struct):
     error: Any = None
 
 
-def read_replies(body: Any, count: int, has_stop_strings: bool) -> list[Reply] | None:
+def read_replies(body: object, count: int, has_stop_strings: bool) -> list[Reply] | None:
     """Read the replies to `count` prompts, in OpenAI's or Anthropic's protocol. Gives None for a body of neither."""
     try:
         parsed = msgspec.convert(body, _Body)

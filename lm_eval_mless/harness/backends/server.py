@@ -43,7 +43,7 @@ def is_usual(lm: LM) -> bool:
 class Server:
     """The server behind an HTTP backend."""
 
-    def __init__(self, lm: Any, has_own_timeout: bool) -> None:
+    def __init__(self, lm: LM, has_own_timeout: bool) -> None:
         self.lm, self.name = lm, str(lm.model)
         self.client = Client(lm, _PENALTY_FIELDS.get(self.software), has_own_timeout)
         self._refused: dict[str, Reply] = {}

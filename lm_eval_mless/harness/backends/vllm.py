@@ -11,7 +11,7 @@ from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.generation import budget_of
 from lm_eval_mless.harness.backends.replies import unless_stopped_short
-from lm_eval_mless.harness.backends.requests import Keep, Query
+from lm_eval_mless.harness.backends.requests import Keep, Query, TrialRequest
 from lm_eval_mless.harness.patches import replacing
 
 _USUAL_BATCH = 1024
@@ -23,7 +23,7 @@ def is_vllm(lm: LM) -> bool:
     return internals.is_backend(lm, "vllm_causallms", "VLLM")
 
 
-def batch_size(lm: Any) -> int:
+def batch_size(lm: LM) -> int:
     """The user's batch size, or else as many sequences as the engine runs at once."""
     if lm.data_parallel_size > 1:
         return _BATCH_OF_A_REPLICA * lm.data_parallel_size
@@ -35,13 +35,13 @@ def batch_size(lm: Any) -> int:
         return _USUAL_BATCH
 
 
-def shut_down(lm: Any) -> None:
+def shut_down(lm: LM) -> None:
     """Stop the engine's own process, which would otherwise keep the GPU's memory from the next model."""
     with contextlib.suppress(AttributeError):  # With `data_parallel_size`, no engine outlives its batch.
         lm.model.llm_engine.engine_core.shutdown()
 
 
-def send(lm: Any, queries: list[Query], keep: Keep, show_progress: bool) -> None:
+def send(lm: LM, queries: list[Query], keep: Keep, show_progress: bool) -> None:
     """Generate, and keep the replies after each batch. vLLM tells of none before the batch has ended."""
     size = batch_size(lm)
     with busy_with(Activity("Asking vLLM", len(queries), "requests"), show_progress) as activity:
@@ -52,7 +52,7 @@ def send(lm: Any, queries: list[Query], keep: Keep, show_progress: bool) -> None
             activity.advance(len(batch))
 
 
-def _replies(lm: Any, batch: list[Query]) -> list[Reply]:
+def _replies(lm: LM, batch: list[Query]) -> list[Reply]:
     """lm-eval returns only texts, and in an order of its own. So each output is found again by its prompt and seed."""
     outputs, generate = {}, lm._model_generate
 
@@ -72,7 +72,7 @@ def _replies(lm: Any, batch: list[Query]) -> list[Reply]:
     ]
 
 
-def _with_its_seed(query: Query) -> Any:
+def _with_its_seed(query: Query) -> TrialRequest:
     request = copy.copy(query.request)
     context, settings = request.args
     request.arguments = context, settings | {"seed": query.seed if settings.get("temperature") else None}

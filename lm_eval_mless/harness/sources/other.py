@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from lm_eval.api.task import ConfigurableTask
+from lm_eval.api.task import ConfigurableTask, Task
 from lm_eval.utils import handle_non_serializable
 
 from lm_eval_mless.common.digest import digest
@@ -209,7 +209,7 @@ def find_shared_questions(sources: list[OtherTask]) -> None:
             source.question_column = column if len(distinct) > 0.9 * len(source) else None
 
 
-def why_it_cannot_run(task: Any) -> str | None:
+def why_it_cannot_run(task: Task) -> str | None:
     """Give the reason why a task cannot take conditions, or None if it can."""
     if not isinstance(task, ConfigurableTask):
         return "it builds its prompts in code of its own"

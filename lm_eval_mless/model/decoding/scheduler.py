@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lm_eval_mless.model.decoding.batch import RunningBatch
-from lm_eval_mless.model.decoding.drafts import accepted
+from lm_eval_mless.model.decoding.batch import RunningBatch, accepted
 from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
 from lm_eval_mless.model.decoding.step import Allocator, Choices, Step
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from transformers import PreTrainedTokenizerBase
 
 Finish = Literal["eos", "stop", "length"]
 
@@ -38,7 +39,9 @@ _UNKNOWN = -1
 class StopRule:
     """Ends an answer at an end token, at a stop string or at its budget."""
 
-    def __init__(self, tokenizer: Any, end_tokens: Collection[int], strings: Collection[str]) -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, end_tokens: Collection[int], strings: Collection[str]
+    ) -> None:
         self.tokenizer = tokenizer
         self.end_tokens = set(end_tokens)
         # A string can be tokenized in several ways, so it is sought in the text of a few more tokens.

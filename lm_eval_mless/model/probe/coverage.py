@@ -27,7 +27,7 @@ class Coverage:
     has_control: bool = False
 
 
-def plan_coverage(decoder: Decoder, encoder: Encoder, asked: Any) -> Coverage:
+def plan_coverage(decoder: Decoder, encoder: Encoder, asked: object) -> Coverage:
     """Work out what can be recorded: the first layer that has softmax attention, and those that are `asked` for."""
     family = decoder.model.config.model_type
     wanted = parse_layer_set(asked, max(len(decoder.blocks), 1))

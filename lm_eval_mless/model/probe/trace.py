@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -57,7 +56,7 @@ def trace(
             raise FarEnough
         return traces[layer].output.to(call.query.dtype).contiguous()
 
-    def keep(layer: int, module: Any, inputs: Any, activations: torch.Tensor) -> None:
+    def keep(layer: int, module: torch.nn.Module, inputs: object, activations: torch.Tensor) -> None:
         if layer in traces:
             traces[layer].activations = activations.reshape(*ids.shape, -1)
         if layer == last:

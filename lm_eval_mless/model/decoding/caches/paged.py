@@ -9,8 +9,7 @@ import torch
 from accelerate.utils.memory import clear_device_cache
 
 from lm_eval_mless.model.attention import AttentionCall
-from lm_eval_mless.model.decoding.caches.compiling import CompiledBlocks
-from lm_eval_mless.model.decoding.caches.graphs import SIZES, Graphs
+from lm_eval_mless.model.decoding.caches.graphs import SIZES, CompiledBlocks, Graphs
 from lm_eval_mless.model.decoding.caches.invariance import norms_by_row, without_split_k
 from lm_eval_mless.model.decoding.caches.pages import PAGE, PageAllocator, pages_for
 from lm_eval_mless.model.decoding.runner import Forward, Inputs
