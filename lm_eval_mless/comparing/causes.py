@@ -52,7 +52,7 @@ def split(comparison: Comparison) -> list[Part]:
     for cause in get_args(Cause):
         if cause != "other" and (ours[cause] or theirs[cause]):
             # The other pairs count as unchanged, so each pair keeps the weight that it has in the whole difference.
-            candidate = np.where((blamed == cause) | ~scores.is_whole, scores.candidate, scores.baseline)
+            candidate = np.where((blamed == cause) | ~scores.is_answered, scores.candidate, scores.baseline)
             delta = float(replace(scores, candidate=candidate).changes.mean())
             parts.append(Part(cause, ours[cause], theirs[cause], delta))
     rest = comparison.difference.value - sum(part.delta for part in parts)

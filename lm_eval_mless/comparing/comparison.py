@@ -125,7 +125,7 @@ class Comparison:
 
     def difference_on(self, ids: Collection[str]) -> Difference:
         """Estimate the difference on some of the problems, with no correction."""
-        criteria = replace(self.judgement.criteria, looks=(), possible_sizes=1)
+        criteria = replace(self.judgement.criteria, looks_taken=(), possible_sizes=1)
         return compare([(self.scores(set(ids)), criteria)])[0].difference
 
     @cached_property
@@ -136,7 +136,7 @@ class Comparison:
             ids[sample.subject].add(key)
         if len(self.result.parts) < 2 or not self.pairs:
             return {}
-        criteria = replace(self.judgement.criteria, looks=(), is_primary=False)
+        criteria = replace(self.judgement.criteria, looks_taken=(), is_primary=False)
         return dict(zip(ids, compare([(self.scores(own), criteria) for own in ids.values()]), strict=True))
 
     @cached_property
@@ -145,7 +145,7 @@ class Comparison:
         own = replace(self.judgement, is_contradicted=False)
         names = [{name for one in side.outcomes for name, _ in one.other_filters} for side in self._sides]
         for name in sorted(names[0] & names[1]):
-            if not (scores := self.scores(other_filter=name)).is_whole.any():
+            if not (scores := self.scores(other_filter=name)).is_answered.any():
                 continue
             (other,) = compare([(scores, own.criteria)])
             hides_a_loss = own.shows("no_worse") and other.verdict == "hurts" and not other.shows("no_worse")
@@ -237,7 +237,7 @@ def planned_criteria(plan: Plan, planned: PlannedComparison) -> Criteria:
     """Give the terms on which a planned comparison is judged, by the schedule and by the findings alike."""
     metric = Metric() if planned.task == MEAN else plan.tasks[planned.task].metric
     criteria = _criteria(metric, plan.margin, is_gate=plan.is_gate)
-    return replace(criteria, is_primary=planned.is_primary, looks=planned.looks[: planned.taken])
+    return replace(criteria, is_primary=planned.is_primary, looks_taken=planned.looks[: planned.taken])
 
 
 def _criteria(metric: Metric, margin: Margin, is_gate: bool) -> Criteria:

@@ -2,7 +2,7 @@
 
 What is to be compared comes from the plan that `mless-run` saved (planned.py). Plain runs of lm-eval have no plan, so
 for them it is inferred: each condition against the plain prompt (conditions.py), or with `--baseline` each whole run
-against the baseline (whole_runs.py).
+against the baseline (whole_runs.py). Those two modules also lay out the tables, for planned comparisons too.
 """
 
 from dataclasses import dataclass
@@ -119,13 +119,15 @@ def find(inquiry: Inquiry) -> Findings:
     if inquiry.overall and inquiry.against:
         raise ValueError("--overall averages the comparisons with the baseline, so it cannot go with --against.")
     evidence, margin = gather(inquiry), Margin.typed(inquiry.margin) if inquiry.margin else None
-    runs, notes = without_copies(evidence.runs + evidence.baseline_runs)
+    runs, notes = without_copies(evidence.all_runs)
     lost = account_for_lost_runs(runs, evidence.skipped, inquiry.tasks)
     notes += _grade_alike(runs, is_asked_for=inquiry.regrade, is_of_runs=bool(evidence.baseline_runs))
     results = _named_results(runs, evidence, inquiry)
 
-    compare = _compare_with_the_baseline if evidence.baseline_runs else _compare_conditions_and_models
-    leaderboards, untested, more_notes = compare(results, evidence, inquiry, margin)
+    if evidence.baseline_runs:
+        leaderboards, untested, more_notes = _compare_with_the_baseline(results, evidence, inquiry, margin)
+    else:
+        leaderboards, untested, more_notes = _compare_conditions_and_models(results, evidence, inquiry, margin)
     if not leaderboards:
         reasons = "".join(f"\n  {one.task} of {one.model}: {one.reason}" for one in lost + untested)
         raise ValueError(f"No run has any answers to test.{reasons}")

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,38 +49,53 @@ class Evidence:
     plans: list[Plan]
     """Those that ask the inquiry's question."""
     skipped: list[Skipped]
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return self.runs + self.baseline_runs
 
 
 def gather(inquiry: Inquiry) -> Evidence:
     """Read an inquiry's files. Without `--baseline`, the folder of a gate supplies the baseline that it had."""
     places = [given.parents[1] if _is_plan_file(given) else given for given in inquiry.inputs]  # type: ignore[union-attr]
     runs, skipped = read_inputs(places, "results", inquiry.metric)
-    baseline_runs, notes = list[Run](), list[str]()
-    if inquiry.baseline:
-        baseline_runs, also_skipped = read_inputs(inquiry.baseline, "baseline", inquiry.metric)
-        skipped = list(dict.fromkeys(also_skipped + skipped))
+    baseline_runs, also_skipped = (
+        read_inputs(inquiry.baseline, "baseline", inquiry.metric) if inquiry.baseline else ([], [])
+    )
+    skipped = list(dict.fromkeys(also_skipped + skipped))
     in_files = _plans_in_files(inquiry.inputs, skipped)
-    plans = sorted([*in_files.values(), *plans_of(runs + baseline_runs)], key=lambda plan: -plan.saved)
-    if all(map(_is_plan_file, inquiry.inputs)):  # It names one command, and the rest of its folder is not asked about.
-        plans = list(in_files.values())
-        runs, skipped = _runs_of(plans, runs), [file for file in skipped if file.lost_tasks is None]
+    if all(map(_is_plan_file, inquiry.inputs)):  # As at the end of `mless-run`. The rest of the folder is left out.
+        about_samples = [file for file in skipped if file.lost_tasks is None]
+        found = Evidence(_runs_of(in_files, runs), baseline_runs, in_files, about_samples)
+    else:
+        plans = sorted([*in_files, *plans_of(runs + baseline_runs)], key=lambda plan: -plan.saved)
+        found = Evidence(runs, baseline_runs, plans, skipped)
     # If the last command ended before it saved a candidate's results, all that it called for is untested.
-    unanswered = [plan for plan in plans[:1] if _has_no_results(plan) and all(run.date < plan.saved for run in runs)]
+    unanswered = [plan for plan in found.plans[:1] if _was_never_answered(plan, found.runs)]
+    if not (inquiry.baseline or inquiry.against):
+        found = _with_the_baseline_of_its_gates(found, places, inquiry.metric)
 
-    gates = [] if inquiry.baseline or inquiry.against else _newest_gates(places, plans, runs)
-    if gates and (baseline_runs := _baselines_of(gates, runs, inquiry.metric, skipped)):
-        if others := len(runs) - len(own := _runs_of(gates, runs)):
-            notes.append(f"This is the newest gate's report. Results files that are no part of it: {others}.")
-        runs, plans = own, gates
     # The baseline may lie inside the folder of the candidates.
-    if not (runs := [run for run in runs if run.run_id not in {other.run_id for other in baseline_runs}]):
+    of_the_baseline = {run.run_id for run in found.baseline_runs}
+    if not (candidates := [run for run in found.runs if run.run_id not in of_the_baseline]):
         raise ValueError("Found no run to compare but the baseline itself.")
+    asking = [
+        one for one in found.plans if _has_this_baseline(one, found.baseline_runs) and _runs_of([one], candidates)
+    ]
+    of_the_models = (_for_the_models_given(one, found.all_runs, places, in_files) for one in unanswered + asking)
+    return replace(found, runs=candidates, plans=[_for_the_tasks_given(one, inquiry.tasks) for one in of_the_models])
 
-    asking = [plan for plan in plans if _has_this_baseline(plan, baseline_runs) and _runs_of([plan], runs)]
-    asking[:0] = unanswered
-    asking = [_for_the_models_given(plan, runs + baseline_runs, places, in_files) for plan in asking]
-    return Evidence(runs, baseline_runs, [_for_the_tasks_given(plan, inquiry.tasks) for plan in asking], skipped, notes)
+
+def _with_the_baseline_of_its_gates(found: Evidence, places: list[Input], metric: str | None) -> Evidence:
+    """If the newest command in each place was a gate, keep just those gates, and read their baseline."""
+    gates, skipped = _newest_gates(places, found.plans, found.runs), list(found.skipped)
+    if not (baseline_runs := _baselines_of(gates, found.runs, metric, skipped)):
+        return found
+    runs = _runs_of(gates, found.runs)
+    others = len(found.runs) - len(runs)
+    notes = [f"This is the newest gate's report. Results files that are no part of it: {others}."] if others else []
+    return Evidence(runs, baseline_runs, gates, skipped, notes)
 
 
 def read_inputs(inputs: Sequence[Input], name: str, metric: str | None) -> tuple[list[Run], list[Skipped]]:
@@ -175,17 +190,18 @@ def _is_plan_file(given: Input) -> bool:
     return isinstance(given, Path) and given.match(PLAN_PATTERN)
 
 
-def _plans_in_files(inputs: Sequence[Input], skipped: list[Skipped]) -> dict[Path, Plan]:
-    plans = {}
+def _plans_in_files(inputs: Sequence[Input], skipped: list[Skipped]) -> list[Plan]:
+    plans = []
     for given in (given for given in inputs if isinstance(given, Path)):
         for path in [given] if _is_plan_file(given) else sorted(given.rglob(PLAN_PATTERN)):
             with skipping(path, skipped, lost_tasks=()):
-                plans[path] = read_plan(path)
+                plans.append(read_plan(path))
     return plans
 
 
-def _has_no_results(plan: Plan) -> bool:
-    return not any(model.runs for name, model in plan.models.items() if name != plan.baseline)
+def _was_never_answered(plan: Plan, runs: list[Run]) -> bool:
+    has_results = any(model.runs for name, model in plan.models.items() if name != plan.baseline)
+    return not has_results and all(run.date < plan.saved for run in runs)
 
 
 def _runs_of(plans: list[Plan], runs: list[Run]) -> list[Run]:
@@ -229,11 +245,11 @@ def _has_this_baseline(plan: Plan, baseline_runs: list[Run]) -> bool:
     return baseline_runs[0].date in own or (plan.baseline == STORED and not own)
 
 
-def _for_the_models_given(plan: Plan, runs: list[Run], places: list[Input], in_files: dict[Path, Plan]) -> Plan:
+def _for_the_models_given(plan: Plan, runs: list[Run], places: list[Input], in_files: list[Plan]) -> Plan:
     """A user who names one model's folder or file has left the plan's other models out on purpose."""
     own, folders = _runs_of([plan], runs), {place.resolve() for place in places if isinstance(place, Path)}
     is_above_them = any(folders & set(_folder_of_its_model(run).parents) for run in own)
-    if is_above_them or any(other.id == plan.id for other in in_files.values()):
+    if is_above_them or any(other.id == plan.id for other in in_files):
         return plan
     given = {STORED, *(run.name_in_plan for run in own)}
     comparisons = tuple(one for one in plan.comparisons if {side.model for side in one.sides} <= given)

@@ -28,7 +28,7 @@ _RUN_IT_AGAIN = "Run the same command again."
 
 
 @dataclass
-class Planned:
+class PlanResults:
     """What the plans have come to."""
 
     comparisons: list[Comparison] = field(default_factory=list)
@@ -43,12 +43,14 @@ class Planned:
         return result.run.plan is not None and _identity(result) in map(_identity, self.results)
 
 
-def follow(plans: list[Plan], results: list[Result], baseline: Mapping[str, Result], margin: Margin | None) -> Planned:
+def follow(
+    plans: list[Plan], results: list[Result], baseline: Mapping[str, Result], margin: Margin | None
+) -> PlanResults:
     """Follow plans, given newest first. Where two of them test the same result, the newer one counts.
 
     For gates, `baseline` has the baseline's result on each subtask. `margin` overrides the plans' own.
     """
-    found, tested, models_of_newer_plans = Planned(), set[tuple[Setup, str]](), set[tuple[str, str]]()
+    found, tested, models_of_newer_plans = PlanResults(), set[tuple[Setup, str]](), set[tuple[str, str]]()
     for plan in plans:
         own = {side: _results_of(plan, side, results) for one in plan.comparisons for side in one.sides}
         called_for, made = _not_replaced(plan, own, tested), []
@@ -74,7 +76,7 @@ def follow(plans: list[Plan], results: list[Result], baseline: Mapping[str, Resu
     return found
 
 
-def studies_of(planned: Planned) -> list[Study]:
+def studies_of(planned: PlanResults) -> list[Study]:
     """Gather each model's results on one task into a study. A model has a study of its own in each ranking."""
     by_study = defaultdict[tuple[object, ...], list[Result]](list)
     for result, plan in planned.results.items():

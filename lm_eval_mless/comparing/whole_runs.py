@@ -10,7 +10,7 @@ from lm_eval_mless.comparing import notes
 from lm_eval_mless.comparing.comparison import Comparison, Untested, judge
 from lm_eval_mless.comparing.measured import Measured
 from lm_eval_mless.comparing.pairing import OR_LEAVE_IT_OUT, as_one, pair_subtasks
-from lm_eval_mless.comparing.planned import Planned
+from lm_eval_mless.comparing.planned import PlanResults
 from lm_eval_mless.comparing.study import Leaderboard, Study
 from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.margin import Margin
@@ -19,7 +19,7 @@ LEAST_SHARE_PAIRED = 0.9
 
 
 def compare_runs(
-    results: list[Result], baseline: dict[str, Result], planned: Planned, margin: Margin | None
+    results: list[Result], baseline: dict[str, Result], planned: PlanResults, margin: Margin | None
 ) -> tuple[list[Leaderboard], list[Untested]]:
     """Add the comparisons that no plan has made, and make a table for each of the baseline's tasks and groups."""
     drawn_from = {name: result.group_name for result in results for name in _planned_subtasks(result)}

@@ -34,7 +34,7 @@ End = Literal["settled", "budget", "exhausted", "gave_up"]
 
 @dataclass(frozen=True)
 class Candidate:
-    """One side of a comparison: a model under a condition, on a task. Each is given by its name."""
+    """Either side of a comparison: a model under a condition, on a task. Each is given by its name."""
 
     model: str
     condition: str
@@ -67,9 +67,9 @@ class PlannedComparison:
     looks: tuple[Look, ...] = ()
     """All of them, including those that only a later command may reach. A task that is asked whole has none."""
     most_pairs: int = 0
-    """The size at which it ends if nothing ends it sooner."""
+    """The size of its last look, budget or no budget."""
     reachable_pairs: int = 0
-    """The most that the budget of this command, or of one that it carries on, could have paid for."""
+    """The furthest that a budget could have taken it so far. Looks up to there are fixed for good."""
 
     # The schedule enters how far the comparison has come.
     taken: int = 0
@@ -147,10 +147,10 @@ class PlannedModel:
     """A model, and what has become of it so far."""
 
     key: str = ""
-    """A hash of how it is loaded and asked. See `model_key`."""
+    """A hash of how it is loaded and asked. See `model_key`. Of a stored baseline, it hashes `runs`."""
     runs: tuple[float, ...] = ()
     """The `date` of each results file that holds its answers."""
-    files: str = ""
+    fingerprint: str = ""
     """A hash of its files, its settings and the tasks when it gave them. Empty if they could change unnoticed."""
     failure: str = ""
 

@@ -42,7 +42,7 @@ def unknown_flags(names: Iterable[str]) -> set[str]:
 
 
 def with_our_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """Do the same for settings that have been gathered already."""
+    """Add our defaults to lm-eval's settings."""
     return settings | _our_defaults(settings)
 
 

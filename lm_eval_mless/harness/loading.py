@@ -148,6 +148,7 @@ def _sorted_tasks(loaded: dict[str, Any], config: EvaluatorConfig) -> tuple[list
     children = {name for group in loaded["groups"].values() for name in group.child_names}
     outermost = [item for name, item in (loaded["groups"] | loaded["tasks"]).items() if name not in children]
     experiments, whole = [item for item in outermost if isinstance(item, ExperimentGroup)], []
+    # A stock task gets no filler unless one is named.
     metadata = config.metadata | ({} if config.metadata.keys() & NAMING_CONDITIONS else {"filler": []})
     if experiments:
         metadata = {key: value for key, value in metadata.items() if key not in ONLY_FOR_OUR_TASKS}

@@ -98,4 +98,4 @@ def _mean(scores: np.ndarray, problems: int) -> float:
     """Average over the problems, each by the replies that came. It is NaN if none did."""
     problem = np.repeat(np.arange(len(scores)) % problems, scores.shape[1])
     alone = PairedScores(scores.ravel(), np.zeros(scores.size), problem)
-    return alone.means[0] if alone.is_whole.any() else np.nan
+    return alone.means[0] if alone.is_answered.any() else np.nan

@@ -11,7 +11,7 @@ from lm_eval_mless.common.digest import digest
 from lm_eval_mless.common.files import as_the_only_copy
 from lm_eval_mless.comparing.findings import Findings, find
 from lm_eval_mless.comparing.inputs import Inquiry
-from lm_eval_mless.experiment.plan import Plan
+from lm_eval_mless.experiment.plan import STORED, Plan
 from lm_eval_mless.harness.backends.identity import hash_of_its_files
 from lm_eval_mless.harness.loaded_model import LoadedModel, ModelFailure, is_first_process, load_model
 from lm_eval_mless.harness.loading import LoadedTasks, load_tasks
@@ -47,7 +47,8 @@ def carry_out(flags: dict[str, Any], options: Options) -> Findings | None:
     command = read_command(flags, options)
     baseline = StoredBaseline(command.stored_run, command.metric) if command.stored_run else None
     tasks = _tasks_for(next(iter(command.models)), command)
-    outline, earlier = outline_of(command, tasks, baseline), OutputFolder(command.folder)
+    outline = outline_of(command, tasks, baseline)
+    earlier = OutputFolder(command.folder, outline.plan.models.get(STORED))
     plan = make_plan(outline.plan, outline.primary, options.best, options.overall, earlier.plans)
     if not plan.comparisons:
         raise _nothing_compared(plan)
@@ -78,7 +79,8 @@ class Models:
     ) -> None:
         self.command, self.outline, self.baseline, self.display = command, outline, baseline, display
         self._unused_tasks = {next(iter(command.models)): tasks}
-        # In a gate with a requirement, every model must show its weights. A task that is asked whole keeps no scores.
+        # A model need not load again if its fingerprint is that of an earlier run. Under a requirement it must always
+        # show its weights, and so must one with a task that is asked whole, of which the schedule has no scores.
         may_skip_models = len(command.models) > 1 and not (command.options.require or tasks.whole)
         self._hash_of_the_tasks = digest(tasks.content_hash(), outline.problems) if may_skip_models else ""
         self._served: dict[tuple[str, str], str] = {}
@@ -98,9 +100,9 @@ class Models:
         """Take over the scores of each model that is unchanged since an earlier command, so that it need not load."""
         (tasks,), scores = self._unused_tasks.values(), dict(self.outline.scores)
         for name in self.command.models:
-            if saved := earlier.run_with_the_same_files(name, files := self._files_of(name)):
+            if saved := earlier.run_with_the_fingerprint(name, fingerprint := self._fingerprint_of(name)):
                 self.display.say(f"{name} is unchanged, so its answers in {saved.path} count.")
-                plan = plan.with_model(name, runs=(saved.date,), files=files)
+                plan = plan.with_model(name, runs=(saved.date,), fingerprint=fingerprint)
                 scores |= saved_scores(saved, tasks, self.outline.problems)
         return schedule.take_looks(plan, scores), scores
 
@@ -127,7 +129,7 @@ class Models:
 
     def _ask_and_save(self, name: str, model: LoadedModel, plan: Plan, scores: Scores) -> tuple[Plan, Scores]:
         model.open_stored_answers()
-        files, least_round = self._files_of(name), model.least_round
+        fingerprint, least_round = self._fingerprint_of(name), model.least_round
         while wanted := schedule.next_round(plan, scores, name, least_round):
             self.display.start_round(plan, scores)
             scores = {**scores, **model.ask(wanted, self.display.is_terminal, schedule.greatest_cost(plan, scores))}
@@ -136,7 +138,7 @@ class Models:
 
         whole = schedule.whole_tasks_to_answer(plan, name)
         self.display.asked_whole(whole, model.tasks)
-        plan = plan.with_model(name, runs=(*plan.models[name].runs, model.date), files=files)
+        plan = plan.with_model(name, runs=(*plan.models[name].runs, model.date), fingerprint=fingerprint)
         with busy_with(Activity("Saving the results", is_visible=bool(whole))):  # lm-eval has a bar for whole tasks.
             model.save(schedule.answers_that_count(plan, scores, name), whole, replace(plan, saved=time.time()), name)
         self.save(plan)
@@ -150,7 +152,8 @@ class Models:
                 self.baseline = None
             save_plan(replace(plan, saved=time.time()), self.command.folder)
 
-    def _files_of(self, name: str) -> str:
+    def _fingerprint_of(self, name: str) -> str:
+        """Hash a model's files with its settings and the tasks. It is empty if the model must load in any case."""
         files = self._hash_of_the_tasks and hash_of_its_files(self.command.models[name])
         return files and digest(files, self._hash_of_the_tasks)
 
@@ -181,6 +184,7 @@ def _conclude(plan: Plan, command: Command, display: Display) -> Findings:
     if not set(answered) - {plan.baseline} or plan.baseline in command.models.keys() - answered:
         raise _nothing_compared(plan)
     with busy_with(Activity("Writing the report")):
+        # A gate's plan names the copy of its baseline that `Models.save` has made, so no baseline is given here.
         findings = find(Inquiry([plan_file(plan, command.folder)], overall=command.options.overall))
         display.say()
         terminal.show(Report(findings, shows_attention=False))

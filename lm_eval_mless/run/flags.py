@@ -79,7 +79,7 @@ def read_command(flags: Mapping[str, Any], options: Options) -> Command:
     if options.metric:
         metadata["metric"] = options.metric
     if (options.baseline or len(entries) > 1) and not metadata.keys() & NAMING_CONDITIONS:
-        metadata["filler"] = []
+        metadata["filler"] = []  # Models are compared on the plain prompt, so our tasks leave out their usual fillers.
     output = Path(common.get("output_path") or _DEFAULT_OUTPUT)
     common |= {"metadata": metadata, "log_samples": True, "output_path": str(output)}
     names = sorted(entries, key=lambda name: name != options.baseline)

@@ -14,7 +14,7 @@ from lm_eval_mless.harness.command_line import as_map
 from lm_eval_mless.harness.loading import LoadedTasks
 from lm_eval_mless.results.format import FORMAT_VERSION
 from lm_eval_mless.run.flags import Command
-from lm_eval_mless.run.stored import StoredAnswers, StoredBaseline, scores_in_order
+from lm_eval_mless.run.stored import BaselineAnswers, StoredBaseline, scores_in_order
 from lm_eval_mless.statistics.forecast import wordings_to_allow
 from lm_eval_mless.statistics.margin import Margin
 
@@ -56,7 +56,7 @@ def outline_of(command: Command, tasks: LoadedTasks, baseline: StoredBaseline | 
 
     plan = replace(plan, tasks=planned, untested=untested)
     if baseline:
-        stored = {STORED: PlannedModel(runs=baseline.dates)}
+        stored = {STORED: PlannedModel(key=digest(baseline.dates), runs=baseline.dates)}
         plan = replace(plan, models=stored | plan.models, baseline_folder=baseline.name_of_its_copy(plan))
     primaries = (group.settings.primary.name for group in tasks.experiments.values() if group.settings.primary)
     return Outline(plan, next(primaries, None), problems, scores)
@@ -111,7 +111,7 @@ def _every_chosen_problem(name: str, command: Command, tasks: LoadedTasks, plan:
 
 
 def _as_the_baseline_had_it(
-    name: str, task: PlannedTask, problems: Problems, answers: StoredAnswers, tasks: LoadedTasks
+    name: str, task: PlannedTask, problems: Problems, answers: BaselineAnswers, tasks: LoadedTasks
 ) -> tuple[PlannedTask, Problems, dict[Candidate, np.ndarray]]:
     """Narrow an experiment to the conditions, problems and wordings that a stored baseline has, and give its scores."""
     answered = answers.problems

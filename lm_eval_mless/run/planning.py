@@ -132,14 +132,13 @@ def _with_shares(
         if 0 < len(main) < total / 2:
             family = 2 * len(main) if ours in main else 2 * (total - len(main))
         is_primary = ours.condition == primary and not plan.is_gate
-        yield PlannedComparison(ours, theirs, family, is_primary, most_pairs=_most_pairs(plan, ours))
+        most_pairs = min(_available_pairs(plan, ours), pairs_that_settle(plan.margin.share, plan.precision))
+        yield PlannedComparison(ours, theirs, family, is_primary, most_pairs=most_pairs)
 
 
-def _most_pairs(plan: Plan, candidate: Candidate) -> int:
-    """Give the pairs that nearly always settle a comparison, or all that there are if those are fewer."""
+def _available_pairs(plan: Plan, candidate: Candidate) -> int:
     tasks = _tasks_of(plan, candidate).values()
-    available = (len(task.problems_of(candidate)) * task.wordings.get(candidate.condition, 0) for task in tasks)
-    return min(max(available), pairs_that_settle(plan.margin.share, plan.precision))
+    return max(len(task.problems_of(candidate)) * task.wordings.get(candidate.condition, 0) for task in tasks)
 
 
 def _tasks_of(plan: Plan, candidate: Candidate) -> dict[str, PlannedTask]:
@@ -158,6 +157,10 @@ def _with_looks(
     if earlier:
         comparison = replace(comparison, family=earlier.family, is_primary=earlier.is_primary)
         looks = extended(earlier.looks, comparison.most_pairs, ALPHA_PER_SIDE / earlier.family)
+        # A wider margin needs fewer pairs, and ends at the first of the fixed looks that has as many.
+        enough = next((look.pairs for look in looks if look.pairs >= comparison.most_pairs), math.inf)
+        if enough <= _available_pairs(plan, comparison.candidate):
+            comparison = replace(comparison, most_pairs=int(enough))
     else:
         looks = plan_looks(comparison.most_pairs, comparison.family, affordable, reachable)
     # A look among answers that may have been seen already could be chosen to suit them.
@@ -225,7 +228,7 @@ def _key(plan: Plan, comparison: PlannedComparison) -> frozenset[tuple[str, ...]
     )
 
 
-def _meetings(plan: Plan) -> set[tuple[str, frozenset[tuple[str, str]]]]:
-    """List the models that are set against each other on each task. A test of prompts sets one against itself."""
+def _meetings(plan: Plan) -> set[tuple[object, ...]]:
+    """List the models that are set against each other on each task, whatever they are called."""
     tried = (one for one in plan.comparisons if one.taken or not any(plan.models[s.model].failure for s in one.sides))
-    return {(one.task, frozenset((side.model, plan.models[side.model].key) for side in one.sides)) for one in tried}
+    return {(one.task, one.is_of_models, *sorted(plan.models[s.model].key for s in one.sides)) for one in tried}

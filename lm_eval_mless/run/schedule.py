@@ -70,7 +70,7 @@ def judgement_of(plan: Plan, comparison: PlannedComparison, scores: Scores) -> J
     if not comparison.taken:
         return None
     parts = [_paired(plan, part, scores) for part in _parts(plan, comparison, scores)]
-    if not parts or not all(part.is_whole.any() for part in parts):
+    if not parts or not all(part.is_answered.any() for part in parts):
         return None
     paired = PairedScores.mean_over_tasks(parts) if len(parts) > 1 else parts[0]
     return compare([(paired, planned_criteria(plan, comparison))])[0]

@@ -13,7 +13,7 @@ from lm_eval_mless.common.digest import digest
 from lm_eval_mless.comparing.findings import baseline_by_subtask
 from lm_eval_mless.comparing.whole_runs import LEAST_SHARE_PAIRED
 from lm_eval_mless.experiment.experiment import Experiment
-from lm_eval_mless.experiment.plan import Candidate, Plan
+from lm_eval_mless.experiment.plan import Candidate, Plan, PlannedModel
 from lm_eval_mless.harness.asking import Problem, Problems
 from lm_eval_mless.harness.groups import ExperimentGroup
 from lm_eval_mless.harness.loading import LoadedTasks
@@ -27,7 +27,7 @@ from lm_eval_mless.results.upgrade.plans import fit_to_carry_on, plans_of
 
 
 @dataclass(frozen=True)
-class StoredAnswers:
+class BaselineAnswers:
     """What a stored baseline has of one experiment."""
 
     samples: dict[str, dict[Problem, Sample]]
@@ -62,7 +62,7 @@ class StoredBaseline:
 
     def answers_to(
         self, group: ExperimentGroup, indices: list[list[int]]
-    ) -> tuple[StoredAnswers | None, dict[str, str]]:
+    ) -> tuple[BaselineAnswers | None, dict[str, str]]:
         """Find its answers to these problems of an experiment, and give the reason for each subtask that has none."""
         samples, subtasks = defaultdict[str, dict[Problem, Sample]](dict), defaultdict[str, list[str]](list)
         experiments, reasons = [], {}
@@ -76,7 +76,7 @@ class StoredBaseline:
             samples[task.condition.name] |= {(source, index): sample for index, sample in matched.items()}
             subtasks[task.condition.name].append(task.subtask)
             experiments.append(self.results[task.subtask].experiment)
-        answers = StoredAnswers(dict(samples), dict(subtasks), experiments[0]) if experiments else None
+        answers = BaselineAnswers(dict(samples), dict(subtasks), experiments[0]) if experiments else None
         if answers and not answers.problems:
             return None, reasons | {group.problem_set: f"In {self.path}, its conditions have no problem in common."}
         return answers, reasons
@@ -117,23 +117,24 @@ class StoredBaseline:
 class OutputFolder:
     """What earlier commands have left in the output folder."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stored_baseline: PlannedModel | None) -> None:
         runs, _ = find_runs([path], Selector(only_our_tasks=True)) if path.is_dir() else ([], [])
         self.runs = [run for run in runs if run.plan and _is_directly_in(run, path)]
-        plans = [*map(_read_or_refuse, path.glob(PLAN_PATTERN)), *map(fit_to_carry_on, plans_of(self.runs))]
+        in_results = (fit_to_carry_on(plan, stored_baseline) for plan in plans_of(self.runs))
+        plans = [*map(_read_or_refuse, path.glob(PLAN_PATTERN)), *in_results]
         self.plans = sorted(plans, key=lambda plan: -plan.saved)
         """Newest first."""
 
-    def run_with_the_same_files(self, model: str, files: str) -> Run | None:
+    def run_with_the_fingerprint(self, model: str, fingerprint: str) -> Run | None:
         """Find a model's newest run, if its files are unchanged and no reply is missing from it."""
         run = next((run for run in self.runs if run.name_in_plan == model), None)
-        if not (files and run and run.plan and run.plan.models[model].files == files):
+        if not (fingerprint and run and run.plan and run.plan.models[model].fingerprint == fingerprint):
             return None
         outcomes = (
             one for result in run.tasks.values() for sample in result.samples.values() for one in sample.outcomes
         )
-        is_whole = all(result.samples and not result.damage for result in run.tasks.values())
-        return run if is_whole and all(outcome.failure is None for outcome in outcomes) else None
+        is_intact = all(result.samples and not result.damage for result in run.tasks.values())
+        return run if is_intact and all(outcome.failure is None for outcome in outcomes) else None
 
 
 def saved_scores(run: Run, tasks: LoadedTasks, problems: Mapping[str, Problems]) -> dict[Candidate, np.ndarray]:

@@ -26,15 +26,15 @@ _NARROWING_WORTH_GOING_ON = 0.1
 
 def ending(
     judgement: Judgement,
-    planned: Sequence[Look],
+    all_looks: Sequence[Look],
     requirement: Requirement | None = None,
     precision: float | None = None,
 ) -> Literal["settled", "exhausted", "gave_up"] | None:
     """Say why a comparison ends at the look that was just judged. None means that another look is worth its cost.
 
-    `planned` are all its looks, of which it has taken the first few. `precision` is a share, like the margin.
+    It has taken the first few of `all_looks`. `precision` is a share, like the margin.
     """
-    scores, taken = judgement.scores, judgement.criteria.looks
+    scores, taken = judgement.scores, judgement.criteria.looks_taken
     assert isinstance(scores, PairedScores)
     missed_precision = precision if precision and not is_precise(judgement, precision) else None
     if requirement == "no_worse" and not missed_precision:
@@ -47,9 +47,12 @@ def ending(
     is_stuck = judgement.is_at_floor_or_ceiling and judgement.bound_of_whole_pairs == "within_margin"
     if is_stuck and not missed_precision:
         return "exhausted"
-    if taken[-1].pairs >= _FEWEST_PAIRS_TO_COUNT_FAILURES and 1 - scores.is_whole.mean() > _HOPELESS_SHARE_OF_FAILURES:
+    if (
+        taken[-1].pairs >= _FEWEST_PAIRS_TO_COUNT_FAILURES
+        and 1 - scores.is_answered.mean() > _HOPELESS_SHARE_OF_FAILURES
+    ):
         return "exhausted"
-    lowest_z = min(look.critical_z for look in planned[len(taken) - 1 :])
+    lowest_z = min(look.critical_z for look in all_looks[len(taken) - 1 :])
     return None if _more_wordings_may_help(judgement, lowest_z, missed_precision) else "gave_up"
 
 
@@ -88,7 +91,7 @@ def _more_wordings_may_help(judgement: Judgement, critical_z: float, missed_prec
     if judgement.withheld or judgement.is_at_floor_or_ceiling or not judgement.is_share:
         return True
     # It takes two wordings of each problem to tell a wording's luck from a problem's own effect.
-    if judgement.criteria.looks[-1].pairs < 2 * judgement.n:
+    if judgement.criteria.looks_taken[-1].pairs < 2 * judgement.n:
         return True
     changes, margin = _changes_by_wording(judgement), judgement.criteria.margin.share
     wordings = np.isfinite(changes).sum(1)

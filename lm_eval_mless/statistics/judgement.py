@@ -34,8 +34,8 @@ class Criteria:
     margin: Margin
     higher_is_better: bool = True
     is_primary: bool = False
-    looks: Sequence[Look] = ()
-    """For a sequential test, the looks so far. They already allow for the other comparisons."""
+    looks_taken: Sequence[Look] = ()
+    """Those of a sequential test. They already allow for the other comparisons."""
     possible_sizes: int = 1
     """For a fixed test on the answers of a sequential run, how many sizes those could have had."""
     is_logarithmic: bool = False
@@ -94,7 +94,7 @@ def compare(family: Sequence[tuple[PairedScores | Totals, Criteria]], unmade: in
     `unmade` counts further comparisons that the data could have chosen in place of these.
     """
     judgements = [Judgement(scores, criteria) for scores, criteria in family]
-    shared = [one for one in judgements if not (one.criteria.is_primary or one.criteria.looks)]
+    shared = [one for one in judgements if not (one.criteria.is_primary or one.criteria.looks_taken)]
     observed = fixed.holm([one.tests[0].p_value for one in shared] + [1.0] * unmade)
     cautious = fixed.holm([one.p_adjusted for one in shared] + [1.0] * unmade)
     corrected = {
@@ -124,8 +124,8 @@ class Judgement:
         if isinstance(scores, Totals):
             return [UnpairedTest(*scores.means, scores.n)]
         tests: list[_HypothesisTest] = [
-            SequentialTest(changes / scores.reach, criteria.looks, self.is_share)
-            if criteria.looks
+            SequentialTest(changes / scores.reach, criteria.looks_taken, self.is_share)
+            if criteria.looks_taken
             else FixedTest(changes / scores.reach, scores.kind, criteria.possible_sizes, self.is_share)
             for changes in (scores.changes, *scores.extreme_changes)
         ]
@@ -224,7 +224,7 @@ class Judgement:
             return by_noise
         # However little noise there is, a verdict takes this many responses that change.
         fewest_flips = math.floor(math.log2(2 / alpha)) + 1
-        pairs = self.n if isinstance(self.scores, Totals) else int(self.scores.is_whole.sum())
+        pairs = self.n if isinstance(self.scores, Totals) else int(self.scores.is_answered.sum())
         return max(by_noise, float(special.gammaincinv(fewest_flips, POWER)) / pairs)
 
     @property

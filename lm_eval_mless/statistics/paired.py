@@ -51,7 +51,7 @@ class PairedScores:
         )
 
     @cached_property
-    def is_whole(self) -> np.ndarray:
+    def is_answered(self) -> np.ndarray:
         """For each trial, whether both replies came."""
         return ~np.isnan(self.candidate - self.baseline)
 
@@ -63,9 +63,9 @@ class PairedScores:
     @cached_property
     def changes_by_wording(self) -> np.ndarray:
         """The changes as [problems, wordings], with NaN where a problem has no whole pair in a wording."""
-        cells = self.problems[self.is_whole], self._wordings[self.is_whole]
+        cells = self.problems[self.is_answered], self._wordings[self.is_answered]
         totals, counts = np.zeros((2, cells[0].max() + 1, cells[1].max() + 1))
-        np.add.at(totals, cells, (self.candidate - self.baseline)[self.is_whole])
+        np.add.at(totals, cells, (self.candidate - self.baseline)[self.is_answered])
         np.add.at(counts, cells, 1)
         return (totals / np.where(counts, counts, np.nan))[counts.any(1)]
 
@@ -78,22 +78,22 @@ class PairedScores:
         """How far from zero a share's change can lie. It is above 1 where some problems weigh more than others."""
         if self.problem_weights is None or not self.is_share:
             return 1.0
-        of_whole_pairs = self.problem_weights[np.unique(self.problems[self.is_whole])]
+        of_whole_pairs = self.problem_weights[np.unique(self.problems[self.is_answered])]
         return float(self.problem_weights.max() / min(self.problem_weights.mean(), of_whole_pairs.mean()))
 
     @cached_property
     def means(self) -> tuple[float, float]:
         """The candidate's mean score and the baseline's, over those same pairs."""
-        sides = (np.where(self.is_whole, scores, np.nan) for scores in (self.candidate, self.baseline))
+        sides = (np.where(self.is_answered, scores, np.nan) for scores in (self.candidate, self.baseline))
         candidate, baseline = (float(self._by_problem(scores).mean()) for scores in sides)
         return candidate, baseline
 
     @cached_property
     def kind(self) -> ScoreKind:
-        if not (is_binary(self.candidate[self.is_whole]) and is_binary(self.baseline[self.is_whole])):
+        if not (is_binary(self.candidate[self.is_answered]) and is_binary(self.baseline[self.is_answered])):
             return ScoreKind.NUMBER
         # A few copies of a question average away no noise, and must not narrow the interval.
-        return ScoreKind.BINARY if self.is_whole.sum() < 1.5 * len(self.changes) else ScoreKind.AVERAGED
+        return ScoreKind.BINARY if self.is_answered.sum() < 1.5 * len(self.changes) else ScoreKind.AVERAGED
 
     @cached_property
     def extreme_changes(self) -> list[np.ndarray]:
@@ -101,7 +101,7 @@ class PairedScores:
 
         There are none if no reply failed. A score that is no share is taken to lie within those that were seen.
         """
-        if self.is_whole.all():
+        if self.is_answered.all():
             return []
         seen = np.concatenate([self.candidate, self.baseline])
         lowest, highest = (0, 1) if self.is_share else (np.nanmin(seen), np.nanmax(seen))

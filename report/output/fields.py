@@ -63,7 +63,7 @@ COMPARISON_FIELDS: dict[str, Callable[[Comparison], object]] = {
     "baseline_characters": lambda one: one.baseline.characters,
     "failed": lambda one: one.failed,
     "withheld": lambda one: one.judgement.withheld,
-    "looks": lambda one: len(one.judgement.criteria.looks) or None,
+    "looks": lambda one: len(one.judgement.criteria.looks_taken) or None,
     "stopped": lambda one: one.stopped,
     "baseline_model": lambda one: one.baseline.result.model,
     "unmatched": lambda one: len(one.unmatched[0]) if one.ids else None,

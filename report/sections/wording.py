@@ -270,7 +270,7 @@ def evidence(judgement: Judgement) -> str:
         return f"{text}. {_WITHHELD[judgement.withheld]}."
     if judgement.is_open and is_share and judgement.detectable > 1:
         text += ". This run has too few problems to detect any effect"
-    elif judgement.is_open and not judgement.criteria.looks:
+    elif judgement.is_open and not judgement.criteria.looks_taken:
         text += f". A run of this size detects effects of about {change(judgement.detectable, is_share)[1:]}{unit}"
     if judgement.verdict == "inconclusive" and (difference.low > 0 or difference.high < 0):
         stricter = f"corrected for {judgement.family} comparisons" if judgement.family > 1 else "more cautious"

@@ -27,7 +27,7 @@ def judged(scores, repeats=1):
     problems = np.repeat(np.arange(scores.shape[1]), scores.shape[2])
     wordings = np.tile(np.arange(scores.shape[2]) // repeats, scores.shape[1])
     paired = PairedScores(scores[1].ravel(), scores[0].ravel(), problems, wordings=wordings)
-    return compare([(paired, Criteria(Margin(0.02), looks=AT_TWO_WORDINGS))])[0]
+    return compare([(paired, Criteria(Margin(0.02), looks_taken=AT_TWO_WORDINGS))])[0]
 
 
 def reach(match):

@@ -116,10 +116,15 @@ def plans_of(runs: list[Run]) -> list[Plan]:
     return plans + [_put_together(same) for same in parts.values()]
 
 
-def fit_to_carry_on(plan: Plan) -> Plan:
-    """Leave out the means of release 0.4.0. Their looks counted the pairs of all tasks together, so they start anew."""
+def fit_to_carry_on(plan: Plan, stored_baseline: PlannedModel | None) -> Plan:
+    """Fit a plan of release 0.4.0 to a new command. That did not name its stored baseline, so it may be the new one's.
+
+    Its means are left out. Their looks counted the pairs of all tasks together, so they start anew.
+    """
     if plan.format_version > _FORMAT_WITHOUT_PLANS:
         return plan
+    if stored_baseline and STORED in plan.models:
+        plan = plan.with_model(STORED, key=stored_baseline.key)
     return replace(plan, comparisons=tuple(one for one in plan.comparisons if one.task != MEAN))
 
 
