@@ -12,8 +12,7 @@ from ..charts import mechanism
 from ..charts.numbers import with_interval
 from ..report import Report
 from .blocks import Block, Cell, Charts, Column, Finding, Fold, Section, Statement, Table, Text
-from .causal import causal_statement
-from .claims import AFFINE, SHIFT, claims_of
+from .claims import AFFINE, SHIFT, causal_statement, claims_of
 from .columns import count
 from .wording import listed
 
