@@ -4,8 +4,7 @@ from lm_eval_mless.common.text import printable
 
 from ..sections.blocks import Block, Finding, Lead, Passage, Section, Table, Text, walk
 from .latex import as_latex
-from .pieces import FileNames, joined
-from .tables import as_markdown, markdown_text
+from .tables import FileNames, as_markdown, joined, markdown_text
 
 _TABLES_BETWEEN_PAGE_BREAKS = 12  # LaTeX can hold back only so many floats.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from lm_eval_mless.common.parallel import forked_map
 
 from ..charts.canvas import Chart, chart_style
-from .pieces import FileNames
+from .tables import FileNames
 
 _PIXELS_PER_INCH = 102  # Two charts of a paper's text width then fill the page's.
 _FILE_KINDS = ("pdf", "png")

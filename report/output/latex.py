@@ -14,7 +14,7 @@ from lm_eval_mless.common.text import printable
 
 from ..charts.canvas import wrapped
 from ..sections.blocks import Cell, Table
-from .pieces import Piece
+from .tables import Piece
 
 _TEXT_WIDTH = 5.5 * 72.27  # All widths are in TeX's points.
 _PADDING = 3

@@ -19,8 +19,7 @@ from ..sections import build_sections
 from ..sections.blocks import Charts, Lead, Section, Table, Widget, walk
 from . import gallery
 from .latex import as_latex
-from .pieces import FileNames
-from .tables import as_csv, as_markdown
+from .tables import FileNames, as_csv, as_markdown
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _VENDOR = _TEMPLATES / "vendor"

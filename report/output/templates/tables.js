@@ -27,7 +27,7 @@ function nextDirection(header) {
   return directions[(directions.indexOf(header.getAttribute("aria-sort")) + 1) % directions.length];
 }
 
-// As `joined` in pieces.py, with the rows in the given order.
+// As `joined` in tables.py, with the rows in the given order.
 function joined(pieces, order) {
   const write = ({ head, rows, tail, headings, start, stop }) => {
     const lines = order.slice(start, stop ?? undefined).map((number, place, own) => {
