@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib.style
 import numpy as np
@@ -58,6 +58,7 @@ TEXT_WIDTH = 5.5
 CHARACTER_WIDTH = 0.066
 """In inches, on average."""
 _LEGEND_CHARACTERS = 44
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def add_legend(figure: Figure) -> None:
     figure.legend(list(handles.values()), list(handles), loc="lower center", ncols=columns, borderaxespad=0)
 
 
-def in_groups(items: list[Any], size: int) -> list[list[Any]]:
+def in_groups(items: list[_Item], size: int) -> list[list[_Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

@@ -25,9 +25,9 @@ def section(report: Report) -> Section:
     asked = report.heads
     drawn = (list(filter(attention.has_curves, report.views_of(study))) for study in report.by_importance)
     firsts = [views[0] for views in drawn if views]
-    blocks: list[Block] = [Text(text, is_notice=True) for text in _missing(report)]
-    if firsts:
-        blocks.insert(0, Charts(partial(_first_lines, firsts, asked)))
+    missing = [_missing_recordings(report, study) for study in report.by_importance]
+    blocks: list[Block] = [Charts(partial(_first_lines, firsts, asked))] if firsts else []
+    blocks += [Text(text, is_notice=True) for text in missing + _limits(report) if text]
     blocks += by_model(report, partial(_of_study, report, firsts), "More attention charts for {}", is_printed=False)
     chosen = "" if asked else " These are the heads that it changes most."
     return Section("attention", "Where does attention go?", _HELP + chosen if firsts else "", blocks, "Attention")
@@ -39,18 +39,13 @@ def _first_lines(views: list[LayerView], asked: list[int] | None) -> Iterator[Ch
         yield from attention.mean_lines(view, attention.choose_heads(view, asked)[:heads_each])
 
 
-def _missing(report: Report) -> list[str]:
-    notices = (missing_recordings(report, study) for study in report.by_importance)
-    return [*filter(None, notices), *_limits(report)]
-
-
 def _limits(report: Report) -> list[str]:
     """Say what kept a run that was meant to record attention from doing so."""
     records = [(study, run.record) for study in report.by_importance for run in study.runs if run.record]
     return list(dict.fromkeys(f"{study.title}: {limit}" for study, one in records for limit in one.manifest.limits))
 
 
-def missing_recordings(report: Report, study: Study) -> str:
+def _missing_recordings(report: Report, study: Study) -> str:
     """Name a study's conditions that have no recordings, with the command that adds them. Empty if all have."""
     recorded = {summary.result for view in report.views_of(study) for summary in view.treated}
     changed = [result for result in study.results if not result.is_baseline]

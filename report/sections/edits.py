@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.experiment.names import capitalized
+from lm_eval_mless.experiment.prompts import common_length
 from lm_eval_mless.results.run import Context
 
 from .blocks import Block, Edit, Text
@@ -46,8 +47,8 @@ def _differences(before: str, after: str) -> Iterator[tuple[str, str]]:
     old_lines, new_lines = before.splitlines(keepends=True), after.splitlines(keepends=True)
     for _, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes():
         old, new = _words(old_lines[old_start:old_end]), _words(new_lines[new_start:new_end])
-        head = _shared_start(old, new)
-        tail = _shared_start(old[head:][::-1], new[head:][::-1])
+        head = common_length(old, new)
+        tail = common_length(old[head:][::-1], new[head:][::-1])
         pieces = (
             ("kept", new[:head]),
             ("removed", old[head : len(old) - tail]),
@@ -55,10 +56,6 @@ def _differences(before: str, after: str) -> Iterator[tuple[str, str]]:
             ("kept", new[len(new) - tail :]),
         )
         yield from ((kind, "".join(words)) for kind, words in pieces if words)
-
-
-def _shared_start(old: list[str], new: list[str]) -> int:
-    return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
 
 
 def _words(lines: list[str]) -> list[str]:

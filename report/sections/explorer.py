@@ -13,7 +13,7 @@ from lm_eval_mless.comparing.mechanism import LayerView
 from lm_eval_mless.results.run import Result
 
 from ..charts import attention
-from ..charts.canvas import BASELINE_COLOUR, colour
+from ..charts.canvas import BASELINE_COLOUR, colour, in_groups
 from ..report import Report
 from .blocks import Section, Widget
 
@@ -41,9 +41,8 @@ def _data(report: Report) -> Iterator[tuple[str, Any]]:
         results = [summary.result for summary in filter(None, [view.baseline, *view.treated])]
         flipped = _flipped(view)
         kept = _fitting(results, view.layer, flipped, report, EXPLORER_BYTES // len(views))
-        prompts = list(kept.values())
-        for start in range(0, len(prompts), _PROBLEMS_IN_A_PIECE):
-            yield f"explorer-{number}-{start // _PROBLEMS_IN_A_PIECE}", prompts[start : start + _PROBLEMS_IN_A_PIECE]
+        for piece, prompts in enumerate(in_groups(list(kept.values()), _PROBLEMS_IN_A_PIECE)):
+            yield f"explorer-{number}-{piece}", prompts
         questions = {key: sample.problem for result in results for key, sample in result.samples.items()}
         index.append(
             {
