@@ -85,7 +85,7 @@ class Measurements:
             control = _measures(seen.untrained)
             values |= {f"untrained_{name}": value for name, value in control.items()}
             values |= {f"excess_{name}": values[name] - control[name] for name in MEASURES}
-        for name, value in (values | {"filler_tokens": len(seen.filler), "filler_start": seen.filler.start}).items():
+        for name, value in (values | {"filler_tokens": len(seen.filler)}).items():
             self.series[name].append(value)
 
     def add_curves(self, seen: Recording, baseline: Recording) -> None:
@@ -184,6 +184,8 @@ class LayerView:
 
 @dataclass
 class _MeasuredLayer:
+    """Reads one layer's recordings, notes those that cannot be used, and holds what the others come to."""
+
     layer: int
     treated: list[Measurements]
     """One for each of the study's results."""
@@ -191,50 +193,6 @@ class _MeasuredLayer:
     lead: int | None = None
     """The number of the result whose mean curves are drawn, and whose own baseline was measured."""
     problem_id: str | None = None
-
-
-def summarize(
-    studies: list[Study], headline: list[Comparison], problem_id: str | None, skipped: list[Skipped]
-) -> list[LayerView]:
-    """Read the studies' recordings in parallel. Those that cannot be read are added to `skipped`."""
-    studies = [study for study in studies if any(run.record for run in study.runs)]
-    measured, views = forked_map(partial(_measure, headline, problem_id), studies), []
-    for study, (layers, unreadable) in zip(studies, measured, strict=True):
-        views += [view for layer in layers if (view := _view(study, layer)).treated]
-        skipped += unreadable[:_NAMED_FAILURES]
-        if others := unreadable[_NAMED_FAILURES:]:
-            skipped.append(Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt"))
-    return views
-
-
-def _view(study: Study, measured: _MeasuredLayer) -> LayerView:
-    pairs = zip(study.results, measured.treated, strict=True)
-    treated = [Summary(result=result, **vars(numbers)) for result, numbers in pairs if numbers.n]
-    result = None if measured.lead is None else study.results[measured.lead]
-    lead, plain = next((one for one in treated if one.result is result), None), result and result.own_baseline
-    baseline = Summary(result=plain, **vars(measured.baseline)) if plain and measured.baseline.n else None
-    return LayerView(study, measured.layer, measured.problem_id, baseline, treated, lead)
-
-
-def _measure(
-    headline: list[Comparison], problem_id: str | None, study: Study
-) -> tuple[list[_MeasuredLayer], list[Skipped]]:
-    # Every model shows the headline's condition, unless it has a primary comparison of its own.
-    comparisons = sorted(
-        study.by_importance, key=lambda one: (not one.judgement.criteria.is_primary, one not in headline)
-    )
-    ranked = [*(comparison.result for comparison in comparisons), *study.results]
-    layers = sorted({layer for run in study.runs if run.record for layer in run.record.manifest.layers})
-    readers = [_LayerReader(layer) for layer in layers]
-    measured = [_measure_layer(study, ranked, reader, problem_id) for reader in readers]
-    return measured, list({file: None for reader in readers for file in reader.unreadable})
-
-
-@dataclass
-class _LayerReader:
-    """Reads one layer's recordings, and notes those that cannot be used."""
-
-    layer: int
     heads: int | None = None
     unreadable: list[Skipped] = field(default_factory=list)
 
@@ -253,24 +211,58 @@ class _LayerReader:
         return seen
 
 
-def _measure_layer(study: Study, ranked: list[Result], reader: _LayerReader, problem_id: str | None) -> _MeasuredLayer:
+def summarize(
+    studies: list[Study], headline: list[Comparison], problem_id: str | None, skipped: list[Skipped]
+) -> list[LayerView]:
+    """Read the studies' recordings in parallel. Those that cannot be read are added to `skipped`."""
+    studies = [study for study in studies if any(run.record for run in study.runs)]
+    measured, views = forked_map(partial(_measure, headline, problem_id), studies), []
+    for study, layers in zip(studies, measured, strict=True):
+        views += [view for layer in layers if (view := _view(study, layer)).treated]
+        unreadable = list(dict.fromkeys(file for layer in layers for file in layer.unreadable))
+        skipped += unreadable[:_NAMED_FAILURES]
+        if others := unreadable[_NAMED_FAILURES:]:
+            skipped.append(Skipped(others[0].path.parent, f"{len(others)} more recordings are missing or corrupt"))
+    return views
+
+
+def _view(study: Study, measured: _MeasuredLayer) -> LayerView:
+    pairs = zip(study.results, measured.treated, strict=True)
+    treated = [Summary(result=result, **vars(numbers)) for result, numbers in pairs if numbers.n]
+    result = None if measured.lead is None else study.results[measured.lead]
+    lead, plain = next((one for one in treated if one.result is result), None), result and result.own_baseline
+    baseline = Summary(result=plain, **vars(measured.baseline)) if plain and measured.baseline.n else None
+    return LayerView(study, measured.layer, measured.problem_id, baseline, treated, lead)
+
+
+def _measure(headline: list[Comparison], problem_id: str | None, study: Study) -> list[_MeasuredLayer]:
+    # Every model shows the headline's condition, unless it has a primary comparison of its own.
+    comparisons = sorted(
+        study.by_importance, key=lambda one: (not one.judgement.criteria.is_primary, one not in headline)
+    )
+    ranked = [*(comparison.result for comparison in comparisons), *study.results]
+    layers = sorted({layer for run in study.runs if run.record for layer in run.record.manifest.layers})
+    return [_measure_layer(study, ranked, layer, problem_id) for layer in layers]
+
+
+def _measure_layer(study: Study, ranked: list[Result], layer: int, problem_id: str | None) -> _MeasuredLayer:
     results = study.results
-    measured = _MeasuredLayer(reader.layer, [Measurements() for _ in results])
+    measured = _MeasuredLayer(layer, [Measurements() for _ in results])
     recorded = {
         result: numbers
         for result, numbers in zip(results, measured.treated, strict=True)
-        if not result.is_baseline and any(reader.read(result, problem) for problem in result.samples)
+        if not result.is_baseline and any(measured.read(result, problem) for problem in result.samples)
     }
     # Only the lead's mean curves are drawn. Its own run's baseline is sure to have been probed alike.
     lead = next((result for result in ranked if result in recorded and not result.intervention), None)
     measured.lead = results.index(lead) if lead else None
     for problem in dict.fromkeys(problem for result in recorded for problem in result.samples):
-        recordings = {result: seen for result in recorded if (seen := reader.read(result, problem))}
+        recordings = {result: seen for result in recorded if (seen := measured.read(result, problem))}
         for result, seen in recordings.items():
             recorded[result].add(seen)
         if lead is None or lead not in recordings:
             continue
-        reference = reader.read(lead.own_baseline, problem) if lead.own_baseline else None
+        reference = measured.read(lead.own_baseline, problem) if lead.own_baseline else None
         if reference:
             recorded[lead].add_curves(recordings[lead], reference)
             measured.baseline.add(reference)
