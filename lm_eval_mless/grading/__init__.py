@@ -11,7 +11,7 @@ Grading has four stages. The first two never see the gold, and take time linear 
 4. Compare them, item by item (comparison/compare.py).
 
 Stages 3 and 4 run in a process with limits (isolation.py, worker.py). rules.py makes the patterns of all four.
-choices.py and yes_no.py serve both sides, for answers that are no mathematics.
+choices.py serves both sides, for answers that are no mathematics.
 """
 
 from dataclasses import dataclass

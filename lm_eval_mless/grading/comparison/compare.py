@@ -2,14 +2,13 @@
 
 from decimal import Decimal
 
-from lm_eval_mless.grading.choices import Choice, as_choice, options_of
+from lm_eval_mless.grading.choices import Choice, as_choice, options_of, yes_or_no
 from lm_eval_mless.grading.comparison.items import without_clauses
 from lm_eval_mless.grading.comparison.matching import LONE_LETTER, Matcher
 from lm_eval_mless.grading.comparison.notation import clean, join_thousands, squeezed, unwrap_text
 from lm_eval_mless.grading.comparison.units import without_asked_scale
 from lm_eval_mless.grading.extraction.assertion import asserted_value
 from lm_eval_mless.grading.rules import rewrite, rule
-from lm_eval_mless.grading.yes_no import yes_or_no
 
 
 def equivalent(answer: str, gold: str, problem: str = "") -> bool:

@@ -64,11 +64,7 @@ _FOR_THE_PARSER = [
 
 
 def same_formula(given: str, wanted: str, up_to_a_constant: bool = False) -> bool:
-    """Whether two numbers, formulas or matrices are equal wherever both are defined.
-
-    Trial points come first. Math-Verify alone would take any two numbers within 1e-15 of each other for equal, and miss
-    many equal formulas.
-    """
+    """Whether two numbers, formulas or matrices are equal wherever both are defined."""
     if not given or not wanted or squeezed(given) == squeezed(wanted):
         return bool(given and wanted)
     if None not in (numbers := (_as_fraction(given), _as_fraction(wanted))):  # The parser is slow.

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import sympy
 from sympy.physics import units
@@ -95,8 +94,8 @@ _BASE = rule(
 @dataclass(frozen=True)
 class Quantity:
     value: str
-    unit: Any = None
-    """A SymPy expression. It is None also for a word that measures nothing, such as `apples`."""
+    unit: sympy.Expr | None = None
+    """It is None also for a word that measures nothing, such as `apples`."""
     base: int | None = None
 
 
@@ -138,7 +137,7 @@ def _split_off_words(text: str) -> tuple[str, str]:
 
 
 @functools.cache
-def conversion_factor(source: Any, target: Any) -> str | None:
+def conversion_factor(source: sympy.Expr, target: sympy.Expr) -> str | None:
     """Returns, as LaTeX, how many of the `target` unit make one `source`; None if they measure different things."""
     if source == target or {source, target} in ({units.degree, _CELSIUS}, {units.degree, _FAHRENHEIT}):
         return "1"
@@ -146,7 +145,7 @@ def conversion_factor(source: Any, target: Any) -> str | None:
     return None if ratio.free_symbols or ratio.atoms(units.Quantity) else sympy.latex(ratio)
 
 
-def _unit_of(text: str) -> Any:
+def _unit_of(text: str) -> sympy.Expr | None:
     """Multiplies the units among the words, and passes over the other words."""
     factors, side, next_power = [], 1, 1
     for slash, word, power in _UNIT_WORD.findall(text):
@@ -162,7 +161,7 @@ def _unit_of(text: str) -> Any:
     return sympy.Mul(*factors) if factors else None
 
 
-def _named_unit(word: str) -> Any:
+def _named_unit(word: str) -> sympy.Expr | None:
     singular = word.lower().removesuffix("s").replace("metre", "meter").replace("litre", "liter")
     for name in (word, word.lower(), singular if len(word) > 2 else word):
         if name in _UNITS:

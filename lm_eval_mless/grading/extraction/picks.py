@@ -1,11 +1,10 @@
 """Finds the option, or the yes or no, that a response picks in its last or its first sentence."""
 
-from lm_eval_mless.grading.choices import as_choice, options_of
+from lm_eval_mless.grading.choices import as_choice, asks_yes_or_no, options_of, yes_or_no
 from lm_eval_mless.grading.extraction.assertion import is_in_doubt
 from lm_eval_mless.grading.extraction.conclusion import CONNECTIVE, COURTESY, RETRACTION
 from lm_eval_mless.grading.extraction.sentences import masked, split_sentences, values_in
 from lm_eval_mless.grading.rules import rule
-from lm_eval_mless.grading.yes_no import asks_yes_or_no, yes_or_no
 
 _BEFORE_A_LETTER = rule(
     r"(?:\A|\b(?:is|be|choose)|[:：为是选项])[\s*]*(?=\(?[A-J](?:\)|: |[*.。]*\Z))"

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-from lm_eval_mless.grading.choices import as_choice, options_of
+from lm_eval_mless.grading.choices import as_choice, options_of, yes_or_no
 from lm_eval_mless.grading.extraction.assertion import asserted_value
 from lm_eval_mless.grading.extraction.conclusion import CHECK, RETRACTION, concluded_value, last_result
 from lm_eval_mless.grading.extraction.question import answers_better
@@ -18,7 +18,6 @@ from lm_eval_mless.grading.extraction.sentences import (
 )
 from lm_eval_mless.grading.numerals import NUMBER_NAME
 from lm_eval_mless.grading.rules import rule, words
-from lm_eval_mless.grading.yes_no import yes_or_no
 
 CUE = rule(
     r"(?im)(?:(?<![a-z])|(?![a-z]))"  # Not inside a word, so that a search gives up at once on most letters.
