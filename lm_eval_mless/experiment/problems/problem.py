@@ -1,7 +1,6 @@
 """Defines a problem, the row of a file from which it is read, and the error for a row that cannot be read."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 
@@ -47,14 +46,3 @@ class Row:
 def column_name(header: str) -> str:
     """Returns a header in the form in which columns are compared: `Final Answer` becomes `final_answer`."""
     return "_".join(header.replace("\ufeff", "").replace("-", " ").lower().split())
-
-
-MAX_BYTES = 100_000_000
-MAX_ROWS = 200_000
-MAX_CELLS = 5_000_000
-
-
-def check_limit(place: Path | str, found: int, limit: int, what: str) -> None:
-    """Refuses a file that has more of `what` than the limit."""
-    if found > limit:
-        raise ProblemsError(f"{place}: over the limit of {limit:,} {what}. Keep only the rows and columns you need.")

@@ -15,16 +15,11 @@ import pyarrow.compute
 import pyarrow.parquet
 from bs4 import UnicodeDammit
 
-from lm_eval_mless.experiment.problems.problem import (
-    MAX_BYTES,
-    MAX_CELLS,
-    MAX_ROWS,
-    ProblemsError,
-    Row,
-    check_limit,
-    column_name,
-)
+from lm_eval_mless.experiment.problems.problem import ProblemsError, Row, column_name
 
+MAX_BYTES = 100_000_000
+MAX_ROWS = 200_000
+MAX_CELLS = 5_000_000
 _ENCODINGS = ["utf-8", "cp1252"]
 """Tried in turn, unless a byte order mark names another. Excel saves plain "CSV" in the second."""
 _DELIMITERS = ",;\t|"
@@ -45,11 +40,9 @@ def read_rows(path: Path, is_header: IsHeader) -> list[Row]:
     if suffix not in (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt"):
         raise ProblemsError(f"{path}: expected a .jsonl, .json, .csv, .tsv or .parquet file.")
     try:
-        check_limit(path, path.stat().st_size, MAX_BYTES, "bytes")
+        _check_limit(path, path.stat().st_size, MAX_BYTES, "bytes")
         if suffix == ".parquet":
-            from lm_eval_mless.experiment.problems.tables import parquet_rows
-
-            return parquet_rows(path)
+            return _parquet_rows(path)
         text = _read_text(path)
     except OSError as error:
         raise ProblemsError(f"{path}: cannot be read: {error.strerror or error}.") from None
@@ -58,9 +51,15 @@ def read_rows(path: Path, is_header: IsHeader) -> list[Row]:
     for row in found:
         rows.append(row)
         cells += len(row.cells)
-        check_limit(path, len(rows), MAX_ROWS, "rows")
-        check_limit(path, cells, MAX_CELLS, "cells")
+        _check_limit(path, len(rows), MAX_ROWS, "rows")
+        _check_limit(path, cells, MAX_CELLS, "cells")
     return rows
+
+
+def _check_limit(path: Path, found: int, limit: int, what: str) -> None:
+    """Refuses a file that has more of `what` than the limit."""
+    if found > limit:
+        raise ProblemsError(f"{path}: over the limit of {limit:,} {what}. Keep only the rows and columns you need.")
 
 
 def _read_text(path: Path) -> str:
@@ -156,7 +155,7 @@ def _find_header(path: Path, lines: list[str], is_header: IsHeader) -> tuple[int
     )
 
 
-def parquet_rows(path: Path) -> list[Row]:
+def _parquet_rows(path: Path) -> list[Row]:
     """Returns the rows of a Parquet file."""
     try:
         table = _read_within_limits(path)
@@ -173,14 +172,14 @@ def _read_within_limits(path: Path) -> pyarrow.Table:
         metadata = pyarrow.parquet.read_metadata(file)
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
-        check_limit(path, metadata.num_rows, MAX_ROWS, "rows")
-        check_limit(path, sum(chunk.num_values for chunk in chunks), MAX_CELLS, "cells")
-        check_limit(path, sum(chunk.total_uncompressed_size for chunk in chunks), MAX_BYTES, "bytes, uncompressed")
+        _check_limit(path, metadata.num_rows, MAX_ROWS, "rows")
+        _check_limit(path, sum(chunk.num_values for chunk in chunks), MAX_CELLS, "cells")
+        _check_limit(path, sum(chunk.total_uncompressed_size for chunk in chunks), MAX_BYTES, "bytes, uncompressed")
         # A text that many rows repeat is stored once, and stays so until its expansion is known.
         leaves = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
         table = pyarrow.parquet.ParquetFile(file, read_dictionary=leaves).read()
     expanded = sum(_expanded_bytes(chunk) for column in table.columns for chunk in column.chunks)
-    check_limit(path, expanded, MAX_BYTES, "bytes, uncompressed")
+    _check_limit(path, expanded, MAX_BYTES, "bytes, uncompressed")
     return table
 
 
