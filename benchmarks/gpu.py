@@ -24,8 +24,9 @@ import transformers
 from lm_eval_mless.common.digest import text_hash
 from lm_eval_mless.experiment.arm import DEFAULT_PRESET, PRESETS
 from lm_eval_mless.experiment.problems.sets import load_problems
-from lm_eval_mless.experiment.prompts import build_prompt
+from lm_eval_mless.experiment.prompts import Question, apply_condition
 from lm_eval_mless.experiment.settings import parse_settings
+from lm_eval_mless.experiment.wordings import STYLES
 from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.decoding.caches.paged import PagedPath
 from lm_eval_mless.model.decoding.checks import Checker
@@ -59,8 +60,10 @@ class Workload:
         self.config = transformers.Qwen2Config(**SHAPES[arguments.shape], max_position_embeddings=4096, pad_token_id=2)
         self.recorded = []
         for condition in parse_settings({}).conditions:
+            style = STYLES[condition.style]
             for problem in load_problems("math500", arguments.data / "math500.jsonl")[: arguments.limit]:
-                prompt = build_prompt(problem.problem, problem.problem_id, condition)
+                question = Question(problem.problem_id, problem.problem, style.instruction, style.separator)
+                prompt = apply_condition(question, condition)
                 placed = PlacedPrompt.find(prompt.text, prompt.text, prompt.spans)
                 self.recorded.append(
                     TrialPrompt(condition.name, problem.problem_id, text_hash(prompt.text), placed, "none")

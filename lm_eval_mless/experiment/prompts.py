@@ -12,7 +12,6 @@ from typing import Any
 from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.experiment.conditions import FILLERS, Condition
 from lm_eval_mless.experiment.templates import INSTRUCTION, PROBLEM, columns_in, parse_template
-from lm_eval_mless.experiment.wordings import STYLES
 
 PROMPT_VERSION = 1
 """Rises whenever some settings would give another prompt."""
@@ -59,12 +58,6 @@ class Prompt:
     @property
     def spans(self) -> dict[str, list[int]]:
         return {"question": list(self.question), "filler": list(self.filler), "inserted": list(self.inserted)}
-
-
-def build_prompt(problem: str, problem_id: str, condition: Condition, instruction: str | None = None) -> Prompt:
-    """Build the prompt for a problem of our own tasks, by default with its style's instruction."""
-    style = STYLES[condition.style]
-    return apply_condition(Question(problem_id, problem, instruction or style.instruction, style.separator), condition)
 
 
 def apply_condition(question: Question, condition: Condition) -> Prompt:

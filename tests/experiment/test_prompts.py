@@ -6,15 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval_mless.experiment.conditions import FILLERS, POSITIONS, Condition, sentence_pool
-from lm_eval_mless.experiment.prompts import (
-    Question,
-    apply_condition,
-    build_prompt,
-    cue_length,
-    filler_text,
-    shared_ending,
-)
+from lm_eval_mless.experiment.prompts import Question, apply_condition, cue_length, filler_text, shared_ending
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS, STYLES, instructions, wording_pool
+from support.prompts import build_prompt
 
 LINES = r"Please reason step by step, and put your final answer within \boxed{}."
 PAPER = r"Please reason step by step and put your final answer within \boxed{{}}."

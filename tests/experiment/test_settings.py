@@ -1,9 +1,9 @@
 import pytest
 
 from lm_eval_mless.experiment.conditions import POSITIONS
-from lm_eval_mless.experiment.prompts import build_prompt
 from lm_eval_mless.experiment.settings import parse_settings
 from lm_eval_mless.experiment.templates import parse_template
+from support.prompts import build_prompt
 
 
 def names(**metadata):
