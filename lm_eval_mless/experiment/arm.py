@@ -13,8 +13,8 @@ from lm_eval_mless.experiment.model import convert_arguments
 
 
 @dataclass(frozen=True)
-class ArmParameters:
-    """Says how many activations are redrawn, and from which range."""
+class ArmSettings:
+    """Makes ARM an intervention, and says how many activations are redrawn, and from which range."""
 
     c: float | None
     """None where `fraction` is fixed."""
@@ -24,22 +24,17 @@ class ArmParameters:
     max_fraction: float = 0.25
     percentile_of_magnitudes: bool = False
 
-    def __post_init__(self) -> None:
-        numbers = (self.c if self.fraction is None else self.fraction, self.percentile)
-        if not all(number is not None and 0 < number < math.inf for number in numbers):
-            raise ValueError("ARM needs a `percentile`, and `c` or `fraction`, above 0")
-
-
-@dataclass(frozen=True)
-class ArmSettings(ArmParameters):
-    """Makes ARM an intervention: it reads the parameters from the model arguments, and names them."""
-
     name: ClassVar[str] = "arm"
     title: ClassVar[str] = "ARM"
     description: ClassVar[str] = "the paper's stand-in for filler, which redraws the smallest activations of layer 1"
     arguments: ClassVar[tuple[str, ...]] = ("arm", "arm_c", "arm_percentile", "arm_fraction")
     is_random: ClassVar[bool] = True
     acts_on_filler: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        numbers = (self.c if self.fraction is None else self.fraction, self.percentile)
+        if not all(number is not None and 0 < number < math.inf for number in numbers):
+            raise ValueError("ARM needs a `percentile`, and `c` or `fraction`, above 0")
 
     @classmethod
     def from_arguments(cls, model: str, given: Mapping[str, Any]) -> "ArmSettings | None":

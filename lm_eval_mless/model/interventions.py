@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from lm_eval_mless.experiment.arm import ArmParameters, ArmSettings
+from lm_eval_mless.experiment.arm import ArmSettings
 from lm_eval_mless.experiment.interventions import Hiding, Intervention
 from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.numerics import ascending, quantile, uniform
@@ -43,8 +43,8 @@ def _hidden_in(hiding: Hiding, decoder: Decoder) -> list[int]:
 class ArmHook:
     """Redraws activations. A whole prompt shares its statistics and a seed, and every other token has its own."""
 
-    def __init__(self, parameters: ArmParameters) -> None:
-        self.parameters = parameters
+    def __init__(self, settings: ArmSettings) -> None:
+        self.settings = settings
         self.coming: ForwardPass | None = None
 
     def expect(self, coming: ForwardPass) -> None:
@@ -59,9 +59,9 @@ class ArmHook:
         parts, done = [], 0
         for prompt in [*coming.prompts, slice(len(rows), len(rows))]:
             if done < prompt.start:
-                parts.append(redistribute(rows[done : prompt.start], seeds[done : prompt.start], self.parameters))
+                parts.append(redistribute(rows[done : prompt.start], seeds[done : prompt.start], self.settings))
             if prompt.start < prompt.stop:
-                whole = redistribute(rows[prompt].reshape(1, -1), seeds[prompt][:1], self.parameters)
+                whole = redistribute(rows[prompt].reshape(1, -1), seeds[prompt][:1], self.settings)
                 parts.append(whole.view_as(rows[prompt]))
             done = prompt.stop
         return torch.cat(parts).view_as(activations)
@@ -70,31 +70,31 @@ class ArmHook:
 _MAD_TO_SIGMA = 1.4826
 
 
-def redistribute(activations: torch.Tensor, seeds: torch.Tensor, parameters: ArmParameters) -> torch.Tensor:
+def redistribute(activations: torch.Tensor, seeds: torch.Tensor, settings: ArmSettings) -> torch.Tensor:
     """Redraw the smallest entries of each row of [rows, entries], from that row's statistics and seed."""
     values = activations.float()
     magnitudes = values.abs()
     ordered, ordered_magnitudes = ascending(values), ascending(magnitudes)
 
-    count = _count_to_redraw(ordered_magnitudes, parameters)
+    count = _count_to_redraw(ordered_magnitudes, settings)
     threshold = ordered_magnitudes.gather(-1, (count - 1).clamp(min=0))
     below, tied = magnitudes < threshold, magnitudes == threshold
     # Ties are common in 16 bits. The earliest go first, so that exactly `count` entries change.
     chosen = below | (tied & (tied.cumsum(-1) <= count - below.sum(-1, keepdim=True)))
 
-    reference = ordered_magnitudes if parameters.percentile_of_magnitudes else ordered
-    upper = quantile(reference, parameters.percentile / 100).clamp(min=0)
+    reference = ordered_magnitudes if settings.percentile_of_magnitudes else ordered
+    upper = quantile(reference, settings.percentile / 100).clamp(min=0)
     draws = uniform(seeds[:, None], torch.arange(values.shape[-1], device=values.device))
     redrawn = draws * torch.where(values >= 0, upper, ordered[:, :1])
     return torch.where(chosen, redrawn.to(activations.dtype), activations)
 
 
-def _count_to_redraw(ordered_magnitudes: torch.Tensor, parameters: ArmParameters) -> torch.Tensor:
+def _count_to_redraw(ordered_magnitudes: torch.Tensor, settings: ArmSettings) -> torch.Tensor:
     rows, entries = ordered_magnitudes.shape
-    if parameters.c is None:
-        assert parameters.fraction is not None
-        return ordered_magnitudes.new_full((rows, 1), int(parameters.fraction * entries), dtype=torch.int64)
+    if settings.c is None:
+        assert settings.fraction is not None
+        return ordered_magnitudes.new_full((rows, 1), int(settings.fraction * entries), dtype=torch.int64)
     deviations = (ordered_magnitudes - quantile(ordered_magnitudes, 0.5)).abs()
-    epsilon = _MAD_TO_SIGMA * parameters.c * quantile(ascending(deviations), 0.5)
+    epsilon = _MAD_TO_SIGMA * settings.c * quantile(ascending(deviations), 0.5)
     near_zero = torch.searchsorted(ordered_magnitudes, epsilon)
-    return near_zero.clamp(int(parameters.min_fraction * entries), int(parameters.max_fraction * entries))
+    return near_zero.clamp(int(settings.min_fraction * entries), int(settings.max_fraction * entries))
