@@ -7,8 +7,8 @@ import weakref
 import pytest
 import torch
 
-from lm_eval_mless.harness.adapter import fallback
 from lm_eval_mless.harness.adapter.model import MlessLM
+from lm_eval_mless.model.decoding import paths
 from lm_eval_mless.model.decoding.caches.paged import PagedRunner
 from lm_eval_mless.model.decoding.caches.rows import RowRunner
 from lm_eval_mless.model.decoding.checks import Checker
@@ -132,7 +132,7 @@ def test_a_failed_check_stops_a_run_whose_earlier_rounds_used_the_path(paged, ex
 @pytest.mark.slow
 def test_after_a_failure_that_ends_cuda_the_same_command_goes_on_without_the_path(paged, expected, monkeypatch):
     from_the_answer(4, monkeypatch, crash)
-    monkeypatch.setattr(fallback, "_is_lost", lambda device: True)
+    monkeypatch.setattr(paths, "_is_lost", lambda device: True)
     with pytest.raises(OSError, match=r"left CUDA unusable.* Run the same command again"):
         paged()
     run = paged()

@@ -7,12 +7,12 @@ from lm_eval.models.utils import postprocess_generated_text
 
 from lm_eval_mless.common.activity import busy_with
 from lm_eval_mless.grading.thought import is_thought_markup
-from lm_eval_mless.harness.adapter.fallback import STOCK, Fallback
 from lm_eval_mless.harness.adapter.generation import Generator, Progress
 from lm_eval_mless.harness.adapter.jobs import Job
 from lm_eval_mless.harness.adapter.loading import LoadedLM
 from lm_eval_mless.model.decoding.caches.paged import PagedPath
 from lm_eval_mless.model.decoding.checks import CheckSummary, PathFailure
+from lm_eval_mless.model.decoding.paths import STOCK, Fallback
 from lm_eval_mless.model.decoding.runner import DecodingPath
 from lm_eval_mless.model.decoding.sequence import Sequence
 from lm_eval_mless.results.answers import ReuseNotices

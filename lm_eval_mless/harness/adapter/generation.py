@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from lm_eval_mless.common.activity import Activity
 from lm_eval_mless.common.log import logger
-from lm_eval_mless.harness.adapter.fallback import STOCK
 from lm_eval_mless.harness.adapter.loading import LoadedLM
 from lm_eval_mless.harness.adapter.options import Options
 from lm_eval_mless.harness.backends.internals import generate_as_stock
@@ -20,6 +19,7 @@ from lm_eval_mless.model.decoding.caches.paged import PagedPath
 from lm_eval_mless.model.decoding.caches.rows import rows_that_fit
 from lm_eval_mless.model.decoding.checks import Checker
 from lm_eval_mless.model.decoding.engine import Engine, Finished, why_unsupported
+from lm_eval_mless.model.decoding.paths import STOCK
 from lm_eval_mless.model.decoding.runner import DecodingPath, Forward
 from lm_eval_mless.model.decoding.sampling import Sampling
 from lm_eval_mless.model.decoding.scheduler import Limits
