@@ -114,10 +114,17 @@ def test_a_shared_prefix_is_fed_once(shareable, rows, pages):
         assert scheduler.schedule().starts.tolist() == [shared]
 
 
+def drafter_after(tokens):
+    drafter = Drafter()
+    for token in tokens:
+        drafter.append(token)
+    return drafter
+
+
 def test_drafts_continue_a_repetition():
-    assert Drafter([1, 2, 3, 4]).draft(5) == []
-    assert [Drafter([1, 2, 3, 1, 2]).draft(5, is_cautious) for is_cautious in (False, True)] == [[3], []]
-    assert Drafter([9, *[1, 2, 3] * 6]).draft(5) == [1, 2, 3, 1, 2]
+    assert drafter_after([1, 2, 3, 4]).draft(5) == []
+    assert [drafter_after([1, 2, 3, 1, 2]).draft(5, is_cautious) for is_cautious in (False, True)] == [[3], []]
+    assert drafter_after([9, *[1, 2, 3] * 6]).draft(5) == [1, 2, 3, 1, 2]
 
 
 def test_rows_are_split_where_their_lengths_change():

@@ -18,7 +18,7 @@ from lm_eval_mless.model.architectures import steady_rotary_length
 from lm_eval_mless.model.decoding.caches.paged import PagedPath
 from lm_eval_mless.model.decoding.caches.rows import rows_that_fit
 from lm_eval_mless.model.decoding.checks import Checker
-from lm_eval_mless.model.decoding.engine import Engine, Finished, why_unsupported
+from lm_eval_mless.model.decoding.engine import Engine, Finished
 from lm_eval_mless.model.decoding.paths import STOCK
 from lm_eval_mless.model.decoding.runner import DecodingPath, Forward
 from lm_eval_mless.model.decoding.sampling import Sampling
@@ -68,12 +68,14 @@ def why_stock(lm: LoadedLM, options: Options) -> str | None:
         return f"the fast path does not implement {', '.join(unimplemented)}"
     if lm.mixed_precision_dtype is not None:
         return "the fast path does not implement mixed_precision_dtype"
-    return why_unsupported(lm.decoder)
+    if lm.decoder.layout is None:
+        return f"the fast path is not tested for this kind of {lm.decoder.model.config.model_type} model"
+    return None
 
 
 def sequences_at_once(lm: LoadedLM, path: DecodingPath, options: Options, longest: int) -> int:
     """Return the batch size: the user's, or else the largest that is of use and fits the memory."""
-    if lm.fixed_batch_size or why_unsupported(lm.decoder):
+    if lm.fixed_batch_size or lm.decoder.layout is None:
         return lm.fixed_batch_size or lm.max_sequences or _UNTESTED_FAMILY_BATCH
     forward = Forward(lm.decoder, Sampling())
     if isinstance(path, PagedPath) and not why_stock(lm, options):

@@ -12,7 +12,6 @@ from lm_eval_mless.common.digest import digest
 from lm_eval_mless.harness.adapter.jobs import filler_tokens, seed_of
 from lm_eval_mless.harness.adapter.loading import LoadedLM
 from lm_eval_mless.model.decoder import replaced
-from lm_eval_mless.model.interventions import applied
 from lm_eval_mless.model.passes import BatchRow, padded_pass
 from lm_eval_mless.results.answers import ReuseNotices
 from lm_eval_mless.results.format import Likelihood
@@ -71,7 +70,7 @@ def _intervening(lm: LoadedLM, requests: list[Instance], run_seed: int | None) -
         assert hook
         hook.expect(padded_pass(in_batch, batch.shape[1], batch.device))
 
-    with applied(lm.intervention, lm.decoder) as hook, lm.model.register_forward_pre_hook(tell_hook):
+    with lm.intervened() as hook, lm.model.register_forward_pre_hook(tell_hook):
         yield
 
 

@@ -1,5 +1,6 @@
 """Keeps the running sequences as arrays, so that a wide step needs no loop over them, and drafts their next tokens."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -18,15 +19,13 @@ class Drafter:
     It then guesses the next tokens from that passage. A wrong guess costs time, never correctness.
     """
 
-    def __init__(self, prompt: list[int]) -> None:
+    def __init__(self) -> None:
         self.tokens: list[int] = []
         self.continuations: dict[tuple[int, ...], int] = {}
         self.source: int | None = None
         """Where the text that is being repeated goes on."""
         self.matched = 0
         """How many tokens it has agreed on so far."""
-        for token in prompt:
-            self.append(token)
 
     def append(self, token: int) -> None:
         if self.source is not None and self.tokens[self.source] == token:
@@ -69,7 +68,7 @@ class RunningBatch:
         self.slots = np.zeros(0, np.int64)
         """The keys of `sequences`."""
         self.free_slots = list(reversed(range(size)))
-        self.drafters: dict[int, Drafter] = {}
+        self.drafters = defaultdict[int, Drafter](Drafter)
         self.tokens = np.zeros((size, longest), np.int32)
         self.logits = np.zeros((size, longest), np.float32)
         self.lengths, self.prompt_lengths, self.max_lengths, self.seeds = np.zeros((4, size), np.int64)
@@ -117,8 +116,6 @@ class RunningBatch:
         return self._step(False, slots, starts, np.array([len(feed) for feed in feeds]), np.concatenate(feeds))
 
     def _last_token_and_draft(self, slot: int, draft_tokens: int, is_cautious: bool) -> list[int]:
-        if slot not in self.drafters:
-            self.drafters[slot] = Drafter([])
         drafter = self.drafters[slot]
         for token in self.tokens[slot, len(drafter.tokens) : self.lengths[slot]].tolist():
             drafter.append(token)

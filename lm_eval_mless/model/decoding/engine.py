@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.decoding.runner import DecodingPath, Forward, steady_rotary
 from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
 from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
@@ -20,13 +19,6 @@ from lm_eval_mless.model.memory import shrinking_on_out_of_memory
 
 Finished = Generator[Sequence, None, None]
 """Sequences as they finish. The model is changed while this is open, so exhaust it or close it."""
-
-
-def why_unsupported(decoder: Decoder) -> str | None:
-    """Return the reason why the engine cannot run this model, or None if it can."""
-    if decoder.layout is None:
-        return f"the fast path is not tested for this kind of {decoder.model.config.model_type} model"
-    return None
 
 
 @dataclass

@@ -14,7 +14,6 @@ from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.decoding.caches.paged import PagedPath
 from lm_eval_mless.model.decoding.caches.rows import RowPath
 from lm_eval_mless.model.decoding.checks import PathFailure, WrongAnswers
-from lm_eval_mless.model.decoding.engine import why_unsupported
 from lm_eval_mless.model.decoding.runner import DecodingPath
 from lm_eval_mless.model.devices import is_card_without_bfloat16
 from lm_eval_mless.model.memory import reclaim_memory
@@ -26,7 +25,7 @@ STOCK = "stock"
 
 def possible_paths(decoder: Decoder, choice: PathChoice = "auto") -> list[DecodingPath]:
     """Return the paths in the order in which to fall back on them. The row cache is always the last."""
-    if choice == "rows" or why_unsupported(decoder) or (choice == "auto" and decoder.device.type != "cuda"):
+    if choice == "rows" or decoder.layout is None or (choice == "auto" and decoder.device.type != "cuda"):
         return [RowPath()]
     if reason := _why_not_paged(decoder):
         logger.warning(f"Using the row cache, because the paged path {reason}.")
