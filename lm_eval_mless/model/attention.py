@@ -96,7 +96,7 @@ def causal_mask(
     return torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, -torch.inf)
 
 
-def attend_as_stock(module: Any, is_eager: bool, call: AttentionCall, first_position: int) -> torch.Tensor:
+def attend_as_stock(module: torch.nn.Module, is_eager: bool, call: AttentionCall, first_position: int) -> torch.Tensor:
     """Attend under the call's mask, but round as the module does, for queries that begin at `first_position`."""
     mask = call.mask_of_rows(slice(None), first_position).to(call.query.dtype)
     if is_eager and (source := source_of_eager_attention(module)):
@@ -106,7 +106,7 @@ def attend_as_stock(module: Any, is_eager: bool, call: AttentionCall, first_posi
     return output.transpose(1, 2).contiguous()
 
 
-def source_of_eager_attention(module: Any) -> ModuleType | None:
+def source_of_eager_attention(module: torch.nn.Module) -> ModuleType | None:
     """Return the Python module that holds this attention's `eager_attention_forward`. Each family has its own."""
     source = inspect.getmodule(inspect.unwrap(type(module).forward))
     return source if hasattr(source, "eager_attention_forward") else None

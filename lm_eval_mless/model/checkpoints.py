@@ -38,7 +38,7 @@ class Checkpoint:
     subfolder: str = ""
     trust_remote_code: bool = False
 
-    def config(self) -> Any:
+    def config(self) -> PreTrainedConfig:
         config = self.load(transformers.AutoConfig)
         if config.is_encoder_decoder:
             raise UnsupportedModel(f"{self.name} is an encoder-decoder model. Only causal models can be probed.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from lm_eval_mless.model.architectures import Layout, layout_of
 from lm_eval_mless.model.attention import IMPLEMENTATION, Attend, AttentionCall, attend_as_stock
@@ -23,7 +24,7 @@ _MISSING = object()
 class Decoder:
     """Gives the same names to the parts of any causal model: its blocks, their attention and their activations."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         adds_tokens = hasattr(model, "get_base_model") and model.active_peft_config.is_prompt_learning
         self.model = model.get_base_model() if hasattr(model, "get_base_model") else model
         self.config = self.model.config.get_text_config()
@@ -71,7 +72,7 @@ class Decoder:
     def attending_with(self, attends: Mapping[int, Attend]) -> Iterator[None]:
         """Have the blocks with these indices call these functions. Contexts nest."""
         with contextlib.ExitStack() as stack:
-            configs: dict[int, Any] = {}
+            configs: dict[int, PreTrainedConfig] = {}
             for index, attend in attends.items():
                 module = self.attention[index]
                 if id(module.config) not in configs:

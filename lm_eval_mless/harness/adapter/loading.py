@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 from lm_eval.models.huggingface import HFLM
+from transformers import PreTrainedModel
 
 from lm_eval_mless.common.log import logger
 from lm_eval_mless.experiment import interventions
@@ -66,7 +67,7 @@ def arguments_for_hf(given: Mapping[str, Any]) -> dict[str, Any]:
 class LoadedLM(HFLM):
     """Holds a loaded causal model with its settings. It still answers requests exactly as `hf` does."""
 
-    def __init__(self, pretrained: Any, **given: Any) -> None:
+    def __init__(self, pretrained: str | PreTrainedModel, **given: Any) -> None:
         name = pretrained if isinstance(pretrained, str) else pretrained.name_or_path
         self.intervention = chosen_intervention(name, given)
         self.arguments = convert_arguments(given, Arguments)

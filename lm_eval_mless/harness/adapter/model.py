@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.api.instance import Instance
+from lm_eval.api.model import CacheHook
 from lm_eval.models.huggingface import HFLM
+from transformers import PreTrainedModel
 
 from lm_eval_mless.common.log import logger
 from lm_eval_mless.experiment.trials import Reply
@@ -23,7 +25,7 @@ from lm_eval_mless.model.fingerprints import weights_fingerprint
 class MlessLM(LoadedLM):
     """Adds recording, continuous batching, restarts and interventions to `hf`. docs/backends.md has the arguments."""
 
-    def __init__(self, pretrained: Any, **arguments: Any) -> None:
+    def __init__(self, pretrained: str | PreTrainedModel, **arguments: Any) -> None:
         call = current_call()
         warn_of_missing_output(call)  # Before minutes go into loading.
         keep_secrets_out_of_results()
@@ -83,7 +85,7 @@ class MlessLM(LoadedLM):
             self._dated_templates[root] = with_the_first_date(HFLM.apply_chat_template, self, root)
         return self._dated_templates[root](self, *args, **kwargs)
 
-    def set_cache_hook(self, cache_hook: Any) -> None:
+    def set_cache_hook(self, cache_hook: CacheHook) -> None:
         logger.warning(
             "hf-mless neither reads nor writes --use_cache, whose keys do not name the model. "
             "It resumes from its own record."

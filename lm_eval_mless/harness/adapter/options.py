@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lm_eval.models.utils import handle_stop_sequences, normalize_gen_kwargs
-from transformers import PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from lm_eval_mless.model.decoding.sampling import Sampling
 from lm_eval_mless.model.decoding.sequence import StopRule
@@ -46,7 +46,9 @@ class Options:
     """Those, over the checkpoint's, over transformers' defaults."""
 
     @classmethod
-    def resolve(cls, requested: dict[str, Any], checkpoint: Any, default_budget: int, eos: str) -> "Options":
+    def resolve(
+        cls, requested: dict[str, Any], checkpoint: GenerationConfig, default_budget: int, eos: str
+    ) -> "Options":
         """Merge the `requested` settings with those of the checkpoint's generation config."""
         passed = dict(normalize_gen_kwargs(requested, default_budget))
         until = handle_stop_sequences(passed.pop("until"), eos=eos)

@@ -75,7 +75,7 @@ def _eager_weights(decoder: Decoder, prompt: list[int], layers: list[int]) -> di
     """Return each layer's attention weights as [heads, tokens, tokens], computed by the model's own code."""
     weights: dict[int, torch.Tensor] = {}
 
-    def keep(layer: int, module: Any, inputs: Any, outputs: Any) -> None:
+    def keep(layer: int, module: torch.nn.Module, inputs: object, outputs: tuple[torch.Tensor, ...]) -> None:
         weights[layer] = outputs[1][0].float().cpu()
         if layer == max(layers):
             raise FarEnough
@@ -94,7 +94,7 @@ def _eager_weights(decoder: Decoder, prompt: list[int], layers: list[int]) -> di
 
 def _in_float32(
     eager: Callable[..., Any],
-    module: Any,
+    module: torch.nn.Module,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
