@@ -13,13 +13,12 @@ from hypothesis import strategies as st
 from lm_eval_mless.experiment.arm import ArmSettings
 from lm_eval_mless.experiment.interventions import Hiding
 from lm_eval_mless.model.decoding import reference
-from lm_eval_mless.model.decoding.batch import RunningBatch
 from lm_eval_mless.model.decoding.caches.graphs import Graphs
 from lm_eval_mless.model.decoding.caches.paged import PagedPath, PagedRunner
 from lm_eval_mless.model.decoding.caches.pages import PageAllocator
 from lm_eval_mless.model.decoding.checks import WrongAnswers
 from lm_eval_mless.model.decoding.sampling import Sampling, TokenHistory
-from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.scheduler import Limits, RunningBatch, Scheduler
 from lm_eval_mless.model.decoding.sequence import Sequence
 from support import cuda, tiny
 from support.decoding import generate_checked

@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.model.decoding.batch import Drafter
 from lm_eval_mless.model.decoding.caches.bands import split_rows
 from lm_eval_mless.model.decoding.caches.pages import PAGE, PageAllocator, pages_for
 from lm_eval_mless.model.decoding.caches.rows import RowAllocator
-from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.scheduler import Drafter, Limits, Scheduler
 from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
 from lm_eval_mless.model.decoding.step import Choices
 
