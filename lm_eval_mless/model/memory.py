@@ -1,7 +1,6 @@
 """Tells how much memory is free, and recovers when it runs out all the same."""
 
 import contextlib
-import gc
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -57,8 +56,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def reclaim_memory() -> None:
     """Hand back what a failed attempt held. Call this after the `except` block, whose traceback still holds it."""
-    gc.collect()
-    clear_device_cache()
+    clear_device_cache(garbage_collection=True)
 
 
 def shrinking_on_out_of_memory(attempt: Callable[[int], Iterator[_Item]], size: int) -> Generator[_Item, None, None]:

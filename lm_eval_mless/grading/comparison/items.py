@@ -1,5 +1,6 @@
 """Splits a cleaned answer into its items, and each item into its name and its value."""
 
+import itertools
 from dataclasses import dataclass
 
 from lm_eval_mless.grading.comparison.notation import squeezed, unwrap_text
@@ -167,10 +168,7 @@ def _with_each_sign(text: str) -> list[str]:
 
 def _depths(text: str) -> list[int]:
     """Returns for each character the number of brackets that are open after it."""
-    depths = [0]
-    for character in text:
-        depths.append(depths[-1] + (character in "([{") - (character in ")]}"))
-    return depths[1:]
+    return list(itertools.accumulate((character in "([{") - (character in ")]}") for character in text))
 
 
 def _is_one_bracket(text: str) -> bool:
