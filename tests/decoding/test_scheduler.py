@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_mless.model.decoding.batch import Drafter
 from lm_eval_mless.model.decoding.caches.bands import split_rows
 from lm_eval_mless.model.decoding.caches.pages import PAGE, PageAllocator, pages_for
 from lm_eval_mless.model.decoding.caches.rows import RowAllocator
-from lm_eval_mless.model.decoding.scheduler import Limits, Scheduler
+from lm_eval_mless.model.decoding.scheduler import Drafter, Limits, Scheduler
 from lm_eval_mless.model.decoding.sequence import Sequence, StopRule
 from lm_eval_mless.model.decoding.step import Choices
 
@@ -114,10 +113,17 @@ def test_a_shared_prefix_is_fed_once(shareable, rows, pages):
         assert scheduler.schedule().starts.tolist() == [shared]
 
 
+def drafter_after(tokens):
+    drafter = Drafter()
+    for token in tokens:
+        drafter.append(token)
+    return drafter
+
+
 def test_drafts_continue_a_repetition():
-    assert Drafter([1, 2, 3, 4]).draft(5) == []
-    assert [Drafter([1, 2, 3, 1, 2]).draft(5, is_cautious) for is_cautious in (False, True)] == [[3], []]
-    assert Drafter([9, *[1, 2, 3] * 6]).draft(5) == [1, 2, 3, 1, 2]
+    assert drafter_after([1, 2, 3, 4]).draft(5) == []
+    assert [drafter_after([1, 2, 3, 1, 2]).draft(5, is_cautious) for is_cautious in (False, True)] == [[3], []]
+    assert drafter_after([9, *[1, 2, 3] * 6]).draft(5) == [1, 2, 3, 1, 2]
 
 
 def test_rows_are_split_where_their_lengths_change():
