@@ -93,6 +93,7 @@ def compare(
     regrade: bool = False,
     tasks: str | Sequence[str] = (),
     overall: bool = False,
+    allow_differences: bool = False,
 ) -> Found:
     """Compare each condition in `results` with its baseline, or with `baseline`, each run with that run.
 
@@ -110,6 +111,7 @@ def compare(
         regrade=regrade,
         tasks=tasks.split(",") if isinstance(tasks, str) else tasks,
         overall=overall,
+        allow_differences=allow_differences,
     )
     return Found(Report(find(inquiry)))
 

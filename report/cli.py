@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--tasks", type=_ids, default=[], metavar="TASK,TASK", help="compare only these tasks (default: all)")
     add("--overall", action="store_true", help="also test the mean over the tasks, which --require then judges")
     add("--require", choices=("helps", "no_worse"), help="exit with status 3 unless every comparison shows this")
+    add("--allow_differences", action="store_true", help="let --require pass models that were not asked alike")
     add("--regrade", action="store_true", help="grade the stored responses with today's grader; changes no file")
     add("--against", metavar="CONDITION", help="also compare the other conditions with this one, as in random55")
     add("--margin", type=_margin, metavar="POINTS", help="the smallest effect that matters, in the metric's units")
@@ -93,6 +94,7 @@ def main(argv: list[str] | None = None) -> int:
         given.regrade,
         given.tasks,
         given.overall,
+        given.allow_differences,
     )
     try:
         findings = find(inquiry)

@@ -32,6 +32,7 @@ _SHORTEST_SECRET = 8
 """Shorter text, such as the key `none` for a local server, is too common to be hidden wherever it occurs."""
 
 _concealed: set[str] = set()
+_short_secrets: set[str] = set()
 
 
 def without_credentials(text: str) -> str:
@@ -109,6 +110,7 @@ def conceal(*arguments: object) -> None:
     keys = {name: value for name, value in os.environ.items() if name.endswith(("_API_KEY", "HF_TOKEN"))}
     found = {secret for given in (*arguments, keys) for secret in _secrets_in(given)}
     _concealed.update(secret for secret in found if len(secret) >= _SHORTEST_SECRET)
+    _short_secrets.update(secret for secret in found if 0 < len(secret) < _SHORTEST_SECRET)
     if _concealed:
         _mask_stream(sys.stdout)
         _mask_stream(sys.stderr)
@@ -119,6 +121,13 @@ def masked(text: str) -> str:
     for secret in sorted(_concealed, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return text
+
+
+def masked_at_any_length(quoted: str) -> str:
+    """Mask what a server has said. There even a short secret is hidden, wherever it stands as a word of its own."""
+    for secret in _short_secrets:
+        quoted = re.sub(rf"(?<![\w.]){re.escape(secret)}(?!\w)", HIDDEN, quoted)
+    return masked(quoted)
 
 
 def _mask_stream(stream: TextIO) -> None:

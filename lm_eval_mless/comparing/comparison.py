@@ -1,6 +1,5 @@
 """A comparison: one candidate's outcomes beside another's, and what may be concluded from them."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from lm_eval_mless.comparing.guards import Guard, criteria_for, guards_of
 from lm_eval_mless.comparing.measured import Measured, count_failures, question_numbers, question_weights
 from lm_eval_mless.experiment.conditions import DEFAULT_LENGTH
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.plan import MEAN, End, Plan, PlannedComparison
-from lm_eval_mless.results.run import Outcome, Result, Sample
+from lm_eval_mless.results.run import Result, Sample
 from lm_eval_mless.statistics.fixed import Difference
 from lm_eval_mless.statistics.forecast import FixedRunSize, size_of_a_fixed_run
 from lm_eval_mless.statistics.judgement import Criteria, Judgement, Requirement, Verdict, compare
@@ -45,11 +45,15 @@ class Comparison:
     """The terms on which that plan has called for it, if `mless-run` made it."""
     tasks: list["Comparison"] = field(default_factory=list)
     """Of a mean over tasks, the comparisons on each."""
+    for_guards: list[tuple[Sample, Sample]] = field(default_factory=list)
+    """The pairs that the guards see, if `mless-run` has asked further for their sake."""
     judgement: Judgement = field(init=False)
 
     def reversed(self) -> "Comparison":
         """Give the same comparison as the other side sees it."""
-        turned = replace(self, result=self.other, other=self.result, pairs=[(b, a) for a, b in self.pairs])
+        turned = replace(
+            self, result=self.other, other=self.result, pairs=[(b, a) for a, b in self.pairs], for_guards=[]
+        )
         turned.judgement = replace(self.judgement, scores=turned.evidence)
         return turned
 
@@ -93,16 +97,12 @@ class Comparison:
         """The problems that both answered. Empty where a run logged no samples, which makes it unpaired."""
         return list(self.treated.samples) if self.pairs else []
 
-    def scores(self, ids: Collection[str] | None = None, other_filter: str | None = None) -> PairedScores:
-        """Line up the scores of all shared problems, or of these, under the metric's own filter or another."""
+    def scores(self, ids: Collection[str] | None = None) -> PairedScores:
+        """Line up the scores of all shared problems, or of these."""
+        return self._scores_of([pair for pair in self.pairs if ids is None or pair[0].problem_id in ids])
 
-        def score(outcome: Outcome) -> float | None:
-            return (
-                dict(outcome.other_filters).get(other_filter) if other_filter and not outcome.failure else outcome.score
-            )
-
-        pairs = [pair for pair in self.pairs if ids is None or pair[0].problem_id in ids]
-        ours, theirs = ([score(one) for pair in pairs for one in pair[side].outcomes] for side in (0, 1))
+    def _scores_of(self, pairs: list[tuple[Sample, Sample]]) -> PairedScores:
+        ours, theirs = ([one.score for pair in pairs for one in pair[side].outcomes] for side in (0, 1))
         samples = [pair[0] if pair[0].scores else replace(pair[0], weight=pair[1].weight) for pair in pairs]
         problems = np.repeat(question_numbers(samples), [len(sample.outcomes) for sample in samples])
         is_share = self.result.is_share and self.other.is_share
@@ -129,37 +129,51 @@ class Comparison:
         return compare([(self.scores(set(ids)), criteria)])[0].difference
 
     @cached_property
+    def guards(self) -> list[Guard]:
+        """Each metric and filter, on the whole task and on each subtask. A mean leaves that to its tasks."""
+        if self.tasks or not self.ids:
+            return []
+        pairs, criteria = self.for_guards or self.pairs, self.judgement.criteria
+        if (
+            self.plan
+            and self.planned
+            and len(pairs) == self.plan.tasks[self.planned.task].problems
+            and self.wordings == 1
+        ):
+            criteria = replace(criteria, possible_sizes=1)  # It has asked all that plain lm-eval would.
+        others = {metric: _other_scores(pairs, metric) for metric in self.result.other_metrics}
+        subtasks = [ours.subject if len(self.result.parts) > 1 else "" for ours, _ in pairs for _ in ours.outcomes]
+        return guards_of(self._scores_of(pairs), criteria, others, np.array(subtasks))
+
+    @cached_property
     def subtasks(self) -> dict[str, Judgement]:
         """Each subtask of a group by itself, corrected for their number."""
-        ids = defaultdict[str, set[str]](set)
-        for key, sample in self.treated.samples.items():
-            ids[sample.subject].add(key)
-        if len(self.result.parts) < 2 or not self.pairs:
-            return {}
-        criteria = replace(self.judgement.criteria, looks_taken=(), is_primary=False)
-        return dict(zip(ids, compare([(self.scores(own), criteria) for own in ids.values()]), strict=True))
+        guards = self.guards if len(self.result.parts) > 1 else []
+        return {guard.subtask: guard.judgement for guard in guards if guard.subtask and not guard.metric}
 
     @cached_property
     def contradicting_filter(self) -> tuple[str, Judgement] | None:
         """Another filter of the task under which the same answers say the opposite, with its judgement."""
         own = replace(self.judgement, is_contradicted=False)
-        names = [{name for one in side.outcomes for name, _ in one.other_filters} for side in self._sides]
-        for name in sorted(names[0] & names[1]):
-            if not (scores := self.scores(other_filter=name)).is_answered.any():
+        for metric in self.result.other_metrics if self.pairs and not self.tasks else ():
+            if metric.name != self.result.metric.name:
+                continue
+            ours, theirs = _other_scores(self.pairs, metric)
+            if not (scores := replace(self.scores(), candidate=ours, baseline=theirs)).is_answered.any():
                 continue
             (other,) = compare([(scores, own.criteria)])
             hides_a_loss = own.shows("no_worse") and other.verdict == "hurts" and not other.shows("no_worse")
             if hides_a_loss or {own.verdict, other.verdict} == {"helps", "hurts"}:
-                return name, other
+                return metric.filter, other
         return None
 
     def shows(self, requirement: Requirement) -> bool:
-        """Tell whether it shows what is required. A group does not if one of its subtasks clearly loses."""
-        return self.judgement.shows(requirement) and not self.losing_subtasks
+        """Tell whether it shows what is required, and none of its guards has clearly lost."""
+        return self.judgement.shows(requirement) and not self.lost_guards
 
     @property
-    def losing_subtasks(self) -> list[str]:
-        return [name for name, judgement in self.subtasks.items() if judgement.loses_more_than_the_margin]
+    def lost_guards(self) -> list[Guard]:
+        return [guard for guard in self.guards if guard.has_lost]
 
     @property
     def difference(self) -> Difference:
@@ -233,15 +247,16 @@ class Comparison:
         return self.scores().changes_by_wording if self.wordings > 1 else self.scores().changes[:, None].clip(-1, 1)
 
 
+def _other_scores(pairs: list[tuple[Sample, Sample]], metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    ours, theirs = ([one.other_scores.get(metric) for pair in pairs for one in pair[side].outcomes] for side in (0, 1))
+    return np.array(ours, float), np.array(theirs, float)
+
+
 def planned_criteria(plan: Plan, planned: PlannedComparison) -> Criteria:
     """Give the terms on which a planned comparison is judged, by the schedule and by the findings alike."""
     metric = Metric() if planned.task == MEAN else plan.tasks[planned.task].metric
-    criteria = _criteria(metric, plan.margin, is_gate=plan.is_gate)
+    criteria = criteria_for(metric, plan.margin, is_gate=plan.is_gate)
     return replace(criteria, is_primary=planned.is_primary, looks_taken=planned.looks[: planned.taken])
-
-
-def _criteria(metric: Metric, margin: Margin, is_gate: bool) -> Criteria:
-    return Criteria(margin, metric.higher_is_better, is_logarithmic=metric.is_logarithmic, allows_the_ceiling=is_gate)
 
 
 def judge(
@@ -254,7 +269,9 @@ def judge(
         if plan and planned and planned.looks:
             criteria = planned_criteria(plan, planned)
         else:
-            criteria = _criteria(result.metric, plan.margin if plan else result.experiment.margin, result.is_whole_run)
+            criteria = criteria_for(
+                result.metric, plan.margin if plan else result.experiment.margin, result.is_whole_run
+            )
             criteria = replace(criteria, is_primary=result is primary)
         sizes = possible_sizes(result, comparison.other) ** (result.averaged_tasks or 1)
         return replace(criteria, margin=margin or criteria.margin, possible_sizes=sizes)

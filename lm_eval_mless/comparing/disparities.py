@@ -1,18 +1,21 @@
-"""Finds what differs between a candidate's run and the baseline's."""
+"""Finds what differs between a candidate's run and the baseline's, and whether that confounds their comparison."""
 
+import re
 from dataclasses import dataclass
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.naming import model_facts
-from lm_eval_mless.results.run import Result
+from lm_eval_mless.grading.thought import has_thought
+from lm_eval_mless.results.run import Result, Sample
 
-_SELDOM_MEANT = {"task version", "grader", "prompts"}
-_OFTEN_FORGOTTEN = {
-    *("chat template", "token budget", "sampling", "stop strings", "wordings", "prompt style", "few-shot examples"),
-    *("max_length", "max_model_len"),
-}
+_SELDOM_MEANT = {"task version", "grader", "prompts", "scoring"}
+_CONTEXT_LENGTHS = {"max_length", "max_model_len"}
 _CHANGING_PROMPTS = {"chat template", "system instruction", "few-shot examples", "wordings", "prompt style"}
+_OFTEN_FORGOTTEN = {*_CHANGING_PROMPTS, *_CONTEXT_LENGTHS, "token budget", "sampling", "stop strings"}
 _VERSIONS = {"lm-eval version": "lm_eval", "transformers version": "transformers"}
+_NONE = "none"
+_FLAKY_SHARE = 0.005
+"""A metric that runs code or has a time limit may score this share of equal responses differently, by luck."""
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,102 @@ class Disparity:
 
 def disparities(comparison: Comparison) -> list[Disparity]:
     """List all that is known to differ. A setting that is the only difference is taken to be the point."""
+    differing: dict[str, tuple[str, str]] = {}
+    for result, other in reversed(_subtasks(comparison)):
+        differing |= _differing_facts(result, other)
+    if not differing.keys() & _CHANGING_PROMPTS and (documents := _asked_otherwise(comparison)):
+        differing["prompts"] = "the baseline's text", f"another text, for {documents} documents"
+    if not comparison.plan and _is_scored_otherwise(comparison):  # `mless-run` has scored both sides with one task.
+        differing["scoring"] = "the baseline's way", "another filter, scoring function or treatment of thought"
+    suspect = _SELDOM_MEANT | _OFTEN_FORGOTTEN if len(differing.keys() - _VERSIONS) > 1 else _SELDOM_MEANT
+    return [Disparity(name, *values, name in suspect) for name, values in differing.items()]
+
+
+def confounders(comparison: Comparison) -> list[Disparity]:
+    """List the differences in how two models were asked. Where the model is the same, such a one is the question."""
     result, other = comparison.result, comparison.other
+    if not result.is_whole_run or comparison.tasks or (comparison.plan and comparison.plan.allows_differences):
+        return []
+    found = disparities(comparison)
+    of_the_models = {*model_facts(result.run.identity), *model_facts(other.run.identity), "intervention"}
+    if not any(one.name in of_the_models - _CONTEXT_LENGTHS for one in found):
+        return []
+    return [one for one in found if one.may_be_unintended and not _is_accounted_for(one, comparison)]
+
+
+def _is_accounted_for(disparity: Disparity, comparison: Comparison) -> bool:
+    """`mless-run` cannot ask a chat server without its template, or know a server's context without being told.
+
+    And where it has scored both sides itself, and their prompts agree, the task's version no longer matters.
+    """
+    if not (comparison.plan and comparison.pairs):
+        return False
+    if disparity.name == "task version":
+        return not comparison.result.is_graded
+    if disparity.name == "chat template":
+        return not isinstance(comparison.pairs[0][0].context, str)
+    return disparity.name in _CONTEXT_LENGTHS and disparity.baseline == _NONE
+
+
+def _subtasks(comparison: Comparison) -> list[tuple[Result, Result]]:
+    ours, theirs = comparison.result, comparison.other
+    return list(zip(ours.parts or [ours], theirs.parts or [theirs], strict=False))
+
+
+def _differing_facts(result: Result, other: Result) -> dict[str, tuple[str, str]]:
     ours, theirs = _facts(result), _facts(other)
     not_always_known = {*result.run.identity.observed, *other.run.identity.observed, *_VERSIONS}
-    differing = {
-        name: (theirs.get(name) or "none", ours.get(name) or "none")
+    return {
+        name: (theirs.get(name) or _NONE, ours.get(name) or _NONE)
         for name in theirs | ours
         if ours.get(name, "") != theirs.get(name, "")
         if name not in not_always_known or (name in ours and name in theirs)
     }
-    if comparison.prompts_that_differ and not differing.keys() & _CHANGING_PROMPTS:
-        differing["prompts"] = "the baseline's text", f"another text, for {comparison.prompts_that_differ} documents"
-    suspect = _SELDOM_MEANT | _OFTEN_FORGOTTEN if len(differing.keys() - _VERSIONS) > 1 else _SELDOM_MEANT
-    return [Disparity(name, *values, name in suspect) for name, values in differing.items()]
 
 
 def _facts(result: Result) -> dict[str, str]:
     versions = {fact: result.run.versions[name] for fact, name in _VERSIONS.items() if name in result.run.versions}
     asking = {"intervention": result.setup.intervention} | result.setup.protocol.facts | {"design": ""}
     return model_facts(result.run.identity) | asking | versions
+
+
+def _asked_otherwise(comparison: Comparison) -> int:
+    """Count the documents whose prompts differ in more than the order of choices, or a model's own chat template."""
+    pairs = [pair for pair in comparison.pairs if pair[0].document_id == pair[1].document_id]
+    unlike = [(ours, theirs) for ours, theirs in pairs if not ours.is_asked_like(theirs)]
+    has_one_recipe = all(ours.recipe.prompts == theirs.recipe.prompts for ours, theirs in _subtasks(comparison))
+    if not (unlike and has_one_recipe and comparison.result.experiment.prompting.chat_template):
+        return len(unlike)
+    # A template's own words, such as its roles and the date, stand in all prompts of a side.
+    words = [(_words_of(ours), _words_of(theirs)) for ours, theirs in unlike]
+    of_templates = {word for side in zip(*words, strict=True) for word in set.intersection(*side)}
+    return sum(bool((ours ^ theirs) - of_templates) for ours, theirs in words)
+
+
+def _words_of(sample: Sample) -> set[str]:
+    return set(re.findall(r"\w+", sample.context_text))
+
+
+def _is_scored_otherwise(comparison: Comparison) -> bool:
+    """Go by the tasks' configs, by who sets thought aside, and by equal responses that have different scores."""
+    result, other = comparison.result, comparison.other
+    if result.is_graded or other.is_graded:
+        return False
+    if any(ours.recipe.scoring != theirs.recipe.scoring for ours, theirs in _subtasks(comparison)):
+        return True
+    if not result.experiment.generation:
+        return False
+    both = list(zip(comparison.treated.outcomes, comparison.baseline.outcomes, strict=True))
+    if result.is_asked_as_stock != other.is_asked_as_stock and any(
+        has_thought(one.text) for pair in both for one in pair
+    ):
+        return True
+    same = (
+        pair
+        for ours, theirs in comparison.pairs
+        if ours.document_id == theirs.document_id and result.experiment.repeats == 1  # An outcome has only one text.
+        for pair in zip(ours.outcomes, theirs.outcomes, strict=True)
+        if pair[0].text == pair[1].text and not (pair[0].failure or pair[1].failure)
+    )
+    gains = [(ours.score or 0) > (theirs.score or 0) for ours, theirs in same if ours.score != theirs.score]
+    return abs(2 * sum(gains) - len(gains)) > max(2, _FLAKY_SHARE * len(both))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lm_eval_mless.comparing.comparison import Comparison, Untested
 from lm_eval_mless.comparing.conditions import compared_further, infer_studies, note_older_graders
+from lm_eval_mless.comparing.disparities import Disparity, confounders
 from lm_eval_mless.comparing.inputs import (
     Evidence,
     Inquiry,
@@ -30,7 +31,7 @@ from lm_eval_mless.comparing.pooling import Pooled, pool
 from lm_eval_mless.comparing.regrade import regraded
 from lm_eval_mless.comparing.study import Leaderboard, Study
 from lm_eval_mless.comparing.whole_runs import compare_runs, one_for_each_task
-from lm_eval_mless.experiment.plan import SECOND_CHANCE
+from lm_eval_mless.experiment.plan import SECOND_CHANCE, scored_again
 from lm_eval_mless.grading import GRADER_VERSION
 from lm_eval_mless.results.parsing import Skipped
 from lm_eval_mless.results.run import Result, Run
@@ -97,11 +98,17 @@ class Findings:
         averaged = [task for mean in self.overall for task in mean.tasks]
 
         def falls_short(comparison: Comparison) -> bool:
+            if self.confounders_of(comparison):
+                return True
             if comparison in averaged:
-                return comparison.judgement.may_not_be_averaged_away or bool(comparison.losing_subtasks)
+                return comparison.judgement.may_not_be_averaged_away or bool(comparison.lost_guards)
             return not comparison.shows(requirement)
 
         return list(filter(falls_short, self._judged))
+
+    def confounders_of(self, comparison: Comparison) -> list[Disparity]:
+        """List how two models were asked differently, unless the user has allowed that."""
+        return [] if self.inquiry.allow_differences else confounders(comparison)
 
     def meets(self, requirement: Requirement) -> bool:
         """Decide `--require`: something was compared, nothing is untested, and no comparison falls short."""
@@ -135,6 +142,7 @@ def find(inquiry: Inquiry) -> Findings:
     made = [one for study in studies for one in study.comparisons] + [one for t in leaderboards for one in t.matches]
     if any(comparison.plan and comparison.plan.is_second_chance for comparison in made):
         notes.append(SECOND_CHANCE)
+    notes += dict.fromkeys(scored_again(one.plan) for one in made if one.plan and one.plan.rescored)
     return Findings(
         inquiry=inquiry,
         runs=runs,
@@ -224,5 +232,7 @@ def _refuse_unfit_metric(asked: str | None, results: list[Result]) -> None:
             f"Without --metric, these are compared: {'; '.join(used)}."
         )
     sequential = (result for result in results if result.is_sequential)
-    if asked and not all(result.experiment.settings.get("metric") == asked for result in sequential):
+    if asked and not all(
+        asked in (one.experiment.settings.get("metric"), one.run.plan and one.run.plan.metric) for one in sequential
+    ):
         raise ValueError("mless-run tested its own metric, and its intervals hold for no other. Leave out --metric.")

@@ -37,6 +37,7 @@ class Inquiry:
     tasks: Sequence[str] = ()
     """The tasks to compare; by default all."""
     overall: bool = False
+    allow_differences: bool = False
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,23 @@ def on_pairs(comparisons: list[Comparison]) -> Iterator[str]:
         )
 
 
+def on_what_is_unguarded(comparisons: list[Comparison]) -> Iterator[str]:
+    """Name what could have collapsed unnoticed, where a run is shown to be no worse."""
+    for comparison in (one for one in comparisons if one.shows("no_worse")):
+        ours, theirs = comparison.result, comparison.other
+        on_one_side = set(ours.other_metrics) ^ set(theirs.other_metrics)
+        unpaired = {*ours.unguarded_metrics, *theirs.unguarded_metrics, *on_one_side}
+        unguarded = {
+            "are not compared": sorted(map(str, unpaired)),
+            "have too few problems to rule out a collapse": [
+                str(one) for one in comparison.guards if one.may_have_collapsed
+            ],
+        }
+        for why, names in unguarded.items():
+            if names:
+                yield f"Not guarded for {ours.name}, since they {why}: {_some(names)}."
+
+
 def on_unplanned(comparisons: list[Comparison]) -> Iterator[str]:
     """Say why a comparison of answers from `mless-run` differs from what that command printed."""
     if unplanned := names_of(one.result for one in comparisons if one.result.is_sequential and not one.planned):

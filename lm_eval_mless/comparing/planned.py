@@ -25,6 +25,9 @@ from lm_eval_mless.results.run import Result, Sample
 from lm_eval_mless.statistics.margin import Margin
 
 _RUN_IT_AGAIN = "Run the same command again."
+_SCORED_AGAIN = (
+    "The baseline was scored in another way, so mless-run scored it again. To use those scores, leave out --baseline."
+)
 
 
 @dataclass
@@ -65,7 +68,9 @@ def follow(
             comparison, missing = _make(plan, planned, ours, theirs, baseline)
             made += [comparison] if comparison else []
             untested += missing
-        untested += [Untested("the baseline", task, reason) for task, reason in plan.untested.items()]
+        untested += [
+            Untested("the baseline" if STORED in plan.models else "all models", *one) for one in plan.untested.items()
+        ]
         found.comparisons += _judged(made, margin)
         # What an older plan left undone is of no account once the same model has been run again.
         models = {(name, model.key) for name, model in plan.models.items() if name != STORED}
@@ -135,6 +140,8 @@ def _make(
     if not (ours and theirs) or (planned.looks and not planned.taken):
         return None, _why_never_made(plan, planned, ours, theirs)
     if plan.is_gate:
+        if any(one.subtask in plan.rescored and one.run.path.parent.name != plan.baseline_folder for one in theirs):
+            return None, [Untested(ours[0].model, planned.task, _SCORED_AGAIN)]
         # A comparison that ends early need not have come to every subtask.
         reached = [one.subtask for one in ours if one.subtask in baseline] if planned.looks else subtasks
         by_name = {one.subtask: one for one in ours}
@@ -146,9 +153,18 @@ def _make(
     if comparison is None:
         return None, untested or _why_never_made(plan, planned, ours, [])
     made = replace(comparison, plan=plan, planned=planned)
-    made = _at_its_last_look(made, plan, planned) if planned.looks else made
+    if planned.looks:  # Either side may have gone further, for the sake of another comparison.
+        seeds = plan.tasks[planned.task].order_seeds
+        pairs, for_guards = (_first_pairs(made, seeds, size) for size in (planned.pairs, planned.guard_pairs))
+        made = replace(made, pairs=pairs, for_guards=for_guards)
     if reason := _why_unfit(made, planned):
         return None, untested or [Untested(made.result.model, made.result.task_name, reason)]
+    if _size_of(made.for_guards) < planned.guard_pairs:
+        reason = (
+            "mless-run stopped before it had asked enough of every subtask and metric to show a collapse. Run it "
+            "again, with a larger --budget if it had one."
+        )
+        untested.append(Untested(made.result.model, made.result.task_name, reason))
     return made, untested
 
 
@@ -163,31 +179,32 @@ def _why_never_made(plan: Plan, planned: PlannedComparison, ours: list[Result], 
     return [Untested(lacking.model or "the model", planned.task, reason)]
 
 
+def _size_of(pairs: list[tuple[Sample, Sample]]) -> int:
+    return sum(len({outcome.wording for outcome in ours.outcomes}) for ours, _ in pairs)
+
+
 def _why_unfit(comparison: Comparison, planned: PlannedComparison) -> str:
-    trials = sum(len({outcome.wording for outcome in ours.outcomes}) for ours, _ in comparison.pairs)
-    if trials < planned.pairs:
+    if (trials := _size_of(comparison.pairs)) < planned.pairs:
         return f"Its samples hold {trials} of the {planned.pairs} pairs that mless-run tested. {_RUN_IT_AGAIN}"
     if not comparison.can_be_tested:
         return f"Every reply failed in {comparison.result.task_name} or in its baseline. {_RUN_IT_AGAIN}"
     return ""
 
 
-def _at_its_last_look(comparison: Comparison, plan: Plan, planned: PlannedComparison) -> Comparison:
-    """Keep the pairs that the comparison had when it ended. Either side may have gone further for another's sake."""
-    seeds = plan.tasks[planned.task].order_seeds
+def _first_pairs(comparison: Comparison, seeds: tuple[int, int | None], size: int) -> list[tuple[Sample, Sample]]:
+    """Give this many pairs, in the order in which they were asked."""
     places = {ours.problem_id: place_in_the_order(seeds, ours.problem_id) for ours, _ in comparison.pairs}
     trials = {(one.wording, places[ours.problem_id]) for ours, _ in comparison.pairs for one in ours.outcomes}
-    counted = set(sorted(trials)[: planned.pairs])
+    counted = set(sorted(trials)[:size])
 
     def shortened(result: Result, sample: Sample, place: int) -> Sample:
         return result.with_outcomes(sample, [one for one in sample.outcomes if (one.wording, place) in counted])
 
-    pairs = [
+    return [
         (shortened(comparison.result, ours, place), shortened(comparison.other, theirs, place))
         for ours, theirs in comparison.pairs
         if (0, place := places[ours.problem_id]) in counted
     ]
-    return replace(comparison, pairs=pairs)
 
 
 def _judged(comparisons: list[Comparison], margin: Margin | None) -> list[Comparison]:

@@ -96,11 +96,26 @@ def _counterparts(own: dict[str, Result], baseline: dict[str, Result]) -> dict[s
 
 
 def _why_partial(comparison: Comparison) -> str:
-    """One run may have asked fewer problems. But if both have many that the other lacks, the task has changed."""
-    lacking = min(map(len, comparison.unmatched)) if comparison.pairs else 0
-    if len(comparison.pairs) >= LEAST_SHARE_PAIRED * (len(comparison.pairs) + lacking):
+    """The candidate may have been asked fewer problems on purpose. But what it was asked must have been compared."""
+    paired, (only_ours, only_theirs) = len(comparison.pairs), map(len, comparison.unmatched)
+    if not paired or paired >= LEAST_SHARE_PAIRED * (paired + only_ours):
         return ""
-    return f"{lacking} documents of each run are not in the other. Run both on one version of the task."
+    if paired < LEAST_SHARE_PAIRED * (paired + only_theirs):
+        lacking = min(only_ours, only_theirs)
+        return f"{lacking} documents of each run are not in the other. Run both on one version of the task."
+    return "" if is_a_random_sample(comparison.other) else why_too_few(paired, paired + only_ours)
+
+
+def is_a_random_sample(baseline: Result) -> bool:
+    """Tell whether a baseline lacks problems only because `mless-run` stopped early."""
+    return baseline.is_sequential and not baseline.run.config.get("limit")
+
+
+def why_too_few(answered: int, problems: int) -> str:
+    return (
+        f"The baseline has answers to only {answered} of its {problems} problems. Run the baseline on all of them, or "
+        "give both the same --limit."
+    )
 
 
 def _table(group: str, subtasks: dict[str, Result], everything: list[Comparison]) -> Leaderboard | None:
@@ -109,7 +124,12 @@ def _table(group: str, subtasks: dict[str, Result], everything: list[Comparison]
     baseline = as_one(group, subtasks, usable, len(subtasks))
     comparisons = [comparison for comparison in everything if comparison.result.task == group]
     results = [baseline, *(comparison.result for comparison in comparisons)]
-    found = [*notes.on_unmatched_documents(comparisons), *notes.on_pairs(comparisons), *notes.on_results(results)]
+    found = [
+        *notes.on_unmatched_documents(comparisons),
+        *notes.on_pairs(comparisons),
+        *notes.on_what_is_unguarded(comparisons),
+        *notes.on_results(results),
+    ]
     study = Study(main := Measured.of(baseline), comparisons, found, title=baseline.task_name)
     return Leaderboard(f"{baseline.task_name}, {main.n} problems", [study])
 

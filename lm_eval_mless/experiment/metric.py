@@ -7,6 +7,11 @@ from typing import Any, Literal
 Aggregation = Literal["mean", "perplexity", "weighted_perplexity", "bits_per_byte"]
 """lm-eval's ways of making a task's score that can be paired. All but the first are made of log-likelihoods."""
 
+PLACEHOLDER = -1
+"""What some tasks, such as RULER, log for a metric that does not apply to a document."""
+WHICHEVER_APPLIES = "whichever applies"
+"""The name of the score of a task whose documents have different metrics. Each counts by the first that it has."""
+
 _LARGEST_EXPONENT = 700
 
 
@@ -23,6 +28,14 @@ class Metric:
     higher_is_better: bool = True
     aggregation: Aggregation = "mean"
 
+    def __str__(self) -> str:
+        """Name it as `--metric` would."""
+        return self.name if self.filter == "none" else f"{self.name},{self.filter}"
+
+    @property
+    def is_likelihood(self) -> bool:
+        return self.aggregation != "mean"
+
     @property
     def is_logarithmic(self) -> bool:
         return self.aggregation in ("perplexity", "weighted_perplexity")
@@ -31,9 +44,15 @@ class Metric:
         """Tell whether `asked` names this metric, as `acc_norm` or `exact_match,flexible-extract` do."""
         return asked.replace(" ", "") in (self.name, f"{self.name},{self.filter}".replace(" ", ""))
 
+    def guards(self, other: "Metric", asked: str | None) -> bool:
+        """Tell whether a gate on this metric guards another. A user who has `asked` for a filter wants no other."""
+        return other.filter == self.filter or not (asked and "," in asked and self.is_called(asked))
+
     def score_and_weight(self, logged: Any) -> tuple[float, float]:
         """Read what lm-eval logs for a document. Raises TypeError or ValueError if that has another shape."""
         if self.aggregation == "mean":
+            if isinstance(logged, list) and {type(check) for check in logged} == {bool}:  # As IFEval's instructions.
+                return sum(logged) / len(logged), len(logged)
             return float(logged), 1.0
         if self.aggregation == "perplexity":
             return -float(logged), 1.0

@@ -78,6 +78,8 @@ class PlannedComparison:
     problems_needed: int | None = None
     """If it gave up, about how many problems in all a new run would need."""
     selection: Selection | None = None
+    guard_pairs: int = 0
+    """The size that its guards have called for, if that goes beyond its last look."""
 
     @property
     def sides(self) -> tuple[Candidate, Candidate]:
@@ -178,7 +180,10 @@ class Plan:
     metric: str | None = None
     """As `--metric` gave it."""
     untested: dict[str, str] = field(default_factory=dict)
-    """The tasks that the stored baseline cannot be compared on, with the reasons."""
+    """The tasks that cannot be compared, with the reasons."""
+    rescored: tuple[str, ...] = ()
+    """The subtasks on which the stored baseline was scored again. Only its copy has the new scores."""
+    allows_differences: bool = False
     is_second_chance: bool = False
     saved: float = 0
     """When it was last saved, in seconds since 1970."""
@@ -191,6 +196,11 @@ class Plan:
     def is_ranking(self) -> bool:
         return not self.is_gate and len(self.models) > 1
 
+    @property
+    def is_guarded(self) -> bool:
+        """Whether a comparison may pass only once its subtasks and other metrics have been asked enough."""
+        return self.is_gate or self.requirement is not None
+
     def mean_of(self, comparison: PlannedComparison) -> PlannedComparison | None:
         """Find the comparison of the same two sides by their mean over the tasks, if that is planned."""
         sides = tuple(replace(side, task=MEAN) for side in comparison.sides)
@@ -199,6 +209,13 @@ class Plan:
     def with_model(self, name: str, **changes: Any) -> "Plan":
         """Give a copy in which one model has these fields changed."""
         return replace(self, models=self.models | {name: replace(self.models[name], **changes)})
+
+
+def scored_again(plan: Plan) -> str:
+    return (
+        f"Today's version of {', '.join(plan.rescored)} scores some of the baseline's responses in another way. So "
+        "both sides are scored by today's version, and the baseline's score is not the one in its own folder."
+    )
 
 
 def place_in_the_order(order_seeds: tuple[int, int | None], problem_id: str) -> int:

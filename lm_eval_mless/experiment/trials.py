@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from lm_eval_mless.common.redaction import masked
+from lm_eval_mless.common.redaction import masked_at_any_length
 from lm_eval_mless.common.text import printable
 from lm_eval_mless.experiment.prompts import Prompt
 
@@ -46,7 +46,7 @@ class Reply:
     @classmethod
     def failed(cls, reason: str) -> "Reply":
         """Describe a failure in one line that is safe to save and to print, whatever a server has put into it."""
-        return cls("", failure=printable(" ".join(masked(reason).split()))[:400])
+        return cls("", failure=printable(" ".join(masked_at_any_length(reason).split()))[:400])
 
     @classmethod
     def of(cls, result: object) -> "Reply":

@@ -1,11 +1,12 @@
 """Asks one experiment's problems in the order of a plan, a round at a time, and scores the replies."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
 
+from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.plan import Candidate, PlannedTask, place_in_the_order
 from lm_eval_mless.harness.backends.generation import budget_of
 from lm_eval_mless.harness.backends.requests import TrialRequest
@@ -30,6 +31,16 @@ class Problems:
     """For each source, the indices that prompts are built for. lm-eval draws its examples for those in turn."""
     wordings: int
     problems_id: str
+    subtasks: list[str]
+    """The name of each source. A task that is no group has one, which is empty."""
+    is_as_stock: bool = False
+    """Whether they are asked and scored just as plain lm-eval does it."""
+    earlier_prompts: dict[Problem, str] = field(default_factory=dict)
+    """Those of a stored baseline, if they show examples."""
+
+    @property
+    def subtask_of_each(self) -> np.ndarray:
+        return np.array([self.subtasks[source] for source, _ in self.order])
 
 
 @dataclass(frozen=True)
@@ -62,12 +73,16 @@ class Asker:
         self.evaluation, self.model, self.planned, self.order = evaluation, evaluation.model, planned, problems.order
         self.tasks: dict[str, list[ConditionTask]] = {}
         """By condition, a task for each source."""
+        for number, source in enumerate(group.sources):
+            prompts = {index: text for (at, index), text in problems.earlier_prompts.items() if at == number}
+            source.follow(prompts, problems.is_as_stock)
         for task in group.get_all_tasks():
             own = self.tasks.setdefault(task.condition.name, [])
             task.start(evaluation, {index: index for index in problems.built[len(own)]})
             own.append(task)
         shape = problems.wordings, len(self.order), evaluation.experiment.repeats
         self._scores = {name: np.full(shape, np.nan) for name in self.tasks}
+        self._by_metric: dict[str, dict[Metric, np.ndarray]] = {name: {} for name in self.tasks}
         self._asked = {name: np.zeros(len(self.order), int) for name in self.tasks}
         """By condition, the number of wordings that each problem has been asked in."""
 
@@ -88,14 +103,24 @@ class Asker:
         for (name, place), requests in new.items():
             (source, index), start, stop = self.order[place], self._asked[name][place], wordings[name][place]
             if self.model.rank == 0:
-                self._scores[name][start:stop, place] = self.tasks[name][source].trial_scores(index, requests)
+                task = self.tasks[name][source]
+                self._scores[name][start:stop, place] = task.trial_scores(index, requests)
+                for metric, score in task.all_scores(index, requests).items():
+                    if metric not in self._by_metric[name]:
+                        self._by_metric[name][metric] = np.full(len(self.order), np.nan)
+                    self._by_metric[name][metric][place] = score
             self._asked[name][place] = stop
         if self.model.world_size > 1:  # One process grades, so that all take the same decisions.
             from accelerate.utils import broadcast_object_list
 
-            (self._scores,) = broadcast_object_list([self._scores])
+            self._scores, self._by_metric = broadcast_object_list([self._scores, self._by_metric])
         by_wording = {side: self._scores[side.condition][:, self.planned.problems_of(side)] for side in wanted}
         return {side: np.concatenate(by_wording[side])[:pairs] for side, pairs in wanted.items()}
+
+    def scores_by_metric(self, side: Candidate) -> dict[Metric, np.ndarray]:
+        """Give a candidate's score on each of its problems by every metric, with NaN where it has none."""
+        places = self.planned.problems_of(side)
+        return {metric: scores[places] for metric, scores in self._by_metric[side.condition].items()}
 
     def hand_back(self, counted: Mapping[Candidate, int], compares_models: bool) -> None:
         """Leave in the tasks only the requests of this many pairs, for lm-eval to save."""

@@ -9,11 +9,10 @@ from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.grades import starts_inside_thought
 from lm_eval_mless.experiment.interventions import INTERVENTIONS
 from lm_eval_mless.experiment.templates import possible_columns
-from lm_eval_mless.grading.thought import is_thought_markup
 from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.generation import budget_of
 from lm_eval_mless.harness.backends.requests import TrialRequest, does_not_fit
-from lm_eval_mless.harness.backends.thought import Reasoning
+from lm_eval_mless.harness.backends.thought import Reasoning, special_markers
 from lm_eval_mless.harness.backends.vllm import is_vllm
 from lm_eval_mless.harness.contexts import RequestBuilder
 
@@ -55,7 +54,7 @@ def refuse_unfit_request(request: TrialRequest, builder: RequestBuilder) -> None
             f"The model's chat template drops system prompts, so `{condition.template_name}` would be sent without "
             "its own. Put that text into the template's `prompt`."
         )
-    if not request.generates and starts_inside_thought(request.args[0], prompt.prefill):
+    if not (request.generates or request.is_as_stock) and starts_inside_thought(request.args[0], prompt.prefill):
         raise ValueError(
             f"{request.task_name}: the chat template opens a thought, so the choices would be scored as the start of "
             "that thought. Switch thinking off (for `hf`, enable_thinking=False in --model_args), leave out "
@@ -73,13 +72,15 @@ def _refuse_truncation(request: TrialRequest, model: LM) -> None:
     else:  # The continuation's last token is only predicted.
         length, budget = (internals.count_tokens(model, f"{context}{rest}") or 1) - 1, 0
     if length and limit and length + budget > limit:
-        raise does_not_fit(f"{request.task_name}, problem {request.trial.problem_id}", length, budget, limit)
+        if not request.is_as_stock or budget >= limit:
+            raise does_not_fit(f"{request.task_name}, problem {request.trial.problem_id}", length, budget, limit)
+        request.is_too_long = True
 
 
 def warnings_before_asking(request: TrialRequest, builder: RequestBuilder, reasoning: Reasoning) -> Iterator[str]:
     """Word what a user should know before a long run, from one of a condition's requests."""
     model, condition = builder.model, builder.condition
-    if request.prompt_tokens is None or internals.context_limit(model) is None:
+    if not request.is_as_stock and (request.prompt_tokens is None or internals.context_limit(model) is None):
         yield (
             "The backend gives no tokenizer or no context length, so nothing checks that the prompts fit. One that it "
             "cuts loses more with filler than without."
@@ -101,13 +102,15 @@ def cautions(requests: list[TrialRequest], builder: RequestBuilder, reasoning: R
     condition, source = builder.condition, builder.source
     if builder.drops_system_text:
         yield "The chat template dropped the system instruction or the task's description, so the model never saw it."
+    if any(request.is_too_long for request in requests):
+        yield "Some prompts are longer than the model's context, and were cut, as plain lm-eval cuts them."
     if builder.lacks_examples:
         yield f"An example of `{condition.template_name}` is itself one of the problems, which was asked without it."
     if condition.template_name and (golds := possible_columns(condition.text) & source.columns & _GOLD_COLUMNS):
         yield f"`{condition.template_name}` shows the model the column `{min(golds)}`, which gives the answer away."
     if not requests[0].generates and reasoning.is_expected(requests[0]):
         yield "The model is trained to think before it answers, but its choices were scored without any thought."
-    if requests[0].generates and _may_lose_markers(builder.model, reasoning):
+    if requests[0].generates and not requests[0].is_as_stock and _may_lose_markers(builder.model, reasoning):
         yield (
             "The model marks its thought with special tokens, which this backend may remove, so that thought is graded "
             "as an answer. If the responses show no markers, pass --gen_kwargs skip_special_tokens=False."
@@ -126,7 +129,4 @@ def _may_lose_markers(model: LM, reasoning: Reasoning) -> bool:
     """`hf` is made to keep them, and lm-eval tells vLLM to."""
     if internals.is_backend(model, "huggingface", "HFLM") or is_vllm(model):
         return False
-    added = getattr(getattr(model, "tokenizer", None), "added_tokens_decoder", {})
-    return reasoning.is_in_template and any(
-        token.special and is_thought_markup(token.content) for token in added.values()
-    )
+    return reasoning.is_in_template and bool(special_markers(model))

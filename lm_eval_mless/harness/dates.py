@@ -2,7 +2,8 @@
 
 import contextlib
 import datetime
-import functools
+import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from lm_eval_mless.common.log import logger
 from lm_eval_mless.harness.patches import replacing
 
 _DATE_FILE = "template-date.txt"
+_ASKS_THE_TIME = re.compile(r"""strftime_now\(\s*(?P<quote>['"])(?P<format>.*?)(?P=quote)\s*\)""")
+"""As in `strftime_now('%d %b %Y')`."""
 
 
 def asks_the_date(model: LM) -> bool:
@@ -25,12 +28,19 @@ def with_the_first_date(render: Callable[..., Any], model: LM, root: Path | None
     """Wrap a model's `apply_chat_template`, so that its template is told the time of the first run in `root`."""
     if not asks_the_date(model):
         return render
-    first = _time_of_the_first_run(root)
+    first, tokenizer = _time_of_the_first_run(root), model.tokenizer
 
     def render_dated(*args: Any, **options: Any) -> Any:
-        # The tokenizer hands unknown arguments to the template, where this one hides the function of that name.
-        dated = functools.partial(model.tokenizer.apply_chat_template, strftime_now=first.strftime)
-        with replacing(model.tokenizer, apply_chat_template=dated):
+        apply = tokenizer.apply_chat_template
+
+        def apply_dated(*given: Any, chat_template: str | None = None, **own: Any) -> Any:
+            template = tokenizer.get_chat_template(chat_template, own.get("tools"))
+            dated = _ASKS_THE_TIME.sub(
+                lambda call: json.dumps(first.strftime(call["format"]), ensure_ascii=False), template
+            )
+            return apply(*given, chat_template=dated, **own)
+
+        with replacing(tokenizer, apply_chat_template=apply_dated):
             return render(*args, **options)
 
     return render_dated

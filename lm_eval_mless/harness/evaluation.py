@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from lm_eval_mless.experiment.model import Model
 from lm_eval_mless.experiment.settings import Settings
 from lm_eval_mless.harness.backends import generation, thought
 from lm_eval_mless.harness.backends.backend import Backend
+from lm_eval_mless.harness.backends.identity import is_known_by_its_files, setup_of
 from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.backends.store import Owner, Store
 from lm_eval_mless.harness.call import LmEvalCall
@@ -38,6 +39,18 @@ class _NoModel(DummyLM):
     tokenizer = None
 
 
+@dataclass(frozen=True)
+class RunTerms:
+    """What `mless-run` fixes about the asking of an experiment."""
+
+    wordings: int
+    """The most that its rounds may reach."""
+    is_as_stock: bool
+    """Whether to ask and score just as plain lm-eval does."""
+    gate: str
+    """In a gate, a name for this one command. It uses no earlier answer that is not known to be its model's."""
+
+
 class Evaluation:
     """What the tasks of one experiment share during one call of lm-eval."""
 
@@ -49,10 +62,11 @@ class Evaluation:
         sources: list[Source],
         call: LmEvalCall,
         options: Mapping[str, Any],
-        is_sequential: bool = False,
+        terms: RunTerms | None = None,
     ) -> None:
         """`options` are those that lm-eval passes to a task's `build_all_requests`."""
-        self.settings, self.call = settings, call
+        self.settings, self.call, self.terms = settings, call, terms
+        self.is_as_stock = bool(terms and terms.is_as_stock)
         self.model = call.model or _NoModel()
         self.chat_template: Callable[..., Any] | None = options.get("chat_template")
         if self.chat_template and call.results_folder and not hasattr(self.model, "reply_to"):  # hf-mless has its own.
@@ -98,7 +112,7 @@ class Evaluation:
             ),
             generation=redacted(configs[0].generation_kwargs) if configs else {},
             seed=self.backend.seed,
-            design=Design(settings.margin, settings.primary.name if settings.primary else None, is_sequential),
+            design=Design(settings.margin, settings.primary.name if settings.primary else None, bool(terms)),
             intervention=intervention.identity if intervention else "",
             metric=sources[0].metric,
             examples=sources[0].task.config.num_fewshot or 0,
@@ -122,7 +136,10 @@ class Evaluation:
             if call.use_cache:
                 logger.warning("Nothing tells this model object from another, so its trials do not use --use_cache.")
             return None
-        owner = Owner(backend.model, backend.seed)
+        owner, gate = Owner(backend.model, backend.seed, setup=setup_of(self.model)), self.terms and self.terms.gate
+        if gate and not ((owner.setup and backend.model.has_known_weights) or is_known_by_its_files(backend.model)):
+            self.warn(["Nothing shows which weights this backend has, so a gate uses no answers of earlier commands."])
+            owner = replace(owner, command=gate)
         if call.use_cache:
             root = Path(f"{call.use_cache}_mless")
         elif call.results_folder:
@@ -131,7 +148,7 @@ class Evaluation:
                 owner = replace(owner, experiment=digest(replace(self.experiment, model=Model("", "")), call.samples))
         else:
             return None
-        return Store(root, owner, self.model.rank, earlier_folder_of_replies(root, backend, call))
+        return Store(root, owner, self.model.rank, earlier_folder_of_replies(root, backend, call), is_gate=bool(gate))
 
     def _when_saved(self, results_file: Path) -> None:
         self.results_file = results_file
@@ -149,7 +166,11 @@ class Evaluation:
             thought.hold_back_stops(request)
             request.replies = []
         self.backend.ask(requests, **options)  # In every process, since they wait for each other.
-        self._opened_thought.mark(new)
+        if self.is_as_stock:
+            for request in new:
+                request.replies = [thought.without_special_markers(reply, self.model) for reply in request.replies]
+        else:
+            self._opened_thought.mark(new)
         for request in (request for request in new if request.late_stops):
             request.replies = [self.reasoning.with_late_stops(request, reply) for reply in request.replies]
 
@@ -184,4 +205,5 @@ class Evaluation:
             experiment=experiment if condition.is_baseline and source is self._first_described else None,
             cautions=cautions,
             is_sequential=experiment.design.is_sequential,
+            is_asked_as_stock=self.is_as_stock,
         )

@@ -12,7 +12,7 @@ from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.settings import Settings, parse_settings
 from lm_eval_mless.harness import checks
 from lm_eval_mless.harness.call import LmEvalCall, current_call, loading_task_manager
-from lm_eval_mless.harness.evaluation import Evaluation
+from lm_eval_mless.harness.evaluation import Evaluation, RunTerms
 from lm_eval_mless.harness.sources.metrics import choose_metrics
 from lm_eval_mless.harness.sources.other import ANY_PROMPT_VERSION, OtherTask, find_shared_questions, why_it_cannot_run
 from lm_eval_mless.harness.sources.own import TASK_VERSION, ProblemSet
@@ -42,17 +42,15 @@ class ExperimentGroup(Group):
     def subtasks_under(self, condition: Condition) -> list[str]:
         return [task.subtask for task in self.get_all_tasks() if task.condition == condition]
 
-    def evaluate_on(self, call: LmEvalCall, options: Mapping[str, Any], wordings: int | None = None) -> Evaluation:
-        """Bind the experiment to the call's model. `mless-run` gives the most `wordings` that its rounds may reach."""
+    def evaluate_on(self, call: LmEvalCall, options: Mapping[str, Any], terms: RunTerms | None = None) -> Evaluation:
+        """Bind the experiment to the call's model. Only `mless-run` gives `terms`."""
         if call.model:
             checks.refuse_unfit_backend(
                 call.model, self._given_metadata | call.model_arguments, self.settings.conditions
             )
         self._refuse_unknown_samples(call)
-        settings = replace(self.settings, wordings=wordings or self.settings.wordings)
-        return Evaluation(
-            self.problem_set, self.problems_id, settings, self.sources, call, options, wordings is not None
-        )
+        settings = replace(self.settings, wordings=terms.wordings) if terms else self.settings
+        return Evaluation(self.problem_set, self.problems_id, settings, self.sources, call, options, terms)
 
     def chosen_problems(self, task: ConditionTask, call: LmEvalCall, limit: int | None) -> dict[int, int]:
         """Choose a task's problems by `--limit` or `--samples`. Gives, by each one's index, lm-eval's number for it."""

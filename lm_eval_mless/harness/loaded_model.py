@@ -6,7 +6,7 @@ import json
 import os
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,11 +23,13 @@ from lm_eval.utils import handle_non_serializable
 from lm_eval_mless.common.digest import text_hash
 from lm_eval_mless.common.log import logger
 from lm_eval_mless.common.redaction import masked, remove_secrets
+from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.plan import Candidate, Plan
 from lm_eval_mless.harness.asking import Asker, Problems
 from lm_eval_mless.harness.backends import vllm
 from lm_eval_mless.harness.backends.internals import use_global_rank
 from lm_eval_mless.harness.call import LmEvalCall, calling
+from lm_eval_mless.harness.evaluation import RunTerms
 from lm_eval_mless.harness.groups import ExperimentGroup
 from lm_eval_mless.harness.loading import LoadedTasks, as_task_dict, seeds_of, set_seeds
 from lm_eval_mless.harness.patches import replacing
@@ -47,8 +49,10 @@ def is_first_process() -> bool:
 
 
 @contextlib.contextmanager
-def load_model(tasks: LoadedTasks, plan: Plan, problems: Mapping[str, Problems]) -> Iterator["LoadedModel"]:
-    """Load the model whose settings these tasks have, and build its first prompts."""
+def load_model(
+    tasks: LoadedTasks, plan: Plan, problems: Mapping[str, Problems], command: str
+) -> Iterator["LoadedModel"]:
+    """Load the model whose settings these tasks have, and build its first prompts. `command` names this run."""
     config = tasks.config
     _free_memory()
     set_seeds(config)
@@ -60,7 +64,7 @@ def load_model(tasks: LoadedTasks, plan: Plan, problems: Mapping[str, Problems])
     try:
         with calling(call := replace(tasks.call, lm=lm)):
             with _blaming_the_model():
-                loaded = LoadedModel(tasks, call, plan, problems)
+                loaded = LoadedModel(tasks, call, plan, problems, command)
             yield loaded
     finally:
         if vllm.is_vllm(lm):
@@ -70,7 +74,9 @@ def load_model(tasks: LoadedTasks, plan: Plan, problems: Mapping[str, Problems])
 class LoadedModel:
     """A loaded model, with an `Asker` for each of the plan's tasks that is asked in rounds."""
 
-    def __init__(self, tasks: LoadedTasks, call: LmEvalCall, plan: Plan, problems: Mapping[str, Problems]) -> None:
+    def __init__(
+        self, tasks: LoadedTasks, call: LmEvalCall, plan: Plan, problems: Mapping[str, Problems], command: str
+    ) -> None:
         self.tasks, self.config, self.call = tasks, tasks.config, call
         self.lm: LM = call.lm
         self.tracker: EvaluationTracker = call.tracker
@@ -84,7 +90,7 @@ class LoadedModel:
                 f"`{intervention.name}` changes the plain prompt's answers too. Compare the model with and without it, "
                 "as two entries of `models:` in a --config file, or against a stored run with --baseline."
             )
-        self.askers = {name: self._asker(name, plan, own) for name, own in problems.items()}
+        self.askers = {name: self._asker(name, plan, own, command) for name, own in problems.items()}
 
     @property
     def date(self) -> float:
@@ -113,6 +119,14 @@ class LoadedModel:
                 )
         return scores
 
+    def scores_by_metric(self, sides: Iterable[Candidate]) -> dict[Candidate, dict[Metric, np.ndarray]]:
+        return {side: self.askers[side.task].scores_by_metric(side) for side in sides}
+
+    def refuse_a_changed_server(self, most_requests: float) -> None:
+        with _blaming_the_model():
+            for asker in self.askers.values():
+                asker.evaluation.backend.refuse_a_changed_server(most_requests / len(self.askers))
+
     def save(self, counted: Mapping[Candidate, int], whole: list[str], plan: Plan, name: str) -> None:
         """Save this many pairs of each candidate with a copy of the plan, after asking the tasks that are `whole`."""
         for task, asker in self.askers.items():
@@ -140,7 +154,7 @@ class LoadedModel:
         if is_first_process():
             self._write(self._described(results) | {"mless_run": {"model": name, "plan": msgspec.to_builtins(plan)}})
 
-    def _asker(self, name: str, plan: Plan, problems: Problems) -> Asker:
+    def _asker(self, name: str, plan: Plan, problems: Problems, command: str) -> Asker:
         group, config = self.tasks.experiments[name], self.config
         if group.problems_id != problems.problems_id:
             raise ValueError(f"It would be asked other problems of {name} than the models before it.")
@@ -149,7 +163,8 @@ class LoadedModel:
             "fewshot_as_multiturn": config.fewshot_as_multiturn,
             "chat_template": self.lm.apply_chat_template if config.apply_chat_template else None,
         }
-        return Asker(group, group.evaluate_on(self.call, options, problems.wordings), plan.tasks[name], problems)
+        terms = RunTerms(problems.wordings, problems.is_as_stock, gate=command if plan.is_gate else "")
+        return Asker(group, group.evaluate_on(self.call, options, terms), plan.tasks[name], problems)
 
     def _described(self, results: dict[str, Any]) -> dict[str, Any]:
         """Add what lm-eval's `simple_evaluate` says of a run, less its secrets."""

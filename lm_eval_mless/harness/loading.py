@@ -20,7 +20,7 @@ from lm_eval_mless.experiment.settings import NAMING_CONDITIONS, ONLY_FOR_OUR_TA
 from lm_eval_mless.harness.call import LmEvalCall
 from lm_eval_mless.harness.groups import AnyTaskGroup, ExperimentGroup
 from lm_eval_mless.harness.registration import register
-from lm_eval_mless.harness.sources.metrics import choose_metrics
+from lm_eval_mless.harness.sources.metrics import choose_metrics, has_metric
 from lm_eval_mless.harness.sources.other import why_it_cannot_run
 
 
@@ -35,6 +35,8 @@ class LoadedTasks:
     """By name, the tasks and groups that can be asked problem by problem."""
     whole: dict[str, Task | Group]
     """The others, such as a perplexity over whole documents."""
+    unfit: dict[str, str]
+    """Those that have no metric to compare, with the reasons."""
     random_state: tuple[Any, ...]
     """That of Python's generator once they were loaded. Some tasks shuffle their options with it."""
 
@@ -49,6 +51,12 @@ class LoadedTasks:
 
     def why_it_is_whole(self, name: str) -> str:
         return next(filter(None, map(why_it_cannot_run, tasks_of(self.whole[name]))))
+
+    def stock_tasks(self) -> dict[str, Task]:
+        """List the tasks that score in their own way, by the names under which another run has them."""
+        asked = (task for group in self.experiments.values() for task in group.get_all_tasks())
+        whole = {task.task_name: task for item in self.whole.values() for task in tasks_of(item)}
+        return {task.subtask: task.base for task in asked if not task.source.grader_version} | whole
 
     def content_hash(self) -> str:
         """Hash every document, and all that the tasks' configs say of how to ask and score them."""
@@ -70,7 +78,7 @@ def load_tasks(settings: Mapping[str, Any]) -> LoadedTasks:
         _apply_flags(task, config)
     if config.check_integrity:
         run_task_tests(task_list=config.tasks)
-    experiments, whole = _sorted_tasks(loaded, config)
+    experiments, whole, unfit = _sorted_tasks(loaded, config)
     for name, task in as_task_dict([*experiments, *whole])["tasks"].items():
         if getattr(task, "UNSAFE_CODE", False) and not config.confirm_run_unsafe_code:
             raise ValueError(f"{name} runs code that the model writes. To allow that, pass --confirm_run_unsafe_code.")
@@ -79,6 +87,7 @@ def load_tasks(settings: Mapping[str, Any]) -> LoadedTasks:
         call=_call_of(config, frozenset([*loaded["tasks"], *loaded["groups"]])),
         experiments={group.problem_set: group for group in experiments},
         whole={_name_of(item): item for item in whole},
+        unfit=unfit,
         random_state=random.getstate(),
     )
 
@@ -143,36 +152,56 @@ def _call_of(config: EvaluatorConfig, task_names: frozenset[str]) -> LmEvalCall:
     )
 
 
-def _sorted_tasks(loaded: dict[str, Any], config: EvaluatorConfig) -> tuple[list[ExperimentGroup], list[Task | Group]]:
-    """Give the experiments among the loaded tasks, and the tasks and groups that can only be asked whole."""
+def _sorted_tasks(
+    loaded: dict[str, Any], config: EvaluatorConfig
+) -> tuple[list[ExperimentGroup], list[Task | Group], dict[str, str]]:
+    """Give the experiments among the loaded tasks, those that can only be asked whole, and those without a metric."""
     children = {name for group in loaded["groups"].values() for name in group.child_names}
     outermost = [item for name, item in (loaded["groups"] | loaded["tasks"]).items() if name not in children]
-    experiments, whole = [item for item in outermost if isinstance(item, ExperimentGroup)], []
+    experiments, whole, unfit = [item for item in outermost if isinstance(item, ExperimentGroup)], [], {}
     # A stock task gets no filler unless one is named.
     metadata = config.metadata | ({} if config.metadata.keys() & NAMING_CONDITIONS else {"filler": []})
     if experiments:
         metadata = {key: value for key, value in metadata.items() if key not in ONLY_FOR_OUR_TASKS}
-    stock = (one for one in outermost if not isinstance(one, ExperimentGroup))
-    for item in (part for one in stock for part in _with_one_metric(one, metadata.get("metric"))):
+    stock, asked = [one for one in outermost if not isinstance(one, ExperimentGroup)], metadata.pop("metric", None)
+    in_rounds = [task for item in stock for task in tasks_of(item) if not why_it_cannot_run(task)]
+    if asked and in_rounds and not any(has_metric(task, asked) for item in stock for task in tasks_of(item)):
+        choose_metrics(in_rounds, asked)  # It refuses, and lists the metrics that there are.
+    for item in (part for one in stock for part in _with_one_metric(one, asked)):
         if any(map(why_it_cannot_run, tasks_of(item))):
             whole.append(item)
             continue
-        experiments.append(
-            AnyTaskGroup({"task": "any_mless", "metadata": metadata | {"base_task": _name_of(item)}}, item)
-        )
+        metric = _metric_for(tasks_of(item), asked)
+        try:
+            choose_metrics(tasks_of(item), metric)
+        except ValueError as reason:
+            unfit[_name_of(item)] = str(reason)
+            continue
+        settings = metadata | {"base_task": _name_of(item)} | ({"metric": metric} if metric else {})
+        experiments.append(AnyTaskGroup({"task": "any_mless", "metadata": settings}, item))
         for task in experiments[-1].get_all_tasks():
             task.set_fewshot_seed(seeds_of(config)[3])
-    return experiments, whole
+    return experiments, whole, unfit
+
+
+def _metric_for(tasks: list[Task], asked: str | None) -> str | None:
+    """`--metric` applies in the tasks that have it."""
+    return asked if asked and any(has_metric(task, asked) for task in tasks) else None
 
 
 def _with_one_metric(item: Task | Group, asked: str | None) -> Iterator[Task | Group]:
-    """Split a group into its members unless they share their metric, as the report does."""
-    tasks = tasks_of(item)
-    if all(map(why_it_cannot_run, tasks)):
-        is_uniform = len({tuple(task.higher_is_better()) for task in tasks}) == 1
+    """Split a group into its members, which may be groups too, unless they share their metric. So does the report."""
+    if isinstance(item, Group) and not _share_their_metric(tasks_of(item), asked):
+        for member in item:
+            yield from _with_one_metric(member, asked)
     else:
-        try:
-            is_uniform = not any(map(why_it_cannot_run, tasks)) and len(set(choose_metrics(tasks, asked))) == 1
-        except ValueError:
-            is_uniform = False
-    yield from [item] if is_uniform else tasks
+        yield item
+
+
+def _share_their_metric(tasks: list[Task], asked: str | None) -> bool:
+    if any(map(why_it_cannot_run, tasks)):
+        return all(map(why_it_cannot_run, tasks)) and len({tuple(task.higher_is_better()) for task in tasks}) == 1
+    try:
+        return len({choose_metrics([task], _metric_for([task], asked))[0] for task in tasks}) == 1
+    except ValueError:
+        return False

@@ -11,6 +11,7 @@ import numpy as np
 from lm_eval.api.task import Task
 
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness import checks
 from lm_eval_mless.harness.backends import generation, thought
@@ -111,7 +112,7 @@ class ConditionTask(Task):
     def _built(self, index: int, wording: int | None) -> list[TrialRequest]:
         requests = self.builder.build(index, self.doc_ids[index], wording)
         for request in requests:
-            request.ask = self.evaluation.ask
+            request.ask, request.is_as_stock = self.evaluation.ask, self.evaluation.is_as_stock
             checks.refuse_unfit_request(request, self.builder)
             if request.generates and request.args[1].get("until") and self.evaluation.reasoning.is_expected(request):
                 thought.hold_back_stops(request)
@@ -129,6 +130,10 @@ class ConditionTask(Task):
         """Score some of a problem's answered requests, as [wordings, repeats]."""
         self.source.apply_filters(requests, self.evaluation.reasoning)
         return self.source.trial_scores(index, self.condition, requests, self.evaluation.reasoning)
+
+    def all_scores(self, index: int, requests: list[TrialRequest]) -> dict[Metric, float]:
+        """Score a problem by every metric and filter, after `trial_scores`."""
+        return self.source.all_scores(index, self.condition, requests, self.evaluation.reasoning)
 
     def apply_filters(self) -> None:
         for request in self.instances:  # A caller with a loop of its own may have asked the model directly.

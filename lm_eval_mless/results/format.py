@@ -140,6 +140,8 @@ class TaskInfo:
     """Whole sentences on what may have spoilt this condition's results, to be shown beside its verdict."""
     is_sequential: bool = False
     """Whether `mless-run` asked it in rounds, so that the answers chose its size. The run's plan has its looks."""
+    is_asked_as_stock: bool = False
+    """Whether it was asked and scored just as plain lm-eval does it, as in a gate."""
 
 
 @dataclass(frozen=True)

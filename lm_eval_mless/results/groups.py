@@ -47,6 +47,8 @@ def joined(name: str, parts: Mapping[str, Result]) -> Result:
         samples={sample.problem_id: sample for sample in samples} if all(part.samples for part in scored) else {},
         cautions=list(dict.fromkeys(cautions)),
         damage=next((part.damage for part in parts.values() if part.damage), ""),
+        other_metrics=list(dict.fromkeys(one for part in scored for one in part.other_metrics)),
+        unguarded_metrics=list(dict.fromkeys(one for part in scored for one in part.unguarded_metrics)),
         parts=list(parts.values()),
         other_seeds=list(dict.fromkeys(run for part in parts.values() for run in part.other_seeds)),
         earlier_runs={f"{name}/{key}": run for name, part in parts.items() for key, run in part.earlier_runs.items()},

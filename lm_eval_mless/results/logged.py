@@ -17,7 +17,7 @@ from lm_eval_mless.common.redaction import parsed_arguments
 from lm_eval_mless.experiment.metric import Aggregation, Metric
 from lm_eval_mless.results.format import Count, Date, DecodingCheck, RunId, UnusableFile
 from lm_eval_mless.results.parsing import parse_json, read_lines, typed
-from lm_eval_mless.results.run import Context
+from lm_eval_mless.results.run import Context, Recipe
 
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?")  # 2026-01-31T23-59-59.123456
 
@@ -26,6 +26,8 @@ _USUAL_AGGREGATIONS = {
     **dict.fromkeys(("word_perplexity", "byte_perplexity"), "weighted_perplexity"),
     **{name: name for name in ("perplexity", "bits_per_byte")},
 }
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # As in `<function extract at 0x7f3a>`.
 
 SampleSource = Path | list[Any]
 """A samples file, or a task's samples as `simple_evaluate` returns them."""
@@ -111,6 +113,14 @@ class TaskConfig(Struct):
     metric_list: list[dict[str, Any]] | None = None
     filter_list: list[dict[str, Any]] | None = None
     metadata: dict[str, Any] | None = None
+    tag: str | list[str] | None = None
+    process_docs: Any = None
+    doc_to_image: Any = None
+
+    @property
+    def may_shuffle_choices(self) -> bool:
+        """lm-eval logs the source of `process_docs`. Images are left out, since they are logged in another form."""
+        return "shuffle" in str(self.process_docs) and not self.doc_to_image
 
     @property
     def generation(self) -> dict[str, Any]:
@@ -140,6 +150,32 @@ class LoggedTask:
         """Some releases of lm-eval log none."""
         logged = self.file.sizes.get(self.name)
         return None if logged is None else typed(logged, Size, f"n-samples.{self.name}: ")
+
+    @property
+    def groups(self) -> list[str]:
+        """The groups that hold it, from the innermost outwards."""
+        parents = {child: group for group, children in self.file.group_subtasks.items() for child in children}
+        names = [self.name]
+        while names[-1] in parents:
+            names.append(parents.pop(names[-1]))
+        return names[1:]
+
+    @property
+    def listed_under(self) -> tuple[str, ...]:
+        tags = self.config.tag or []
+        return *self.groups, *([tags] if isinstance(tags, str) else tags)
+
+    def recipe(self, metric: Metric) -> Recipe:
+        """Hash what its config says of the prompts, and of how this metric is scored."""
+        config = self.file.configs[self.name]
+        filters = [given for given in self.config.filter_list or () if given.get("name") == metric.filter]
+        options = [given for given in self.config.metric_list or () if given.get("metric") == metric.name]
+        prompts = [config.get(key) or None for key in ("description", "doc_to_text", "gen_prefix")]
+        texts = (
+            json.dumps(part, sort_keys=True, default=str)
+            for part in (prompts, [filters, options, config.get("process_results")])
+        )
+        return Recipe(*(fingerprint(_ADDRESS.sub("", text)) for text in texts))
 
     @property
     def has_samples_of_others(self) -> bool:
@@ -257,6 +293,17 @@ class Line(Struct, dict=True):
             ]
         except (TypeError, ValueError, OverflowError, LookupError):
             raise UnusableFile(f"cut off or corrupt: {self.place}`resps` are not log-likelihoods") from None
+
+    @property
+    def has_impossible_likelihoods(self) -> bool:
+        values = [value for _, value in self.likelihoods]
+        return all(value >= 0 for value in values) or len(values) > len(set(values)) == 1
+
+    @property
+    def is_of_the_asked_document(self) -> bool:
+        """lm-eval reads a document once to ask it and again to score it. It logs the first's hash, and the second."""
+        own = text_hash(json.dumps(self.doc, indent=2, default=str, ensure_ascii=False))
+        return "mless" in self.doc or self.fields.get("doc_hash", own) == own
 
     def score_and_weight(self, metric: Metric) -> tuple[float, float]:
         """Give the document's score, which is NaN if the model gave no number, and its weight."""

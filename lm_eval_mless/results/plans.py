@@ -1,9 +1,7 @@
-"""Saves and reads the plan of an `mless-run`, and the copy of a stored baseline that goes with it."""
+"""Saves and reads the plan of an `mless-run`."""
 
-import json
 import math
 import re
-from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,12 +9,9 @@ import msgspec
 
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.common.files import write_whole
-from lm_eval_mless.common.redaction import remove_secrets, without_secrets
 from lm_eval_mless.experiment.plan import MEAN, Plan, PlannedComparison
 from lm_eval_mless.results.format import RECORDS_FOLDER, UnusableFile
-from lm_eval_mless.results.logged import samples_file
-from lm_eval_mless.results.parsing import check_version, parse_json, read_bytes, read_lines, typed
-from lm_eval_mless.results.run import Run
+from lm_eval_mless.results.parsing import check_version, parse_json, read_bytes, typed
 from lm_eval_mless.statistics.looks import Look
 
 PLAN_PATTERN = f"{RECORDS_FOLDER}/plan-*.json"
@@ -64,24 +59,3 @@ def _is_possible(comparison: PlannedComparison, plan: Plan) -> bool:
         and (comparison.end != "gave_up" or bool(comparison.problems_needed))
         and (comparison.selection is None or math.isfinite(comparison.selection.score))
     )
-
-
-def copy_run(run: Run, tasks: Collection[str], folder: Path) -> None:
-    """Copy these tasks of a run into a folder. Plain lm-eval saves a run's secrets, and the copy leaves them out."""
-    content = parse_json(read_bytes(run.path))
-    content["configs"] = {name: config for name, config in content["configs"].items() if name in tasks}
-    (content["config"].get("mless") or {}).pop("record", None)  # Its recordings stay behind.
-    remove_secrets(content)
-    for task in content["configs"]:
-        if (samples := samples_file(run.path, task)).exists():
-            write_whole(folder / samples.name, b"".join(map(_line_without_secrets, read_lines(samples))))
-    write_whole(folder / run.path.name, json.dumps(content, indent=2).encode())
-
-
-def _line_without_secrets(line: bytes) -> bytes:
-    sample = parse_json(line)
-    requests = sample["arguments"]
-    for request in requests.values() if isinstance(requests, dict) else requests:
-        for key, part in list(request.items() if isinstance(request, dict) else enumerate(request)):
-            request[key] = without_secrets(part) if isinstance(part, dict) else part
-    return json.dumps(sample).encode() + b"\n"

@@ -1,6 +1,7 @@
 """Reads lm-eval's results, from a file or as `simple_evaluate` returns them, into a run."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -118,15 +119,26 @@ def _results(
         asked = metric or (run.plan.metric if run.plan and not info.is_sequential else None)
         result = read_task(run, [(task, info), *by_experiment[info.problems_id + info.problem_set]], asked, skipped)
         groups[result.group].append(result)
-    results = []
-    for name, parts in groups.items():
-        if len(parts) == 1 and parts[0].task == name:
-            results += parts
-        elif can_be_joined(parts):
-            results.append(joined(name, {_subtask_of(part): part for part in parts}))
-        else:
-            results += [replace(p, group=p.task, experiment=replace(p.experiment, problem_set=p.task)) for p in parts]
+    outermost_first = {
+        task.name: [] if upgrade.is_ours({"metadata": task.config.metadata}) else task.groups[::-1] for task, _ in tasks
+    }
+    results = (result for name, parts in groups.items() for result in _with_one_metric(name, parts, outermost_first))
     return {result.task: result for result in results}
+
+
+def _with_one_metric(name: str, parts: list[Result], groups: dict[str, list[str]], depth: int = 1) -> Iterator[Result]:
+    """Join a group's subtasks if they share their metric. If not, its members stand alone, and may be groups too."""
+    if len(parts) == 1 and parts[0].task == name:
+        yield from parts
+    elif can_be_joined(parts):
+        yield joined(name, {_subtask_of(part): part for part in parts})
+    else:
+        members = defaultdict[str, list[Result]](list)
+        for part in parts:
+            member = [*groups[part.task][depth:], part.task][0]
+            members[member].append(replace(part, group=member, experiment=replace(part.experiment, problem_set=member)))
+        for member, own in members.items():
+            yield from _with_one_metric(member, own, groups, depth + 1)
 
 
 def _subtask_of(part: Result) -> str:

@@ -15,13 +15,13 @@ _ESTIMATED_FINISH: dict[bool | None, Finish] = {True: "length", False: "unknown"
 
 
 def read_sample(
-    line: Line, doc: LoggedDocument, experiment: Experiment, metrics: list[Metric], other_filters: dict[str, Line]
+    line: Line, doc: LoggedDocument, experiment: Experiment, metrics: list[Metric], other_scores: dict[Metric, float]
 ) -> Sample:
-    """The first of `metrics` is the one that is compared. `other_filters` has the document's other lines."""
+    """The first of `metrics` is the one that is compared."""
     has_failed = bool(doc.replies) and all(reply.failure is not None for reply in doc.replies)
     scores = {} if has_failed else {metric.name: line.score_and_weight(metric)[0] for metric in metrics}
     if not experiment.grader_version:
-        outcome = _scored_outcome(line, experiment, scores.get(experiment.metric.name), other_filters)
+        outcome = _scored_outcome(line, experiment, scores.get(experiment.metric.name), other_scores)
         outcomes = [_with_reply(outcome, doc.replies[0]) if doc.replies else outcome]
         scores = {} if outcome.failure else scores
         requests, document_id = [fingerprint(*line.requests)], line.document_id
@@ -54,7 +54,9 @@ def read_sample(
     )
 
 
-def _scored_outcome(line: Line, experiment: Experiment, score: float | None, other_filters: dict[str, Line]) -> Outcome:
+def _scored_outcome(
+    line: Line, experiment: Experiment, score: float | None, other_scores: dict[Metric, float]
+) -> Outcome:
     """Make the outcome of a task with its own metric, which scores a document once, whatever its requests."""
     if score is None:
         return Outcome("", None, False, "failed", None, failure="no reply came")
@@ -71,8 +73,7 @@ def _scored_outcome(line: Line, experiment: Experiment, score: float | None, oth
             best[0],
         )
     correct = score == (1 if metric.higher_is_better else 0)
-    others = tuple((name, other.score_and_weight(metric)[0]) for name, other in other_filters.items())
-    return Outcome(text, answer, correct, "right" if correct else "wrong", score, other_filters=others)
+    return Outcome(text, answer, correct, "right" if correct else "wrong", score, other_scores=other_scores)
 
 
 def _graded_outcomes(line: Line, doc: LoggedDocument, repeats: int) -> list[Outcome]:

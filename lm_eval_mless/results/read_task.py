@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-
 from lm_eval_mless.common.redaction import redacted
 from lm_eval_mless.experiment import names
 from lm_eval_mless.experiment.conditions import KINDS, POSITIONS
 from lm_eval_mless.experiment.experiment import Design, Experiment, Prompting
-from lm_eval_mless.experiment.metric import Metric
+from lm_eval_mless.experiment.metric import WHICHEVER_APPLIES, Metric
 from lm_eval_mless.experiment.settings import MAX_LENGTH
 from lm_eval_mless.results import upgrade
 from lm_eval_mless.results.format import TaskInfo, UnusableFile
 from lm_eval_mless.results.logged import Line, LoggedTask, read_sample_lines
+from lm_eval_mless.results.metrics import NotComparable, read_metrics
 from lm_eval_mless.results.parsing import Skipped, skipping
 from lm_eval_mless.results.read_sample import read_sample
 from lm_eval_mless.results.run import Result, Run, Sample
@@ -34,8 +33,8 @@ def read_task(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], asked: str | N
         with skipping(path, skipped):
             return _result(run, tasks, asked, _lines_of(task, skipped))
         damage = f"{path.name}: {skipped[-1].reason}. Restore that file, or run the task again."
-    except NoPairableMetric:
-        damage = f"{task.name} has no metric that is a mean over its documents. Name the other tasks with --tasks."
+    except NotComparable as reason:
+        damage = str(reason)
     return replace(_without_scores(run, tasks, None), damage=damage)
 
 
@@ -79,6 +78,8 @@ def _without_scores(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], first: L
         label=info.condition.label,
         cautions=info.cautions,
         group=upgrade.name_of_whole(task, info),
+        listed_under=task.listed_under,
+        is_asked_as_stock=info.is_asked_as_stock,
     )
 
 
@@ -86,20 +87,47 @@ def _result(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], asked: str | Non
     task, info = tasks[0]
     result = _without_scores(run, tasks, lines[0] if lines else None)
     if task.size and not task.size.effective:  # Every reply failed.
-        return replace(result, samples=_samples(task, info, result.experiment, lines, [], asked))
+        return replace(result, samples=_samples(task, info, result.experiment, lines, [], []))
     if not (task.size or lines):
         raise UnusableFile("missing: run it with --log_samples, on lm-eval 0.4.3 or later")
-    metric = choose_metric(task, info.metric, asked, lines)
+    _refuse_meaningless_scores(task, lines)
+    found = read_metrics(task, info.metric, asked or info.settings.get("metric"), lines)
+    metric = found.main
+    # What our grader logs beside the accuracy describes the responses, and is nothing to guard.
+    guarded, unguarded = ([], []) if result.is_graded else (found.others, found.unguarded)
     experiment = replace(result.experiment, metric=metric)
     metrics = [metric, *task.metrics] if result.is_graded else [metric]
-    scores = {one.name: task.score(one) for one in metrics}
-    samples = _samples(task, info, experiment, lines, metrics, asked)
+    scores = {one.name: math.nan if one.name == WHICHEVER_APPLIES else task.score(one) for one in metrics}
+    samples = _samples(task, info, experiment, lines, metrics, guarded)
     if answered := [sample.scores[metric.name] for sample in samples.values() if sample.scores]:
         scores[metric.name] = fmean(answered) if not math.isfinite(scores[metric.name]) else scores[metric.name]
     size = len(answered) if samples or not task.size else task.size.effective
     if size and not all(0 <= score <= 1 if result.is_graded else abs(score) < 1e100 for score in scores.values()):
         raise UnusableFile(f"results.{task.name} has a score that is out of range")
-    return replace(result, experiment=experiment, size=size, scores=scores if size else {}, samples=samples)
+    return replace(
+        result,
+        experiment=experiment,
+        size=size,
+        scores=scores if size else {},
+        samples=samples,
+        other_metrics=guarded,
+        unguarded_metrics=unguarded,
+        recipe=task.recipe(metric),
+    )
+
+
+def _refuse_meaningless_scores(task: LoggedTask, lines: list[Line]) -> None:
+    """Some faults give scores that look ordinary, and are the same for a sound model and a ruined one."""
+    if task.config.may_shuffle_choices and 2 * sum(not line.is_of_the_asked_document for line in lines) > len(lines):
+        raise NotComparable(
+            f"lm-eval shuffled the choices of {task.name} anew between asking and scoring, so its scores are mere "
+            "chance. Use a version of the task that shuffles once."
+        )
+    if not task.config.generation and 2 * sum(line.has_impossible_likelihoods for line in lines) > len(lines) > 9:
+        raise NotComparable(
+            f"In {task.name}, most documents have one log-likelihood for every choice, or none below zero, which no "
+            "model gives. Check that the backend returns the log-probabilities of a prompt."
+        )
 
 
 def _experiment(run: Run, tasks: list[tuple[LoggedTask, TaskInfo]], first: Line | None) -> Experiment:
@@ -143,16 +171,15 @@ def _samples(
     experiment: Experiment,
     lines: list[Line],
     metrics: list[Metric],
-    asked: str | None,
+    guarded: list[Metric],
 ) -> dict[str, Sample]:
     metric = experiment.metric
-    is_filter_chosen = "," in (asked or "") + str(info.settings.get("metric"))
-    other_filters = defaultdict[int, dict[str, Line]](dict)
+    other_scores = defaultdict[int, dict[Metric, float]](dict)
     for line in lines:
-        if line.filter != metric.filter and metric.name in line.fields and not is_filter_chosen:
-            other_filters[line.doc_id][str(line.filter)] = line
+        for other in (one for one in guarded if one.filter == line.filter and one.name in line.fields):
+            other_scores[line.doc_id][other] = line.score_and_weight(other)[0]
     samples = [
-        read_sample(line, upgrade.document(line, task, info), experiment, metrics, other_filters[line.doc_id])
+        read_sample(line, upgrade.document(line, task, info), experiment, metrics, other_scores[line.doc_id])
         for line in lines
         if line.filter == metric.filter
     ]
@@ -165,40 +192,3 @@ def _check(name: str, info: TaskInfo) -> None:
     condition = info.condition
     if not (condition.kind in KINDS and condition.position in POSITIONS and 0 <= condition.length <= MAX_LENGTH):
         raise UnusableFile(f"{name} has a `condition` that this release does not know")
-
-
-def choose_metric(task: LoggedTask, default: Metric, asked: str | None, lines: list[Line]) -> Metric:
-    """Take the metric that was asked for, or else the default, or else the first that can be paired."""
-
-    def preference(metric: Metric) -> tuple[bool, bool, bool]:
-        return not (asked and metric.is_called(asked)), metric.name != default.name, metric.filter != default.filter
-
-    for metric in sorted(task.metrics, key=preference):
-        own = [line for line in lines if line.filter == metric.filter and metric.name in line.fields]
-        if task.is_declared_pairable(metric) and (own or not lines):
-            if own and not _adds_up(task, metric, own):
-                raise UnusableFile(f"not this run's, or changed: its {metric.name} is not that of the results")
-            return metric
-        if own and _looks_like_a_mean(task, metric, own):
-            return metric
-    raise NoPairableMetric
-
-
-class NoPairableMetric(Exception):
-    """Every metric of the task is computed over the whole corpus, as BLEU is."""
-
-
-def _looks_like_a_mean(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
-    """A task may aggregate in code of its own, which is often just a mean."""
-    try:
-        return _adds_up(task, metric, lines)
-    except UnusableFile:
-        return False
-
-
-def _adds_up(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
-    scores, weights = np.array([line.score_and_weight(metric) for line in lines]).T
-    logged = task.score(metric)
-    if not (np.isfinite(scores).all() and math.isfinite(logged)):
-        return not math.isfinite(logged)  # One NaN makes the whole score NaN.
-    return weights.sum() > 0 and math.isclose(np.average(scores, weights=weights), logged, rel_tol=1e-4, abs_tol=1e-6)

@@ -1,6 +1,6 @@
 """What results are read into: a run has a result for each task, a result has samples, and a sample has outcomes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -49,8 +49,8 @@ class Outcome:
     prompt_tokens: int | None = None
     failure: str | None = None
     """Why no reply came."""
-    other_filters: tuple[tuple[str, float], ...] = ()
-    """Its score under each other filter of the task, unless the user has chosen one."""
+    other_scores: Mapping[Metric, float] = field(default_factory=dict, hash=False)
+    """Its score by each of the result's `other_metrics` that applies to it."""
 
     @property
     def key(self) -> TrialKey:
@@ -91,6 +91,12 @@ class Sample:
     word_hashes: tuple[str, str] | None = None
     """Hashes of the document's words in any order and in their own. Shuffling its choices changes only the second."""
 
+    @property
+    def context_text(self) -> str:
+        """All the text that the model was shown, whether as one prompt or as chat messages."""
+        context = self.context
+        return context if isinstance(context, str) else "\n".join(str(message.get("content")) for message in context)
+
     def is_same_question(self, other: "Sample") -> bool:
         """Tell whether the documents are the same, apart from the order of their choices."""
         has_same_words = self.word_hashes and other.word_hashes and self.word_hashes[0] == other.word_hashes[0]
@@ -99,6 +105,14 @@ class Sample:
     def is_asked_like(self, other: "Sample") -> bool:
         """Tell whether the requests are the same, in the wordings that both have."""
         return all(ours == theirs for ours, theirs in zip(self.requests, other.requests, strict=False))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Hashes of what a task's config says."""
+
+    prompts: str = ""
+    scoring: str = ""
 
 
 @dataclass(eq=False)
@@ -195,6 +209,15 @@ class Result:
     """Why it cannot be compared, in sentences that say what to do."""
     group: str = ""
     """The name of the group that it is a subtask of, or else its own."""
+    listed_under: tuple[str, ...] = ()
+    """The names of all groups and tags that hold it."""
+    other_metrics: list[Metric] = field(default_factory=list)
+    """The task's other metrics and filters, which a gate guards."""
+    unguarded_metrics: list[Metric] = field(default_factory=list)
+    """Those that cannot be paired, or that the user's choice of a filter leaves out."""
+    recipe: Recipe = Recipe()
+    is_asked_as_stock: bool = False
+    """Whether it was asked and scored just as plain lm-eval does it, which sets no thought aside."""
     parts: list["Result"] = field(default_factory=list)
     """Of a group, the subtasks."""
     averaged_tasks: int = 0

@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--dry_run", "--dry-run", action="store_true", help="show each condition's first prompt and the cost, and stop")
     add("--require", choices=("helps", "no_worse"), help="exit with status 3 unless every comparison shows this")
+    add("--allow_differences", action="store_true", help="let --require pass models that are not asked alike")
     return parser
 
 

@@ -1,8 +1,10 @@
 """Carries out one `mless-run`: it makes the plan, asks until the schedule is empty, and gives the findings."""
 
+import math
 import os
 import sys
 import time
+import uuid
 from dataclasses import fields, replace
 from typing import Any
 
@@ -20,13 +22,14 @@ from lm_eval_mless.report.output import terminal
 from lm_eval_mless.report.output.page import write_page
 from lm_eval_mless.report.report import Report
 from lm_eval_mless.results.plans import plan_file, save_plan
-from lm_eval_mless.run import schedule
+from lm_eval_mless.run import guarding, schedule
 from lm_eval_mless.run.display import Display
+from lm_eval_mless.run.earlier import OutputFolder, saved_scores
 from lm_eval_mless.run.flags import Command, Options, read_command
 from lm_eval_mless.run.outline import Outline, outline_of
 from lm_eval_mless.run.planning import make_plan
 from lm_eval_mless.run.schedule import Scores
-from lm_eval_mless.run.stored import OutputFolder, StoredBaseline, saved_scores
+from lm_eval_mless.run.stored import StoredBaseline
 
 
 def run(**flags: Any) -> Found | None:
@@ -47,6 +50,9 @@ def carry_out(flags: dict[str, Any], options: Options) -> Findings | None:
     command = read_command(flags, options)
     baseline = StoredBaseline(command.stored_run, command.metric) if command.stored_run else None
     tasks = _tasks_for(next(iter(command.models)), command)
+    if baseline:
+        with busy_with(Activity("Scoring the baseline's responses")):
+            baseline.score_again(tasks)
     outline = outline_of(command, tasks, baseline)
     earlier = OutputFolder(command.folder, outline.plan.models.get(STORED))
     plan = make_plan(outline.plan, outline.primary, options.best, options.overall, earlier.plans)
@@ -78,10 +84,13 @@ class Models:
         self, command: Command, outline: Outline, tasks: LoadedTasks, baseline: StoredBaseline | None, display: Display
     ) -> None:
         self.command, self.outline, self.baseline, self.display = command, outline, baseline, display
+        self._id = uuid.uuid4().hex
+        self._by_metric = dict(outline.scores_by_metric)
+        self._subtasks = {name: problems.subtask_of_each for name, problems in outline.problems.items()}
         self._unused_tasks = {next(iter(command.models)): tasks}
-        # A model need not load again if its fingerprint is that of an earlier run. Under a requirement it must always
+        # A model need not load again if its fingerprint is that of an earlier run. In a gate it must always
         # show its weights, and so must one with a task that is asked whole, of which the schedule has no scores.
-        may_skip_models = len(command.models) > 1 and not (command.options.require or tasks.whole)
+        may_skip_models = len(command.models) > 1 and not (outline.plan.is_guarded or tasks.whole)
         self._hash_of_the_tasks = digest(tasks.content_hash(), outline.problems) if may_skip_models else ""
         self._served: dict[tuple[str, str], str] = {}
         """By a server's address and what it says that it serves, the name under which that was first asked."""
@@ -90,7 +99,7 @@ class Models:
         """Load the first model for its chat template and its tokenizer, and ask it nothing."""
         (tasks,) = self._unused_tasks.values()
         try:
-            with load_model(tasks, plan, self.outline.problems) as model:
+            with load_model(tasks, plan, self.outline.problems, self._id) as model:
                 self.display.cost_in_tokens(plan, model)
                 self.display.first_prompts(model)
         except ModelFailure as failure:
@@ -114,7 +123,7 @@ class Models:
         try:
             with (
                 busy_with(Activity("Loading the model")) as doing,
-                load_model(tasks, plan, self.outline.problems) as model,
+                load_model(tasks, plan, self.outline.problems, self._id) as model,
             ):
                 doing.name = "Preparing prompts and grading answers"
                 self._refuse_an_alias(model)
@@ -133,8 +142,13 @@ class Models:
         while wanted := schedule.next_round(plan, scores, name, least_round):
             self.display.start_round(plan, scores)
             scores = {**scores, **model.ask(wanted, self.display.is_terminal, schedule.greatest_cost(plan, scores))}
-            plan = schedule.take_looks(plan, scores)
+            self._by_metric |= model.scores_by_metric(wanted)
+            plan = guarding.call_for_answers(schedule.take_looks(plan, scores), scores, self._by_metric, self._subtasks)
             self.display.round(plan, scores, name)
+        if len(self.command.models) > 1:  # Its rivals are asked at other times, so a change would not hit all alike.
+            model.refuse_a_changed_server(
+                (plan.budget or math.inf) - schedule.generations(plan, schedule.sizes_of(scores))
+            )
 
         whole = schedule.whole_tasks_to_answer(plan, name)
         self.display.asked_whole(whole, model.tasks)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from lm_eval_mless.common.text import printable
 from lm_eval_mless.experiment import names
-from lm_eval_mless.experiment.plan import MEAN, SECOND_CHANCE, STORED, Plan, PlannedComparison
+from lm_eval_mless.experiment.plan import MEAN, SECOND_CHANCE, STORED, Plan, PlannedComparison, scored_again
 from lm_eval_mless.harness.asking import CHARACTERS_IN_A_TOKEN
 from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.loaded_model import LoadedModel
@@ -65,6 +65,10 @@ class Display:
                 )
         if most := schedule.greatest_cost(plan, {}):
             self.say(f"This takes at most {most:,} generations{_likely(plan, most)}.")
+        if plan.rescored:
+            self.say(scored_again(plan))
+        for name, reason in plan.untested.items():
+            self.say(f"{name} is left untested. {reason}")
         if plan.is_second_chance:
             self.say(f"Caution: {SECOND_CHANCE}")
 
@@ -151,7 +155,10 @@ class Display:
             found, is_share = judgement.difference, judgement.is_share
             text = f"{change(found.value, is_share)} ({interval(found, is_share)})"
             bar = _bar(found, judgement.margin) if is_share else ""
-        return [self._name_of(plan, comparison), text, bar, _STATES[comparison.end]]
+        state = _STATES[comparison.end]
+        if schedule.waits_for_its_guards(comparison, scores):
+            state = "asked further for its subtasks and other metrics"
+        return [self._name_of(plan, comparison), text, bar, state]
 
     def _name_of(self, plan: Plan, comparison: PlannedComparison) -> str:
         ours, theirs = comparison.sides

@@ -29,6 +29,7 @@ class Options:
     require: Requirement | None = None
     baseline: str | None = None
     overall: bool = False
+    allow_differences: bool = False
     models: str | list[str] | dict[str, Any] | None = None
     """Names, or from Python what `models:` holds in a config file."""
 

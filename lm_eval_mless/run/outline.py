@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lm_eval_mless.common.digest import digest
+from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.plan import STORED, Candidate, Plan, PlannedModel, PlannedTask, model_key, task_key
 from lm_eval_mless.experiment.settings import DEFAULT_MARGIN, MAX_ANSWERS_TO_A_PROBLEM, checked_margin
 from lm_eval_mless.experiment.wordings import MAX_WORDINGS
@@ -14,7 +15,7 @@ from lm_eval_mless.harness.command_line import as_map
 from lm_eval_mless.harness.loading import LoadedTasks
 from lm_eval_mless.results.format import FORMAT_VERSION
 from lm_eval_mless.run.flags import Command
-from lm_eval_mless.run.stored import BaselineAnswers, StoredBaseline, scores_in_order
+from lm_eval_mless.run.stored import BaselineAnswers, StoredBaseline, scores_by_metric, scores_in_order
 from lm_eval_mless.statistics.forecast import wordings_to_allow
 from lm_eval_mless.statistics.margin import Margin
 
@@ -30,13 +31,16 @@ class Outline:
     """For each task that is asked in rounds."""
     scores: dict[Candidate, np.ndarray]
     """Those of a stored baseline."""
+    scores_by_metric: dict[Candidate, dict[Metric, np.ndarray]]
+    """Its scores by the other metrics."""
 
 
 def outline_of(command: Command, tasks: LoadedTasks, baseline: StoredBaseline | None) -> Outline:
     """Outline the plan. Against a stored `baseline`, it has only the problems that this has answered."""
     _refuse_to_compare_nothing(command, tasks)
     plan, problems, scores = _without_tasks(command, tasks), dict[str, Problems](), dict[Candidate, np.ndarray]()
-    planned, untested = dict[str, PlannedTask](), dict[str, str]()
+    planned, by_metric = dict[str, PlannedTask](), dict[Candidate, dict[Metric, np.ndarray]]()
+    untested = tasks.unfit | (baseline.members_that_are_gone(tasks) if baseline else {})
     for name in tasks.experiments:
         task, own = _every_chosen_problem(name, command, tasks, plan)
         if baseline:
@@ -46,6 +50,8 @@ def outline_of(command: Command, tasks: LoadedTasks, baseline: StoredBaseline | 
                 continue
             task, own, stored_scores = _as_the_baseline_had_it(name, task, own, answers, tasks)
             scores |= stored_scores
+            for side in stored_scores:
+                by_metric[side] = scores_by_metric([answers.samples[side.condition][one] for one in own.order])
         planned[name], problems[name] = task, own
     for name in tasks.whole:
         subtasks = tasks.subtasks_of_whole(name)
@@ -57,9 +63,14 @@ def outline_of(command: Command, tasks: LoadedTasks, baseline: StoredBaseline | 
     plan = replace(plan, tasks=planned, untested=untested)
     if baseline:
         stored = {STORED: PlannedModel(key=digest(baseline.dates), runs=baseline.dates)}
-        plan = replace(plan, models=stored | plan.models, baseline_folder=baseline.name_of_its_copy(plan))
+        plan = replace(
+            plan,
+            models=stored | plan.models,
+            baseline_folder=baseline.name_of_its_copy(plan),
+            rescored=tuple(baseline.rescored),
+        )
     primaries = (group.settings.primary.name for group in tasks.experiments.values() if group.settings.primary)
-    return Outline(plan, next(primaries, None), problems, scores)
+    return Outline(plan, next(primaries, None), problems, scores, by_metric)
 
 
 def _without_tasks(command: Command, tasks: LoadedTasks) -> Plan:
@@ -76,6 +87,7 @@ def _without_tasks(command: Command, tasks: LoadedTasks) -> Plan:
         precision=options.precision and options.precision / 100,
         budget=options.budget,
         metric=command.metric,
+        allows_differences=options.allow_differences,
     )
 
 
@@ -107,7 +119,9 @@ def _every_chosen_problem(name: str, command: Command, tasks: LoadedTasks, plan:
         repeats=max(source.task.config.repeats for source in group.sources),
         metric=first.metric,
     )
-    return planned, Problems(order, indices, wordings, group.problems_id)
+    subtasks = [source.task.task_name if len(group.sources) > 1 else "" for source in group.sources]
+    is_as_stock = plan.is_gate and bool(settings.base_task) and len(settings.conditions) == 1
+    return planned, Problems(order, indices, wordings, group.problems_id, subtasks, is_as_stock)
 
 
 def _as_the_baseline_had_it(
@@ -126,9 +140,19 @@ def _as_the_baseline_had_it(
         problems=len(order),
         wordings={condition: len(own) // len(order) for condition, own in scores.items()},
     )
+    plain = next(iter(answers.samples.values()))
+    has_examples = any(source.task.config.num_fewshot for source in tasks.experiments[name].sources)
+    prompts = {one: plain[one].context_text for one in order if has_examples}
     return (
         narrowed,
-        replace(problems, order=order, built=built, wordings=answers.experiment.wordings),
+        replace(
+            problems,
+            order=order,
+            built=built,
+            wordings=answers.experiment.wordings,
+            is_as_stock=answers.is_as_stock and problems.is_as_stock,
+            earlier_prompts=prompts,
+        ),
         {Candidate(STORED, condition, name): own for condition, own in scores.items()},
     )
 
@@ -137,6 +161,8 @@ def _refuse_to_compare_nothing(command: Command, tasks: LoadedTasks) -> None:
     """A lone model without a baseline can only be tested on its prompts."""
     if command.baseline is not None or len(command.models) > 1:
         return
+    for reason in tasks.unfit.values():
+        raise ValueError(reason)
     for name in tasks.whole:
         raise ValueError(
             f"{name} takes no conditions: {tasks.why_it_is_whole(name)}. "

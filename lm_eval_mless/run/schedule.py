@@ -15,7 +15,7 @@ from lm_eval_mless.experiment.plan import MEAN, STORED, Candidate, End, Plan, Pl
 from lm_eval_mless.run import best
 from lm_eval_mless.statistics.ending import ending, problems_that_would_help
 from lm_eval_mless.statistics.judgement import Judgement, compare
-from lm_eval_mless.statistics.paired import PairedScores
+from lm_eval_mless.statistics.paired import PairedScores, are_shares
 
 Scores = Mapping[Candidate, np.ndarray]
 """Each candidate's scores as [pairs, repeats], in the task's order. A reply that never came is NaN."""
@@ -24,7 +24,6 @@ Sizes = dict[Candidate, int]
 
 _LEADS = (500, 1414, 2828, math.inf)
 """Only one model is in memory, so it must go ahead of its rivals. It stops at the next of these numbers of pairs."""
-_SUSPICIOUS_P = 0.2
 
 
 def next_model(plan: Plan, scores: Scores, after: str | None) -> str | None:
@@ -45,7 +44,7 @@ def next_round(plan: Plan, scores: Scores, model: str, at_least: int = 0) -> Siz
     asked, limit = sizes_of(scores), _pairs_within_the_budget(plan, scores)
     if for_choosing := best.next_round(plan, scores):
         return asked | for_choosing
-    wanted = dict(asked)
+    wanted = asked | {side: pairs for side, pairs in _for_the_guards(plan, scores).items() if side.model == model}
     while generations(plan, wanted) < generations(plan, asked) + max(at_least, 1):
         if not (further := _to_the_next_looks(plan, scores, wanted, model, limit)):
             break
@@ -69,7 +68,7 @@ def judgement_of(plan: Plan, comparison: PlannedComparison, scores: Scores) -> J
     """Judge a comparison at the last look that it has taken. None if no pair has both its replies."""
     if not comparison.taken:
         return None
-    parts = [_paired(plan, part, scores) for part in _parts(plan, comparison, scores)]
+    parts = [paired_scores(plan, part, scores, part.pairs) for part in _parts(plan, comparison, scores)]
     if not parts or not all(part.is_answered.any() for part in parts):
         return None
     paired = PairedScores.mean_over_tasks(parts) if len(parts) > 1 else parts[0]
@@ -82,8 +81,16 @@ def answers_that_count(plan: Plan, scores: Scores, model: str) -> Sizes:
     counted = {side: pairs if side.is_choosing else 0 for side, pairs in asked.items()}
     for comparison in plan.comparisons:
         for side in counted.keys() & comparison.sides:
-            counted[side] = max(counted[side], comparison.pairs if comparison.end else asked[side])
+            is_over = comparison.end and not waits_for_its_guards(comparison, scores)
+            counted[side] = max(
+                counted[side], max(comparison.pairs, comparison.guard_pairs) if is_over else asked[side]
+            )
     return counted
+
+
+def waits_for_its_guards(comparison: PlannedComparison, scores: Scores) -> bool:
+    """Tell whether a side lacks answers that the guards have called for. See guarding.py."""
+    return any(len(scores.get(side, ())) < comparison.guard_pairs for side in comparison.sides)
 
 
 def whole_tasks_to_answer(plan: Plan, model: str) -> list[str]:
@@ -105,6 +112,12 @@ def generations(plan: Plan, sizes: Sizes) -> int:
 def greatest_cost(plan: Plan, scores: Scores) -> int:
     """Count the generations in all, if no comparison that is still open ends before its last look."""
     last_looks = [_sizes_at(plan, one, one.looks_left[-1].pairs, scores) for one in _open(plan, scores)]
+    last_looks += [
+        dict.fromkeys(one.sides, len(plan.tasks[one.task].problems_of(one.candidate)))
+        for one in plan.comparisons
+        if plan.is_guarded and one.task != MEAN and not best.is_choosing(plan, one)
+        if not one.end or waits_for_its_guards(one, scores)
+    ]
     still_choosing = best.cost_still_to_come(plan, scores)
     most = generations(plan, _largest([sizes_of(scores), *last_looks])) + still_choosing
     return max(min(most, plan.budget or most), generations(plan, sizes_of(scores)))
@@ -121,6 +134,16 @@ def _open(plan: Plan, scores: Scores) -> list[PlannedComparison]:
     return [one for one in going_on if one.sides not in following]
 
 
+def _for_the_guards(plan: Plan, scores: Scores) -> Sizes:
+    """Give the sizes that the guards have called for, as far as the budget pays for them."""
+    sizes = sizes_of(scores)
+    for comparison in (one for one in plan.comparisons if one.guard_pairs and not _has_a_failed_model(plan, one)):
+        larger = _largest([sizes, dict.fromkeys(comparison.sides, comparison.guard_pairs)])
+        if generations(plan, larger) <= (plan.budget or math.inf):
+            sizes = larger
+    return sizes
+
+
 def _has_a_failed_model(plan: Plan, comparison: PlannedComparison) -> bool:
     return any(plan.models[side.model].failure for side in comparison.sides)
 
@@ -134,7 +157,7 @@ def _parts(plan: Plan, comparison: PlannedComparison, scores: Scores) -> list[Pl
         for one in plan.comparisons
         if one.task != MEAN and plan.tasks[one.task].can_be_averaged
         if tuple(replace(side, task=MEAN) for side in one.sides) == comparison.sides
-        if all(_are_shares(scores[side]) for side in one.sides if side in scores)
+        if all(are_shares(scores[side]) for side in one.sides if side in scores)
     ]
 
 
@@ -218,34 +241,22 @@ def _after_one_look(plan: Plan, comparison: PlannedComparison, scores: Scores) -
 
 
 def _end_of(plan: Plan, comparison: PlannedComparison, judgement: Judgement, scores: Scores) -> End | None:
-    """Apply the one rule for ending. Under a requirement, a mean must also not hide a loss on one of its tasks."""
+    """Apply the one rule for ending. Under a requirement, a clear loss on one of its tasks also ends a mean."""
     if comparison.task == MEAN and plan.requirement:
-        judged = ((part, judgement_of(plan, part, scores)) for part in _parts(plan, comparison, scores))
-        tasks = [(part, found) for part, found in judged if found]
-        if any(found.may_not_be_averaged_away for _, found in tasks):
+        tasks = (judgement_of(plan, part, scores) for part in _parts(plan, comparison, scores))
+        if any(task and task.may_not_be_averaged_away for task in tasks):
             return "settled"
-        is_in_doubt = any(part.looks_left and _seems_to_lose(found) for part, found in tasks)
-        if is_in_doubt and judgement.shows(plan.requirement):
-            return None  # To stop now would pass a loss that one more look might show.
     return ending(judgement, comparison.looks, plan.requirement, plan.precision)
 
 
-def _seems_to_lose(task: Judgement) -> bool:
-    return task.difference.value < -task.margin and task.difference.p_value < _SUSPICIOUS_P
-
-
-def _paired(plan: Plan, comparison: PlannedComparison, scores: Scores) -> PairedScores:
-    """Line up the two sides. One with fewer repeats has them used over again, so that all count alike."""
-    ours, theirs = (scores[side][: comparison.pairs] for side in comparison.sides)
+def paired_scores(plan: Plan, comparison: PlannedComparison, scores: Scores, pairs: int) -> PairedScores:
+    """Line up this many pairs. A side with fewer repeats has them used over again, so that all count alike."""
+    ours, theirs = (scores[side][:pairs] for side in comparison.sides)
     repeats = math.lcm(ours.shape[1], theirs.shape[1])
     problems = len(plan.tasks[comparison.task].problems_of(comparison.candidate))
-    wording, problem = np.divmod(np.repeat(np.arange(comparison.pairs), repeats), problems)
+    wording, problem = np.divmod(np.repeat(np.arange(pairs), repeats), problems)
     ours, theirs = (np.tile(side, repeats // side.shape[1]).ravel() for side in (ours, theirs))
-    return PairedScores(ours, theirs, problem, _are_shares(ours) and _are_shares(theirs), wordings=wording)
-
-
-def _are_shares(scores: np.ndarray) -> bool:
-    return not ((scores < 0) | (scores > 1)).any()
+    return PairedScores(ours, theirs, problem, are_shares(ours, theirs), wordings=wording)
 
 
 def _with(plan: Plan, changed: list[PlannedComparison]) -> Plan:

@@ -1,29 +1,30 @@
-"""Takes from finished runs what need not be asked: a stored baseline's answers, and what the output folder holds."""
+"""The stored baseline of a gate: its answers, scored as the new model's will be, and what it has that the run lacks."""
 
 import math
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.comparing.findings import baseline_by_subtask
-from lm_eval_mless.comparing.whole_runs import LEAST_SHARE_PAIRED
+from lm_eval_mless.comparing.whole_runs import LEAST_SHARE_PAIRED, is_a_random_sample, why_too_few
 from lm_eval_mless.experiment.experiment import Experiment
-from lm_eval_mless.experiment.plan import Candidate, Plan, PlannedModel
-from lm_eval_mless.harness.asking import Problem, Problems
+from lm_eval_mless.experiment.metric import Metric
+from lm_eval_mless.experiment.plan import Plan
+from lm_eval_mless.harness.asking import Problem
 from lm_eval_mless.harness.groups import ExperimentGroup
 from lm_eval_mless.harness.loading import LoadedTasks
+from lm_eval_mless.harness.rescoring import scored_again
 from lm_eval_mless.harness.tasks import ConditionTask
-from lm_eval_mless.results.discovery import find_runs
-from lm_eval_mless.results.format import RECORDS_FOLDER, UnusableFile
-from lm_eval_mless.results.plans import PLAN_PATTERN, copy_run, read_plan
-from lm_eval_mless.results.read_run import Selector
+from lm_eval_mless.results.copies import NewScores, copy_run
+from lm_eval_mless.results.format import RECORDS_FOLDER
 from lm_eval_mless.results.run import Run, Sample
-from lm_eval_mless.results.upgrade.plans import fit_to_carry_on, plans_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class BaselineAnswers:
     subtasks: dict[str, list[str]]
     """By condition, those that it can be compared on."""
     experiment: Experiment
+    is_as_stock: bool
 
     @property
     def problems(self) -> set[Problem]:
@@ -46,7 +48,43 @@ class StoredBaseline:
     """The run of `--baseline PATH`."""
 
     def __init__(self, path: Path, metric: str | None) -> None:
-        self.path, self.results = path, baseline_by_subtask(path, metric)
+        self.path, self.metric, self.results = path, metric, baseline_by_subtask(path, metric)
+        self.rescored: list[str] = []
+        self._hash_of_new_scores = ""
+
+    def score_again(self, tasks: LoadedTasks) -> None:
+        """Score its responses with today's tasks. Where that gives other scores, those count from here on."""
+        new_scores = defaultdict[Run, dict[str, NewScores]](dict)
+        for subtask, task in tasks.stock_tasks().items():
+            if self.why_it_lacks(subtask) or (result := self.results[subtask]).is_graded:
+                continue
+            try:
+                found = {run: new for run in result.runs if (new := scored_again(task, result, run))}
+            except Exception as error:  # It is the task's own code, on documents that may be of another version.
+                reason = f"Today's task cannot score the responses in {self.path} ({error!r}). Run the baseline again."
+                self.results[subtask] = replace(result, damage=reason)
+                continue
+            self.rescored += [subtask] if found else []
+            for run, new in found.items():
+                new_scores[run][result.task] = new
+        if new_scores:
+            self._hash_of_new_scores = digest([new.lines for own in new_scores.values() for new in own.values()])
+            self._scratch = tempfile.TemporaryDirectory()  # A dry run must leave nothing in the output folder.
+            self._copy(
+                [name for name in self.results if not self.why_it_lacks(name)], Path(self._scratch.name), new_scores
+            )
+            self.results |= baseline_by_subtask(Path(self._scratch.name), self.metric)
+
+    def members_that_are_gone(self, tasks: LoadedTasks) -> dict[str, str]:
+        """Find its subtasks of the command's groups and tags that those no longer list, each with a reason."""
+        names = {*tasks.call.task_names, *map(str, tasks.config.tasks)}
+        return {
+            subtask: f"{self.path} has it as a part of {min(groups)}, which no longer lists it. Restore it there, or "
+            "name the other parts in --tasks."
+            for subtask, result in self.results.items()
+            if result.condition.is_baseline and not result.is_graded and subtask not in names
+            if (groups := names & {*result.listed_under, result.group_name})
+        }
 
     @property
     def dates(self) -> tuple[float, ...]:
@@ -65,7 +103,7 @@ class StoredBaseline:
     ) -> tuple[BaselineAnswers | None, dict[str, str]]:
         """Find its answers to these problems of an experiment, and give the reason for each subtask that has none."""
         samples, subtasks = defaultdict[str, dict[Problem, Sample]](dict), defaultdict[str, list[str]](list)
-        experiments, reasons = [], {}
+        results, reasons = [], {}
         for task in group.get_all_tasks():
             source = group.sources.index(task.source)
             try:
@@ -75,30 +113,38 @@ class StoredBaseline:
                 continue
             samples[task.condition.name] |= {(source, index): sample for index, sample in matched.items()}
             subtasks[task.condition.name].append(task.subtask)
-            experiments.append(self.results[task.subtask].experiment)
-        answers = BaselineAnswers(dict(samples), dict(subtasks), experiments[0]) if experiments else None
-        if answers and not answers.problems:
+            results.append(self.results[task.subtask])
+        if not results:
+            return None, reasons
+        answers = BaselineAnswers(dict(samples), dict(subtasks), results[0].experiment, results[0].is_asked_as_stock)
+        if not answers.problems:
             return None, reasons | {group.problem_set: f"In {self.path}, its conditions have no problem in common."}
         return answers, reasons
 
     def name_of_its_copy(self, plan: Plan) -> str:
-        return f"baseline-{digest(self.dates, [task.subtasks for task in plan.tasks.values()])}"
+        return (
+            f"baseline-{digest(self.dates, self._hash_of_new_scores, [task.subtasks for task in plan.tasks.values()])}"
+        )
 
     def copy_into(self, folder: Path, plan: Plan) -> None:
         """Copy what the plan needs of it into the output folder, so that the findings outlast the baseline's own."""
+        subtasks = [name for task in plan.tasks.values() for names in task.subtasks.values() for name in names]
+        self._copy(subtasks, folder / RECORDS_FOLDER / plan.baseline_folder, {})
+
+    def _copy(self, subtasks: list[str], folder: Path, new_scores: Mapping[Run, Mapping[str, NewScores]]) -> None:
         needed = defaultdict[Run, set[str]](set)
-        for subtask in (name for task in plan.tasks.values() for names in task.subtasks.values() for name in names):
+        for subtask in subtasks:
             for run in self.results[subtask].runs:
                 needed[run].add(self.results[subtask].task)
         for run, tasks in needed.items():
-            copy_run(run, tasks, folder / RECORDS_FOLDER / plan.baseline_folder)
+            copy_run(run, tasks, folder, new_scores.get(run, {}))
 
     def _matched_samples(self, task: ConditionTask, indices: Sequence[int]) -> dict[int, Sample]:
         """Match a task's problems by their documents. A LookupError says why the task cannot be compared."""
         if reason := self.why_it_lacks(task.subtask):
             raise LookupError(reason)
         result = self.results[task.subtask]
-        stored = [sample for sample in result.tested_samples.values() if sample.scores]
+        stored = list(result.tested_samples.values())
         by_document = {sample.document_id: sample for sample in reversed(stored)}
         words = Counter(sample.word_hashes[0] for sample in stored if sample.word_hashes)
         by_words = {one.word_hashes[0]: one for one in stored if one.word_hashes and words[one.word_hashes[0]] == 1}
@@ -111,41 +157,9 @@ class StoredBaseline:
             raise LookupError(
                 f"{self.path} has answers to only {len(samples)} of its problems. Run both on one version of the task."
             )
+        if len(samples) < LEAST_SHARE_PAIRED * len(indices) and not is_a_random_sample(result):
+            raise LookupError(why_too_few(len(samples), len(indices)))
         return samples
-
-
-class OutputFolder:
-    """What earlier commands have left in the output folder."""
-
-    def __init__(self, path: Path, stored_baseline: PlannedModel | None) -> None:
-        runs, _ = find_runs([path], Selector(only_our_tasks=True)) if path.is_dir() else ([], [])
-        self.runs = [run for run in runs if run.plan and _is_directly_in(run, path)]
-        in_results = (fit_to_carry_on(plan, stored_baseline) for plan in plans_of(self.runs))
-        plans = [*map(_read_or_refuse, path.glob(PLAN_PATTERN)), *in_results]
-        self.plans = sorted(plans, key=lambda plan: -plan.saved)
-        """Newest first."""
-
-    def run_with_the_fingerprint(self, model: str, fingerprint: str) -> Run | None:
-        """Find a model's newest run, if its files are unchanged and no reply is missing from it."""
-        run = next((run for run in self.runs if run.name_in_plan == model), None)
-        if not (fingerprint and run and run.plan and run.plan.models[model].fingerprint == fingerprint):
-            return None
-        outcomes = (
-            one for result in run.tasks.values() for sample in result.samples.values() for one in sample.outcomes
-        )
-        is_intact = all(result.samples and not result.damage for result in run.tasks.values())
-        return run if is_intact and all(outcome.failure is None for outcome in outcomes) else None
-
-
-def saved_scores(run: Run, tasks: LoadedTasks, problems: Mapping[str, Problems]) -> dict[Candidate, np.ndarray]:
-    """Give the scores of a run of `mless-run` on the same problems, as the schedule takes them."""
-    scores = {}
-    for result in run.tasks.values():
-        name = result.experiment.problem_set
-        ids = (tasks.experiments[name].sources[source].problem_id(index) for source, index in problems[name].order)
-        side = Candidate(run.name_in_plan, result.condition.name, name)
-        scores[side] = scores_in_order([result.samples.get(problem_id) for problem_id in ids])
-    return scores
 
 
 def scores_in_order(samples: Sequence[Sample | None]) -> np.ndarray:
@@ -160,14 +174,12 @@ def scores_in_order(samples: Sequence[Sample | None]) -> np.ndarray:
     return np.array([trial * (repeats // len(trial)) for trial in answered], float).reshape(-1, repeats)
 
 
-def _is_directly_in(run: Run, folder: Path) -> bool:
-    """Tell whether a run was saved into this output folder, and not into another one that lies inside it."""
-    between = run.path.relative_to(folder).parts[:-2]
-    return between in ((), (run.name_in_plan,))
-
-
-def _read_or_refuse(path: Path) -> Plan:
-    try:
-        return read_plan(path)
-    except UnusableFile as error:
-        raise ValueError(f"{path} cannot be used ({error}). Delete it, and run the same command again.") from None
+def scores_by_metric(samples: Sequence[Sample]) -> dict[Metric, np.ndarray]:
+    """Lay out the scores by each other metric, with one for each sample, and NaN where it has none."""
+    scores = defaultdict[Metric, np.ndarray](lambda: np.full(len(samples), np.nan))
+    for place, sample in enumerate(samples):
+        for metric in {metric for outcome in sample.outcomes for metric in outcome.other_scores}:
+            scores[metric][place] = fmean(
+                one.other_scores[metric] for one in sample.outcomes if metric in one.other_scores
+            )
+    return dict(scores)

@@ -14,6 +14,8 @@ POWER = 0.8
 Z_95 = float(stats.norm.isf(ALPHA / 2))
 _PADDING = 0.25
 """Added to the sum of squares. Near the floor, a small sample often has none of the rare large changes."""
+_UNSEEN_CHANGE = 0.1
+"""Where no change differs from the others, one is supposed to, by this much. For a perplexity, that is a tenth."""
 _NEAREST_TO_A_LIMIT = 0.05
 _NEARLY_ONE = 1 - 1e-9
 
@@ -79,6 +81,13 @@ def mean_interval(values: Sequence[float] | np.ndarray) -> Estimate:
     return Estimate(mean, mean - half, mean + half)
 
 
+def standard_error(changes: np.ndarray, padding: float = 0) -> float:
+    """Estimate that of the changes' mean. It is never zero, since changes that are all alike may be so by luck."""
+    n = len(changes)
+    squares = float(np.square(changes - changes.mean()).sum()) if np.ptp(changes.round(12)) else 0
+    return math.sqrt((squares + padding or _UNSEEN_CHANGE**2) / (n * (n - 1))) if n > 1 else math.inf
+
+
 def t_quantile(n: int | np.ndarray, alpha: float = ALPHA) -> np.ndarray:
     return special.stdtrit(np.asarray(n) - 1, 1 - alpha / 2)
 
@@ -90,7 +99,8 @@ class FixedTest:
     changes: np.ndarray
     kind: ScoreKind
     possible_sizes: int = 1
-    is_share: bool = True
+    is_bounded: bool = True
+    """Whether the changes cannot lie beyond -1 and 1."""
 
     @property
     def mean(self) -> float:
@@ -100,7 +110,10 @@ class FixedTest:
     def difference(self) -> Difference:
         # Failed replies that are filled in can make fractions of whole flips.
         is_averaged = self.kind is ScoreKind.BINARY and not is_binary(np.abs(self.changes))
-        return paired_difference(self.changes, ScoreKind.AVERAGED if is_averaged else self.kind, self.possible_sizes)
+        kind = ScoreKind.AVERAGED if is_averaged else self.kind
+        if kind is ScoreKind.NUMBER and self.is_bounded and not self.changes.any():
+            kind = ScoreKind.BINARY  # No change has shown its size, so one that did not come up may be a whole flip.
+        return paired_difference(self.changes, kind, self.possible_sizes)
 
     @property
     def p_value(self) -> float:
@@ -115,9 +128,9 @@ class FixedTest:
         side, z = math.copysign(1, change), _z_of_a_bound(family, self.possible_sizes)
         if side * change <= max(side * self.difference.low, side * self.difference.high):
             return False
-        if self.is_share:
+        if self.is_bounded:
             return z_below(side * self.changes, side * change) > z
-        half = -special.stdtrit(len(self.changes) - 1, special.ndtr(-z)) * stats.sem(self.changes)
+        half = -special.stdtrit(len(self.changes) - 1, special.ndtr(-z)) * standard_error(self.changes)
         return bool(side * self.mean + half < side * change)
 
 
@@ -174,7 +187,7 @@ def paired_difference(changes: np.ndarray, kind: ScoreKind, looks: int = 1) -> D
             # No paired test can beat the chance that every change has the same sign; Student's can, on few changes.
             p_value, method = max(student_p, 2 * 0.5 ** (rose + fell)), "paired t-test over problems"
         padding, reach = (_PADDING, 1.0) if kind is ScoreKind.AVERAGED else (0, math.inf)
-        half = float(t_quantile(n, alpha)) * math.sqrt((squares + padding) / (n * (n - 1))) if n > 1 else math.inf
+        half = float(t_quantile(n, alpha)) * standard_error(changes, padding) if n > 1 else math.inf
         low, high = max(-reach, delta - half), min(reach, delta + half)
     if looks > 1:
         method += f", corrected for {looks} possible looks"

@@ -38,6 +38,8 @@ class Criteria:
     """Those of a sequential test. They already allow for the other comparisons."""
     possible_sizes: int = 1
     """For a fixed test on the answers of a sequential run, how many sizes those could have had."""
+    is_likelihood: bool = False
+    """Whether the scores are made of log-likelihoods. Those have no limit, and any change to a model moves them all."""
     is_logarithmic: bool = False
     """Whether the scores are logarithms, as those of a perplexity are."""
     allows_the_ceiling: bool = False
@@ -60,10 +62,12 @@ class _HypothesisTest(Protocol):
 
 @dataclass(frozen=True)
 class _StretchedTest:
-    """Tests weighted changes, which were divided by their reach so that they lie between -1 and 1."""
+    """Tests changes that are weighted or on another scale. They were divided by their reach, to lie within -1 and 1."""
 
     test: _HypothesisTest
     reach: float
+    span: float
+    """The largest mean change that there can be."""
 
     @property
     def mean(self) -> float:
@@ -72,9 +76,8 @@ class _StretchedTest:
     @property
     def difference(self) -> Difference:
         found = self.test.difference
-        return replace(
-            found, value=self.mean, low=max(-1, found.low * self.reach), high=min(1, found.high * self.reach)
-        )
+        low, high = max(-self.span, found.low * self.reach), min(self.span, found.high * self.reach)
+        return replace(found, value=self.mean, low=low, high=high)
 
     @property
     def p_value(self) -> float:
@@ -123,13 +126,14 @@ class Judgement:
         scores, criteria = self.scores, self.criteria
         if isinstance(scores, Totals):
             return [UnpairedTest(*scores.means, scores.n)]
+        reach, is_bounded = scores.reach * self.span, not criteria.is_likelihood
         tests: list[_HypothesisTest] = [
-            SequentialTest(changes / scores.reach, criteria.looks_taken, self.is_share)
+            SequentialTest(changes / reach, criteria.looks_taken, is_bounded)
             if criteria.looks_taken
-            else FixedTest(changes / scores.reach, scores.kind, criteria.possible_sizes, self.is_share)
+            else FixedTest(changes / reach, scores.kind, criteria.possible_sizes, is_bounded)
             for changes in (scores.changes, *scores.extreme_changes)
         ]
-        return tests if scores.reach == 1 else [_StretchedTest(test, scores.reach) for test in tests]
+        return tests if reach == 1 else [_StretchedTest(test, reach, self.span) for test in tests]
 
     @cached_property
     def difference(self) -> Difference:
@@ -148,7 +152,12 @@ class Judgement:
 
     @property
     def is_share(self) -> bool:
-        return self.scores.is_share and not self.criteria.is_logarithmic
+        return self.scores.is_share and not self.criteria.is_likelihood
+
+    @property
+    def span(self) -> float:
+        """The most by which a problem's score is taken to change. For log-likelihoods it is only a unit."""
+        return 1.0 if self.is_share or self.criteria.is_likelihood else max(self.scores.span, 2 * self.margin)
 
     @property
     def margin(self) -> float:
@@ -229,7 +238,9 @@ class Judgement:
 
     @property
     def fewest_problems_for_a_bound(self) -> int:
-        return fixed.fewest_problems_for_a_bound(self.margin) if self.is_share else _FEWEST_FOR_STUDENTS_BOUND
+        if self.criteria.is_likelihood or not self.margin:
+            return _FEWEST_FOR_STUDENTS_BOUND
+        return fixed.fewest_problems_for_a_bound(self.margin / self.span)
 
     @property
     def loses_more_than_the_margin(self) -> bool:

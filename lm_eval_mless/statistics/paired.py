@@ -50,6 +50,18 @@ class PairedScores:
             wordings=np.concatenate([task._wordings for task in tasks]),
         )
 
+    def among(self, chosen: np.ndarray) -> "PairedScores":
+        """Keep the trials for which `chosen` is true."""
+        weights, wordings = (None if values is None else values[chosen] for values in (self.weights, self.wordings))
+        sides = self.candidate[chosen], self.baseline[chosen]
+        return PairedScores(*sides, self.problems[chosen], self.is_share, weights, self.problem_weights, wordings)
+
+    @cached_property
+    def span(self) -> float:
+        """The width of the scale. Where that is not known, it reaches from zero to the furthest score that was seen."""
+        seen = np.concatenate([self.candidate, self.baseline, [0]])
+        return 1.0 if self.is_share else float(np.nanmax(seen) - np.nanmin(seen)) or 1.0
+
     @cached_property
     def is_answered(self) -> np.ndarray:
         """For each trial, whether both replies came."""
@@ -90,7 +102,7 @@ class PairedScores:
 
     @cached_property
     def kind(self) -> ScoreKind:
-        if not (is_binary(self.candidate[self.is_answered]) and is_binary(self.baseline[self.is_answered])):
+        if not all(is_binary(side[self.is_answered] / self.span) for side in (self.candidate, self.baseline)):
             return ScoreKind.NUMBER
         # A few copies of a question average away no noise, and must not narrow the interval.
         return ScoreKind.BINARY if self.is_answered.sum() < 1.5 * len(self.changes) else ScoreKind.AVERAGED
@@ -122,6 +134,10 @@ class PairedScores:
         return means * own / own.mean() if self.is_share else weighted(means, own)
 
 
+def are_shares(*sides: np.ndarray) -> bool:
+    return not any(((scores < 0) | (scores > 1)).any() for scores in sides)
+
+
 def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Rescale values so that their plain mean and variance are those of their weighted mean, by the delta method."""
     if weights is None:
@@ -137,3 +153,4 @@ class Totals:
     means: tuple[float, float]
     n: int
     is_share = True
+    span = 1.0

@@ -1,8 +1,8 @@
 """Tests and intervals that stay valid although a run looks at its answers many times.
 
-`changes` holds each problem's mean difference from the baseline, over the pairs that it has. Scores from 0 to 1 are
+`changes` holds each problem's mean difference from the baseline, over the pairs that it has. Changes with a limit are
 tested by empirical likelihood over all distributions on [-1, 1] (Owen 2001), which allows for rare large changes that
-the sample has not shown. Any other score is tested by Student's t.
+the sample has not shown. Changes in a log-likelihood are tested by Student's t.
 
 Both are too bold on few problems, or on few that changed. So a verdict must also pass Gaffke's test, which counts one
 more problem than was seen, and has it change as far as it could the other way. On changes of -1, 0 and 1, that is the
@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from lm_eval_mless.statistics.fixed import ALPHA, Difference
+from lm_eval_mless.statistics.fixed import ALPHA, Difference, standard_error
 from lm_eval_mless.statistics.looks import Look, critical_values
 
 FEW_PROBLEMS = 200
@@ -28,9 +28,9 @@ _NEAR_THE_CENTRE = 0.01
 class SequentialTest:
     """Tests each problem's change in score at the last of some looks."""
 
-    def __init__(self, changes: np.ndarray, looks: Sequence[Look], is_share: bool = True) -> None:
+    def __init__(self, changes: np.ndarray, looks: Sequence[Look], is_bounded: bool = True) -> None:
         self.changes, self.looks = changes, looks
-        self.scores = _ZScores(changes, is_share, uses_gaffke=looks[-1].version > 1)
+        self.scores = _ZScores(changes, is_bounded, uses_gaffke=looks[-1].version > 1)
         self.mean, self.critical_z = self.scores.mean, looks[-1].critical_z
 
     @property
@@ -45,7 +45,7 @@ class SequentialTest:
     def difference(self) -> Difference:
         """The effect, with an interval that holds at all looks at once. Its p is what a single look would give."""
         scores, changes = self.scores, self.changes.round(12)
-        method = "empirical likelihood" if scores.is_share else "paired t-test"
+        method = "empirical likelihood" if scores.is_bounded else "paired t-test"
         if scores.uses_gaffke:
             method += " and Gaffke's test"
         return Difference(
@@ -80,16 +80,16 @@ class SequentialTest:
 class _ZScores:
     """How far the changes lie from a supposed mean, as a standard normal z."""
 
-    def __init__(self, changes: np.ndarray, is_share: bool, uses_gaffke: bool) -> None:
-        self.is_share, self.uses_gaffke = is_share, uses_gaffke
+    def __init__(self, changes: np.ndarray, is_bounded: bool, uses_gaffke: bool) -> None:
+        self.is_bounded, self.uses_gaffke = is_bounded, uses_gaffke
         self.n, self.mean = len(changes), float(changes.mean())
         self.values, self.counts = np.unique(changes.round(12), return_counts=True)
-        self.standard_error = float(changes.std(ddof=1)) / math.sqrt(self.n) if self.n > 1 else math.inf
+        self.standard_error = standard_error(changes)
 
     def against(self, supposed: float) -> float:
         """Positive where the changes' mean lies above `supposed`."""
-        size = self._likelihood_root(supposed) if self.is_share else self._student_z(supposed)
-        if self.uses_gaffke and self.is_share and self.n < FEW_PROBLEMS:
+        size = self._likelihood_root(supposed) if self.is_bounded else self._student_z(supposed)
+        if self.uses_gaffke and self.is_bounded and self.n < FEW_PROBLEMS:
             size = min(size, self._gaffke_z(supposed))
         return math.copysign(size, self.mean - supposed)
 
@@ -104,7 +104,7 @@ class _ZScores:
 
     def interval(self, critical_z: float) -> tuple[float, float]:
         """The means that are not rejected at `critical_z`."""
-        low, high = self._likelihood_interval(critical_z) if self.is_share else self._student_interval(critical_z)
+        low, high = self._likelihood_interval(critical_z) if self.is_bounded else self._student_interval(critical_z)
         return (low, high) if abs(self.against_no_effect) > critical_z else (min(low, 0.0), max(high, 0.0))
 
     def _student_interval(self, critical_z: float) -> tuple[float, float]:
@@ -124,8 +124,8 @@ class _ZScores:
     def _gaps(self, supposed: float) -> np.ndarray:
         """Each value's distance from `supposed`, scaled so that the farthest change against the mean would be -1."""
         side = 1 if self.mean >= supposed else -1
-        # A score that is no share has no known limit, so the largest change that was seen stands in for one.
-        reach = 1 if self.is_share else np.abs(self.values).max()
+        # A log-likelihood has no limit, so the largest change that was seen stands in for one.
+        reach = 1 if self.is_bounded else np.abs(self.values).max()
         return side * (self.values - supposed) / (reach + side * supposed)
 
     def _likelihood_root(self, supposed: float) -> float:
@@ -146,8 +146,7 @@ class _ZScores:
         return max(0.0, root + math.log(standardized / root) / root)
 
     def _student_z(self, supposed: float) -> float:
-        distance = abs(self.mean - supposed)
-        t = distance / self.standard_error if self.standard_error else math.inf if distance else 0.0
+        t = abs(self.mean - supposed) / self.standard_error
         return -float(special.ndtri(special.stdtr(max(self.n - 1, 1), -t)))
 
 

@@ -7,6 +7,7 @@ from lm_eval_mless.common.text import counted
 from lm_eval_mless.comparing.causes import Cause
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.findings import Findings
+from lm_eval_mless.comparing.guards import Guard
 from lm_eval_mless.comparing.pooling import Pooled
 from lm_eval_mless.comparing.study import Study
 from lm_eval_mless.comparing.subtasks import subtasks_of
@@ -288,6 +289,13 @@ def why_not_met(findings: Findings, requirement: Requirement) -> list[str]:
     reasons = [f"{one.task} of {one.model} is untested. {one.reason}" for one in findings.untested]
     for comparison in findings.falling_short(requirement):
         found, name = comparison_statement(comparison, is_brief=True), comparison.result.task_name
+        if confounders := findings.confounders_of(comparison):
+            differences = "; ".join(f"{one.name}, from {one.baseline} to {one.candidate}" for one in confounders)
+            reasons.append(
+                f"{name} of {comparison.result.model} differs from the baseline in more than the model: {differences}. "
+                "Run both alike, or if you meant that, pass --allow_differences."
+            )
+            continue
         why = _shortfall(comparison, requirement)
         reasons.append(f"{name} of {comparison.result.model} {why}. {found.evidence}")
     return reasons or ["Nothing was compared."]
@@ -295,8 +303,8 @@ def why_not_met(findings: Findings, requirement: Requirement) -> list[str]:
 
 def _shortfall(comparison: Comparison, requirement: Requirement) -> str:
     judgement, margin = comparison.judgement, margin_of(comparison.judgement)
-    if judgement.shows(requirement):
-        return f"loses more than {margin} on {listed(comparison.losing_subtasks)}"
+    if (lost := comparison.lost_guards) and (judgement.shows(requirement) or judgement.verdict != "hurts"):
+        return f"loses more than the margin on {listed([_with_its_scores(guard) for guard in lost])}"
     if judgement.verdict == "hurts":
         return "got worse"
     if requirement == "helps":
@@ -304,6 +312,11 @@ def _shortfall(comparison: Comparison, requirement: Requirement) -> str:
     if judgement.n < (fewest := judgement.fewest_problems_for_a_bound):
         return f"has too few problems: ruling out a loss of {margin} takes at least {fewest}, or a larger --margin"
     return f"is not shown to lose less than {margin}"
+
+
+def _with_its_scores(guard: Guard) -> str:
+    after, before = guard.judgement.scores.means
+    return f"{guard} (from {before:.1%} to {after:.1%})" if guard.judgement.is_share else str(guard)
 
 
 def _cost(comparison: Comparison, is_only_if_notable: bool) -> list[str]:

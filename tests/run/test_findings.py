@@ -21,7 +21,7 @@ TABLES = ("comparisons", "neighbours", "ranks", "subtasks", "untested")
 @pytest.mark.parametrize(
     "flags",
     [
-        {"models": ["org/70", "org/68-noisy"], "baseline": "org/70", "require": "no_worse", "margin": 4},
+        {"models": ["org/70", "org/70-noisy"], "baseline": "org/70", "require": "no_worse", "margin": 4},
         {"models": ["org/70", "org/68", "org/20"], "tasks": ["exam", "wiki"]},
         {"model_args": "pretrained=org/66", "baseline": "old", "tasks": ["exam", "wiki"], "margin": 10},
         {"model_args": "pretrained=org/70", "baseline": "old", "tasks": ["exam", "shots"], "overall": True},
@@ -39,11 +39,11 @@ def test_the_folder_alone_gives_the_commands_findings(flags, command, tasks):
 
 
 def test_a_sound_model_passes_although_both_are_loaded_again(command):
-    flags = "--models", "org/70,org/68-noisy", "--baseline", "org/70", "--require", "no_worse", "--margin", 4
+    flags = "--models", "org/70,org/70-noisy", "--baseline", "org/70", "--require", "no_worse", "--margin", 3
     status, printed = command("quiz", *flags)
     assert (status, world.loads["org/70"], len(compare("results").comparisons)) == (0, 2, 1), printed
     assert mless_report(["results", "--require", "no_worse"]) == 0
-    assert mless_report(["results/org__68-noisy", "--baseline", "results/org__70", "--require", "no_worse"]) == 0
+    assert mless_report(["results/org__70-noisy", "--baseline", "results/org__70", "--require", "no_worse"]) == 0
 
 
 def test_a_comparison_that_was_not_planned_says_why_its_interval_is_wider(command):

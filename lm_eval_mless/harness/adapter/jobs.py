@@ -77,7 +77,7 @@ def _tokens_that_fit(lm: LoadedLM, request: Instance, options: Options) -> list[
         raise ValueError(f"{request.task_name}: a request needs a prompt, and room for at least one new token.")
     if len(prompt) <= room:
         return prompt
-    if isinstance(request, TrialRequest) or room < 1:
+    if (isinstance(request, TrialRequest) and not request.is_as_stock) or room < 1:
         raise does_not_fit(f"{request.task_name}, problem {problem_id_of(request)}", len(prompt), budget, lm.max_length)
     logger.warning(f"{request.task_name}: as in `hf`, a prompt of {len(prompt)} tokens is truncated to {room}.")
     return lm.tok_batch_encode([request.args[0]], left_truncate_len=room, truncation=lm.truncation)[0][0].tolist()
@@ -88,7 +88,7 @@ def prompts_to_record(requests: list[Instance]) -> list[TrialPrompt]:
     firsts = {
         (request.trial.task, request.trial.problem_id): request
         for request in requests
-        if isinstance(request, TrialRequest) and request.idx == 0 and not request.trial.wording
+        if isinstance(request, TrialRequest) and request.idx == 0 and not (request.trial.wording or request.is_too_long)
     }
     return [
         TrialPrompt(

@@ -16,7 +16,8 @@ from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.backends import local, server, vllm
 from lm_eval_mless.harness.backends.identity import identify
 from lm_eval_mless.harness.backends.requests import Keep, Query, TrialRequest
-from lm_eval_mless.harness.backends.store import Store, is_same_model
+from lm_eval_mless.harness.backends.spot_check import has_changed, is_same_model
+from lm_eval_mless.harness.backends.store import Store
 from lm_eval_mless.harness.backends.watchdog import Watchdog
 
 _MOST_PASSES = 10
@@ -40,6 +41,7 @@ class Backend:
         self.has_failures = False
         self._sampling_seed = random.SystemRandom().getrandbits(32) if self.seed is None else self.seed
         self._trusts_its_store = self.server is None
+        self._answered: dict[Query, Reply] = {}
 
     @property
     def keeps_its_own_log(self) -> bool:
@@ -74,6 +76,14 @@ class Backend:
             self._report_failures({query: replies[query] for query in queries})
             for query in queries:
                 query.request.replies.append(replies[query])
+            self._answered |= {query: replies[query] for query in queries if self.server and not replies[query].failure}
+
+    def refuse_a_changed_server(self, most_requests: float) -> None:
+        """Check, after its last round, that one model has given all of a server's answers, the stored ones included."""
+        if self.server and has_changed(self._answered, self._ask_again, most_requests):
+            if self.store:
+                self.store.set_aside("the server's model changed while they were given")
+            raise ValueError("The server no longer gives some of its answers, so its model has changed. Run it again.")
 
     def _as_the_only_copy(self, queries: list[Query]) -> contextlib.AbstractContextManager[None]:
         if not (self.store and queries):

@@ -50,21 +50,29 @@ class Client:
 
     def _generate(self, batch: list[Query]) -> list[Reply]:
         contexts, settings = [query.request.args[0] for query in batch], self.settings(batch[0])
-        body = self._post(contexts, settings, self.timeout(batch))
+        body = self._post(contexts, settings, self.timeout(batch), any(query.request.is_too_long for query in batch))
         replies = read_replies(body, len(batch), has_stop_strings=bool(settings.get("until")))
         replies = replies or self._read_as_the_backend_does(body, contexts)
         replies = [unless_stopped_short(reply, budget_of(settings, self.lm)) for reply in replies]
         if end := getattr(self.lm, "think_end_token", None):
             replies = [replace(reply, text=_without_thought(reply, end)) for reply in replies]
+        if batch[0].request.is_as_stock and not all(reply.failure for reply in replies):
+            # lm-eval leaves out any thought that the server sends in a field of its own.
+            texts = self.lm.parse_generations(outputs=body, contexts=contexts)
+            replies = [replace(reply, text=text or "") for reply, text in zip(replies, texts, strict=False)] + replies[
+                len(texts) :
+            ]
         return [with_estimated_length(self.lm, query, reply) for query, reply in zip(batch, replies, strict=True)]
 
-    def _post(self, contexts: list[Any], settings: dict[str, Any], timeout: int) -> Any:
+    def _post(self, contexts: list[Any], settings: dict[str, Any], timeout: int, is_too_long: bool) -> Any:
         """Post prompts as the backend would, or as text if the server takes no token ids, as `transformers serve`."""
         backend = copy.copy(self.lm)
         backend._create_payload, backend.timeout = self._payload, (_SECONDS_TO_CONNECT, timeout)
         if not backend.tokenized_requests:
             return backend.model_call(messages=contexts, generate=True, gen_kwargs=settings)
+        room = backend.max_length - budget_of(settings, backend)
         prompts = backend.tok_encode(contexts, add_special_tokens=backend.add_bos_token)
+        prompts = [tokens[-room:] if is_too_long else tokens for tokens in prompts]
         if not self._wants_text:
             try:
                 return backend.model_call(messages=prompts, generate=True, gen_kwargs=settings)
@@ -117,7 +125,7 @@ class Client:
         encoded = [
             lm._encode_pair(*pair) if pair[0] else ([lm.prefix_token_id], lm.tok_encode(pair[1])) for pair in pairs
         ]
-        tokens, lengths = [context + choice for context, choice in encoded], [len(context) for context, _ in encoded]
+        tokens, lengths, _ = lm.batch_loglikelihood_requests([[(None, *pair) for pair in encoded]])
         body = lm.model_call(messages=tokens, generate=False)
         choices = body.get("choices") if isinstance(body, dict) and not body.get("error") else None
         if not choices or len(choices) != len(batch) or not all(choice.get("logprobs") for choice in choices):

@@ -12,6 +12,7 @@ from lm_eval.api.model import LM
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.common.files import files_of
 from lm_eval_mless.experiment.model import Model
+from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.server import Server
 from lm_eval_mless.harness.command_line import as_map
 
@@ -78,6 +79,21 @@ def weights_of(lm: LM) -> str:
         return weights_fingerprint(lm.model)
     except (RuntimeError, TypeError, NotImplementedError):  # Some quantised or sharded tensors have no plain bytes.
         return ""
+
+
+def setup_of(lm: LM) -> str:
+    """Hash the config, the tokenizer and the generation defaults, if this process holds the weights with them."""
+    model = getattr(lm, "model", None)
+    if not (internals.is_backend(lm, "huggingface", "HFLM") and hasattr(model, "named_parameters")):
+        return ""
+    from lm_eval_mless.model.fingerprints import setup_fingerprint
+
+    return digest(setup_fingerprint(lm.config, lm.tokenizer), repr(getattr(model, "generation_config", None)))
+
+
+def is_known_by_its_files(model: Model) -> bool:
+    """Tell whether the backend loads files whose every change would show, the config's and the tokenizer's too."""
+    return model.backend in _LOADING_FILES and bool(model.observed.keys() & {"checkpoint files", "commit"})
 
 
 def downloaded_snapshot(name: str, revision: str | None = None) -> Path | None:

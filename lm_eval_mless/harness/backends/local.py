@@ -12,10 +12,10 @@ from lm_eval.api.model import LM
 from lm_eval_mless.common.activity import Activity, busy_with
 from lm_eval_mless.common.digest import digest, seed_from
 from lm_eval_mless.experiment.trials import Reply
-from lm_eval_mless.grading.thought import is_thought_markup
 from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.generation import budget_of
 from lm_eval_mless.harness.backends.requests import Keep, Query
+from lm_eval_mless.harness.backends.thought import special_markers
 from lm_eval_mless.harness.patches import replacing
 from lm_eval_mless.results.format import RETOKENIZING_SLACK
 
@@ -86,8 +86,8 @@ def _keeping_thought_markers(model: LM) -> contextlib.AbstractContextManager[Non
     """`hf` drops all special tokens from a response. Without those that mark thought, it would pass for the answer."""
     if not internals.is_backend(model, "huggingface", "HFLM"):
         return contextlib.nullcontext()
-    special = {number: token.content for number, token in model.tokenizer.added_tokens_decoder.items() if token.special}
-    markers = {number for number, content in special.items() if is_thought_markup(content)}
+    special = {number for number, token in model.tokenizer.added_tokens_decoder.items() if token.special}
+    markers = set(special_markers(model))
     own_decode = model.tok_decode
 
     def tok_decode(tokens: Any, skip_special_tokens: bool = True) -> str:

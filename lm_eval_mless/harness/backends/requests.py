@@ -21,6 +21,9 @@ class TrialRequest(Instance):
     """Fills in the replies of this request and of others from the same evaluation."""
     late_stops: list[str] = field(default_factory=list, kw_only=True)
     """Stop strings that the backend is not given. They apply to what the reply says after its thought."""
+    is_as_stock: bool = field(default=False, kw_only=True)
+    """Whether it is to be answered as under plain lm-eval, which cuts a long prompt and sets no thought aside."""
+    is_too_long: bool = field(default=False, kw_only=True)
     prompt_tokens: int | None = field(default=None, kw_only=True)
     replies: list[Reply] = field(default_factory=list, kw_only=True)
     """One for each repeat, once the request has been asked."""

@@ -1,12 +1,9 @@
-"""Finds the log that holds a model's earlier answers, checks that they are still its own, and keeps its new ones."""
+"""Finds the log that holds a model's earlier answers, and keeps its new ones."""
 
 import contextlib
 import datetime
-import itertools
 import shutil
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +12,6 @@ import msgspec
 from lm_eval_mless.common.digest import digest, text_hash
 from lm_eval_mless.common.files import write_whole
 from lm_eval_mless.experiment.model import Model
-from lm_eval_mless.experiment.prompts import common_length
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.backends.requests import Query
 from lm_eval_mless.results.answers import AnswerLog, ReuseNotices, tell_of_unused
@@ -23,6 +19,7 @@ from lm_eval_mless.results.format import Likelihood, Response
 from lm_eval_mless.results.upgrade.answers import earlier_replies
 
 _OWNER_FILE = "owner.json"
+_NOT_KNOWN = "nothing shows that they are this model's"
 
 
 @dataclass(frozen=True)
@@ -33,9 +30,15 @@ class Owner:
     seed: int | None
     experiment: str = ""
     """Set where the log serves only to finish one plain run, and is deleted afterwards."""
+    setup: str = ""
+    """A hash of the model's config and tokenizer, where they are known."""
+    command: str = ""
+    """Set where the log serves only one gate, since nothing would show a later command that the model is the same."""
 
     def differences_from(self, other: "Owner") -> list[str]:
         differences = self.model.differences_from(other.model)
+        if self.setup and other.setup and self.setup != other.setup:
+            differences.append("config or tokenizer")
         if self.seed != other.seed:
             differences.append("seed")
         if self.experiment != other.experiment:
@@ -46,10 +49,10 @@ class Owner:
 class Store:
     """The stored replies of one model, by their queries' keys."""
 
-    def __init__(self, root: Path, owner: Owner, rank: int, earlier_folder: Path) -> None:
+    def __init__(self, root: Path, owner: Owner, rank: int, earlier_folder: Path, is_gate: bool = False) -> None:
         """`root` holds a folder for each owner. `earlier_folder` is where an earlier release kept its replies."""
         self.owner, self.rank = owner, rank
-        self.log = AnswerLog(_folder_of(root, owner, earlier_folder), uuid.uuid4().hex[:16])
+        self.log = AnswerLog(_folder_of(root, owner, earlier_folder, is_gate), uuid.uuid4().hex[:16])
         self.notices = ReuseNotices(self.log.folder)
         self.replies = earlier_replies(self.log.folder)
         for key, line in self.log.responses_of_all_runs().items():
@@ -79,19 +82,24 @@ class Store:
                 self.log.folder.parent.rmdir()
 
 
-def _folder_of(root: Path, owner: Owner, earlier_folder: Path) -> Path:
-    """Find the owner's folder. If it has none yet, say why no other will do."""
+def _folder_of(root: Path, owner: Owner, earlier_folder: Path, is_gate: bool) -> Path:
+    """Find the owner's folder. If it has none yet, say why no other will do. A gate takes nothing on trust."""
     reasons = {}
     for folder in sorted(root.glob("replies-*")):
         try:
-            differences = owner.differences_from(msgspec.json.decode((folder / _OWNER_FILE).read_bytes(), type=Owner))
+            other = msgspec.json.decode((folder / _OWNER_FILE).read_bytes(), type=Owner)
         except (OSError, msgspec.DecodeError):
-            reasons[folder] = "nothing shows that they are this model's"
+            reasons[folder] = _NOT_KNOWN
             continue
-        if not differences:
+        if other.command != owner.command:
+            continue
+        if differences := owner.differences_from(other):
+            reasons[folder] = f"this run differs from theirs in: {', '.join(differences)}"
+        elif is_gate and other != owner and not owner.command:
+            reasons[folder] = _NOT_KNOWN
+        else:
             return folder
-        reasons[folder] = f"this run differs from theirs in: {', '.join(differences)}"
-    if earlier_folder.is_dir() and not (earlier_folder / _OWNER_FILE).exists() and not owner.experiment:
+    if earlier_folder.is_dir() and not (earlier_folder / _OWNER_FILE).exists() and not (owner.experiment or is_gate):
         return earlier_folder.rename(root / f"replies-{digest(owner)}")
     for folder, reason in reasons.items():
         tell_of_unused(folder, reason)
@@ -104,41 +112,3 @@ def _line_of(query: Query, reply: Reply) -> Response | Likelihood:
     trial, prompt_hash = query.request.trial, text_hash(str(query.request.args[0]))
     place = trial.task, trial.problem_id, query.repeat, prompt_hash
     return Response(*place, reply.tokens, reply.finish, reply.text, query.key, trial.wording or 0, reply.prompt_tokens)
-
-
-CHECKED_REPLIES = 12
-_TIMES_THE_NOISE = 3
-_ROUNDING_OF_A_LOG_LIKELIHOOD = 1e-3
-
-Ask = Callable[[list[Query]], list[Reply]]
-
-
-def is_same_model(stored: Mapping[Query, Reply], ask: Ask) -> bool:
-    """Compare stored replies with new ones.
-
-    Many servers do not repeat themselves exactly, because batching changes their rounding. So if any reply differs, the
-    same prompts are asked once more, one at a time, to learn how far the server differs from itself.
-    """
-    queries = _spread_over_conditions(stored)
-    fresh = ask(queries)
-    if not (distance := _distance([stored[query] for query in queries], fresh)):
-        return True
-    return distance <= _TIMES_THE_NOISE * _distance(fresh, [ask([query])[0] for query in queries])
-
-
-def _spread_over_conditions(stored: Mapping[Query, Reply]) -> list[Query]:
-    by_task = defaultdict[str, list[Query]](list)
-    for query in sorted(stored, key=lambda query: query.key):
-        by_task[query.request.trial.task].append(query)
-    in_turn = itertools.chain(*itertools.zip_longest(*by_task.values()))
-    return list(filter(None, in_turn))[:CHECKED_REPLIES]
-
-
-def _distance(first: list[Reply], second: list[Reply]) -> float:
-    """For texts, give how often two replies part, for each character that they share until then."""
-    pairs = [(one, other) for one, other in zip(first, second, strict=True) if not (one.failure or other.failure)]
-    gaps = [abs(one.likelihood[0] - other.likelihood[0]) for one, other in pairs if one.likelihood and other.likelihood]
-    if gaps:
-        return sum(gap for gap in gaps if gap > _ROUNDING_OF_A_LOG_LIKELIHOOD) / len(gaps)
-    shared = sum(common_length(one.text, other.text) + 1 for one, other in pairs)
-    return sum(one.text != other.text for one, other in pairs) / max(shared, 1)

@@ -7,7 +7,8 @@ from lm_eval.api.model import LM
 
 from lm_eval_mless.experiment.grades import starts_inside_thought
 from lm_eval_mless.experiment.trials import Reply
-from lm_eval_mless.grading.thought import has_thought, without_thought
+from lm_eval_mless.grading.thought import has_thought, is_thought_markup, without_thought
+from lm_eval_mless.harness.backends import internals
 from lm_eval_mless.harness.backends.requests import TrialRequest
 
 _END_OF_PROMPT = 40
@@ -29,7 +30,9 @@ class Reasoning:
         return cls(has_thought(template), getattr(model, "think_end_token", None) is not None)
 
     def is_expected(self, request: TrialRequest) -> bool:
-        """Whether the model is likely to think before it answers this request."""
+        """Whether the model is likely to think before it answers this request, in a thought that is set aside."""
+        if request.is_as_stock:
+            return False
         context, prefill = request.args[0], request.trial.prompt.prefill
         if starts_inside_thought(context, prefill):
             return True
@@ -43,11 +46,7 @@ class Reasoning:
 
     def answer_in(self, request: TrialRequest, reply: Reply) -> str | None:
         """What the reply says after any thought, or None if it ends inside one."""
-        begins_as_thought = self.begins_as_thought(request, reply)
-        if not begins_as_thought and not has_thought(reply.text):
-            return reply.text
-        answer, is_unfinished = without_thought(reply.text, begins_as_thought)
-        return None if is_unfinished else answer.lstrip()
+        return reply.text if request.is_as_stock else after_thought(reply.text, self.begins_as_thought(request, reply))
 
     def was_stopped_in_thought(self, request: TrialRequest) -> bool:
         """Whether one of the stop strings that the backend was given may have ended a thought."""
@@ -63,6 +62,28 @@ class Reasoning:
         kept = answer[: min(ends) + 1]  # With the stop's first character, so that an empty answer can be found too.
         start = reply.text.rfind(answer) if answer in reply.text else reply.text.rfind(kept)
         return replace(reply, text=reply.text[: start + min(ends)], finish="stop")
+
+
+def after_thought(text: str, begins_as_thought: bool) -> str | None:
+    """Give what a response says after any thought, or None if it ends inside one."""
+    if not begins_as_thought and not has_thought(text):
+        return text
+    answer, is_unfinished = without_thought(text, begins_as_thought)
+    return None if is_unfinished else answer.lstrip()
+
+
+def special_markers(model: LM) -> dict[int, str]:
+    """List the special tokens that mark a model's thought, by their ids."""
+    added = getattr(getattr(model, "tokenizer", None), "added_tokens_decoder", {})
+    return {number: one.content for number, one in added.items() if one.special and is_thought_markup(one.content)}
+
+
+def without_special_markers(reply: Reply, model: LM) -> Reply:
+    """Give the reply as plain `hf` returns it. The stored one keeps the special tokens that mark thought."""
+    text = reply.text
+    for marker in special_markers(model).values() if internals.is_backend(model, "huggingface", "HFLM") else ():
+        text = text.replace(marker, "")
+    return replace(reply, text=text)
 
 
 def hold_back_stops(request: TrialRequest) -> None:

@@ -66,10 +66,12 @@ def _replies(lm: LM, batch: list[Query]) -> list[Reply]:
     with replacing(lm, _model_generate=generate_and_note):
         texts = lm.generate_until(requests, disable_tqdm=True)
     prompts = lm.tok_encode([request.args[0] for request in requests])
-    return [
-        _reply(text, outputs[tuple(prompt), request.args[1]["seed"]], len(prompt), budget_of(request.args[1], lm))
-        for text, prompt, request in zip(texts, prompts, requests, strict=True)
-    ]
+    replies = []
+    for text, prompt, request in zip(texts, prompts, requests, strict=True):
+        output = outputs.get((tuple(prompt), request.args[1]["seed"]))  # There is none for a prompt that lm-eval cut.
+        budget = budget_of(request.args[1], lm)
+        replies.append(_reply(text, output, len(prompt), budget) if output else Reply.of(text))
+    return replies
 
 
 def _with_its_seed(query: Query) -> TrialRequest:

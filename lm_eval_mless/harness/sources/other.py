@@ -5,7 +5,7 @@ import functools
 import json
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,8 @@ from lm_eval_mless.experiment.prompts import Question, cue_length, shared_ending
 from lm_eval_mless.experiment.trials import Reply
 from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.backends.thought import Reasoning
+from lm_eval_mless.harness.sources.examples import ExampleFinder, stand_in_order
+from lm_eval_mless.harness.sources.metrics import names_its_results_later, paired_scores
 from lm_eval_mless.harness.sources.source import Source, prompt_fields, reply_fields
 from lm_eval_mless.results.logged import document_hash, word_hashes
 
@@ -56,6 +58,8 @@ class OtherTask(Source):
         self._asked: dict[int, str] = {}
         self._examples: dict[str, tuple[str, str]] = {}
         self._scores: dict[tuple[int, str], dict[str, Any]] = {}
+        self._earlier_prompts: Mapping[int, str] = {}
+        self._is_as_stock = False
 
     def problem_id(self, index: int) -> str:
         return f"{self.task.task_name}/{index}" if self.is_subtask else str(index)
@@ -64,16 +68,15 @@ class OtherTask(Source):
         doc = self.task.task_docs[index]
         if self.question_column:
             return digest(str(doc[self.question_column]).strip())
-        with _keeping_random_state():
+        with keeping_random_state():
             choices = self.task.doc_to_choice(doc) if self.task.config.doc_to_choice is not None else []
             text = choices[0] if self.task.multiple_input else self.task.doc_to_text(doc)
         return digest(text, self._gold(doc), choices)
 
     def document_hashes(self, index: int) -> tuple[str, str]:
         doc = self.task.task_docs[index]
-        as_saved = json.loads(json.dumps(doc, default=handle_non_serializable))
-        with _keeping_random_state():
-            return document_hash(as_saved, self.task.doc_to_target(doc)), word_hashes(as_saved)[0]
+        with keeping_random_state():
+            return document_hash(saved := as_saved(doc), self.task.doc_to_target(doc)), word_hashes(saved)[0]
 
     def question(self, index: int, text: str, wording: int | None) -> Question:
         self._asked.setdefault(index, text)
@@ -100,10 +103,12 @@ class OtherTask(Source):
         try:
             is_from_test_split = task.fewshot_cfg.split == task.config.test_split
             drawn = task.sampler.sample(n=wanted, eval_doc=doc if is_from_test_split else None)
+            if condition.examples is None and (earlier := self._earlier_examples(index, drawn, own[0])):
+                return list(earlier)
             spare = (example for example in task.sampler.fewshot_docs() if example not in drawn and is_fit(example))
             if all(map(is_fit, drawn)):
                 return list(drawn)
-            if condition.examples is None and not self._draws_from_its_own_split:
+            if condition.examples is None and (self._is_as_stock or not self._draws_from_its_own_split):
                 self._cautions.add(_KEPT_A_COPY)
                 return list(drawn)
             if condition.examples is None:
@@ -111,6 +116,22 @@ class OtherTask(Source):
             return [example if is_fit(example) else next(spare) for example in drawn]
         except (AssertionError, ValueError, StopIteration) as error:
             raise ValueError(f"{task.task_name} has too few documents to show {wanted} examples.") from error
+
+    def _earlier_examples(self, index: int, drawn: list[dict[str, Any]], question: str) -> list[dict[str, Any]] | None:
+        """Find the examples that the baseline was shown, if they are not those just drawn.
+
+        They are not if it had another seed, or ran in several processes, each of which drew for its own problems.
+        """
+        prompt = self._earlier_prompts.get(index, "")
+        before = prompt.rpartition(question.strip())[0] or prompt
+        if not prompt or stand_in_order([self._example_text_and_gold(one)[0] for one in drawn], before):
+            return None
+        found = self._example_finder.examples_in(before)
+        return found if len(found) == len(drawn) else None
+
+    @functools.cached_property
+    def _example_finder(self) -> ExampleFinder:
+        return ExampleFinder([(*self._example_text_and_gold(one), one) for one in self.task.sampler.fewshot_docs()])
 
     def prefill_separator(self) -> str:
         return " "
@@ -129,15 +150,30 @@ class OtherTask(Source):
         if key not in self._scores:
             self._scores[key] = self.task.process_results(self.task.task_docs[index], results)
         scores = self._scores[key]
-        if scores and self.metric.name not in scores and "bypass" not in scores:
-            self.metric = replace(self.metric, name=next(iter(scores)))  # A function names its results only now.
+        is_misnamed = scores and self.metric.name not in scores and "bypass" not in scores
+        if is_misnamed and names_its_results_later(self.task, self.metric.name):
+            self.metric = replace(self.metric, name=next(iter(scores)))
         return scores
 
     def trial_scores(
         self, index: int, condition: Condition, requests: list[TrialRequest], reasoning: Reasoning
     ) -> np.ndarray:
-        scores = self.score(index, condition, requests, self.metric.filter, reasoning)
-        return np.array([[self.metric.score_and_weight(scores[self.metric.name])[0] if scores else np.nan]], float)
+        logged = self.score(index, condition, requests, self.metric.filter, reasoning)
+        scores = paired_scores(self.task, self.metric.filter, logged)
+        # Where the documents have different metrics, each counts by whichever applies.
+        alike = {one.name: score for one, score in scores.items() if one.aggregation == self.metric.aggregation}
+        return np.array([[alike.get(self.metric.name, next(iter(alike.values()), np.nan))]], float)
+
+    def all_scores(
+        self, index: int, condition: Condition, requests: list[TrialRequest], reasoning: Reasoning
+    ) -> dict[Metric, float]:
+        scores: dict[Metric, float] = {}
+        for name in requests[0].filtered_resps:
+            scores |= paired_scores(self.task, name, self.score(index, condition, requests, name, reasoning))
+        return scores
+
+    def follow(self, prompts: Mapping[int, str], is_as_stock: bool) -> None:
+        self._earlier_prompts, self._is_as_stock = prompts, is_as_stock
 
     def logged_document(self, index: int, requests: list[TrialRequest], **more: Any) -> dict[str, Any]:
         doc, replies = self.task.task_docs[index], [reply for request in requests for reply in request.replies]
@@ -172,13 +208,13 @@ class OtherTask(Source):
 
     def _gold(self, doc: dict[str, Any]) -> str:
         task = self.task
-        with _keeping_random_state():
+        with keeping_random_state():
             target = task.doc_to_target(doc)
             choices = task.doc_to_choice(doc) if task.config.doc_to_choice is not None else []
         return str(choices[target] if isinstance(target, int) and 0 <= target < len(choices) else target).strip()
 
     def _text_and_gold(self, doc: dict[str, Any]) -> tuple[str, str]:
-        with _keeping_random_state():
+        with keeping_random_state():
             text = self.task.doc_to_text(doc)
             return str(self.task.doc_to_choice(doc)[text] if self.task.multiple_input else text), self._gold(doc)
 
@@ -221,8 +257,13 @@ def why_it_cannot_run(task: Task) -> str | None:
     return None
 
 
+def as_saved(value: Any) -> Any:
+    """Give a value as it is read back from lm-eval's files."""
+    return json.loads(json.dumps(value, default=handle_non_serializable))
+
+
 @contextlib.contextmanager
-def _keeping_random_state() -> Iterator[None]:
+def keeping_random_state() -> Iterator[None]:
     """Some tasks shuffle options with Python's generator, and a look at a document must not change what they draw."""
     state = random.getstate()
     try:

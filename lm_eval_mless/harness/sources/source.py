@@ -2,7 +2,7 @@
 
 import abc
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -92,6 +92,15 @@ class Source(abc.ABC):
         self, index: int, condition: Condition, requests: list[TrialRequest], reasoning: Reasoning
     ) -> np.ndarray:
         """Give the metric that counts as [wordings, repeats], with NaN for a reply that never came."""
+
+    def all_scores(
+        self, index: int, condition: Condition, requests: list[TrialRequest], reasoning: Reasoning
+    ) -> dict[Metric, float]:
+        """Give the problem's score by every metric and filter that a gate guards."""
+        return {}
+
+    def follow(self, prompts: Mapping[int, str], is_as_stock: bool) -> None:  # noqa: B027
+        """Ask as a baseline was asked: with the examples that its `prompts` show, and perhaps as plain lm-eval does."""
 
     @abc.abstractmethod
     def logged_document(self, index: int, requests: list[TrialRequest], **more: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.settings import DEFAULTS
 from lm_eval_mless.results.format import FORMAT_VERSION, LoggedDocument, LoggedReply, Spans, TaskInfo
-from lm_eval_mless.results.logged import Line, LoggedTask, ResultsFile
+from lm_eval_mless.results.logged import Line, LoggedTask
 from lm_eval_mless.results.parsing import check_version, typed
 
 _QUESTION_FIELDS = ("question", "Question", "problem", "query", "input", "prompt", "sentence", "ctx", "goal", "text")
@@ -32,10 +32,10 @@ def task_info(task: LoggedTask) -> TaskInfo:
     metadata = task.config.metadata or {}
     version = metadata.get("version", "unknown")
     if not is_ours({"metadata": metadata}):
-        problem_set = _outermost_group(task.name, task.file)
+        problem_set = [task.name, *task.groups][-1]
         metric = next(iter(task.metrics), TaskInfo.metric)
         info = TaskInfo(FORMAT_VERSION, problem_set, digest(task.name), Condition(), is_wrapped=True, metric=metric)
-        return replace(info, prompt_version=str(version), grader_version=0)
+        return replace(info, prompt_version=str(version), grader_version=0, is_asked_as_stock=True)
     check_version(metadata["mless"], f"{task.name}: ")
     info = typed(metadata["mless"], TaskInfo, f"{task.name}: ")
     if info.format_version < 4:
@@ -134,10 +134,3 @@ def _stock_document(line: Line, task: LoggedTask) -> LoggedDocument:
 
 def _is_our_task(task: LoggedTask) -> bool:
     return is_ours({"metadata": task.config.metadata})
-
-
-def _outermost_group(name: str, file: ResultsFile) -> str:
-    parents = {child: group for group, children in file.group_subtasks.items() for child in children}
-    while name in parents:
-        name = parents.pop(name)
-    return name

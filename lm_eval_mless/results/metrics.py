@@ -1,0 +1,97 @@
+"""Finds which of a logged task's metrics can be compared document by document, and chooses the one that counts."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lm_eval_mless.experiment.metric import PLACEHOLDER, WHICHEVER_APPLIES, Metric
+from lm_eval_mless.results.format import UnusableFile
+from lm_eval_mless.results.logged import Line, LoggedTask
+
+
+class NotComparable(Exception):
+    """A task's files are sound, but its scores can be compared with no others. The message says why."""
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """A task's metrics, each under each of its filters."""
+
+    main: Metric
+    others: list[Metric]
+    """Those that a gate guards."""
+    unguarded: list[Metric]
+    """Corpus metrics, and those of other filters if the user has chosen one."""
+
+
+def read_metrics(task: LoggedTask, default: Metric, asked: str | None, lines: list[Line]) -> Metrics:
+    """Take the metric that was asked for, or else the default, or else the first that can be paired.
+
+    The lines lose their placeholders. If the documents have different metrics, each line gains the one that applies.
+    """
+
+    def preference(metric: Metric) -> tuple[bool, bool, bool]:
+        return not (asked and metric.is_called(asked)), metric.name != default.name, metric.filter != default.filter
+
+    for metric in task.metrics:
+        _drop_placeholders(task, metric, _lines_with(metric, lines))
+    applying = [metric for metric in sorted(task.metrics, key=preference) if _lines_with(metric, lines) or not lines]
+    pairable = [metric for metric in applying if _can_be_paired(task, metric, _lines_with(metric, lines))]
+    if not pairable:
+        raise NotComparable(
+            f"{task.name} has no metric that is a mean over its documents. Name the other tasks with --tasks."
+        )
+    main = pairable[0]
+    if lines and not _adds_up(task, main, _lines_with(main, lines)):
+        raise UnusableFile(f"not this run's, or changed: its {main.name} is not that of the results")
+    guarded = [metric for metric in pairable if main.guards(metric, asked)]
+    main = _filled_in(main, pairable, lines)
+    others = [metric for metric in guarded if metric != main]
+    return Metrics(main, others, [metric for metric in applying if metric not in (main, *others)])
+
+
+def _lines_with(metric: Metric, lines: list[Line]) -> list[Line]:
+    return [line for line in lines if line.filter == metric.filter and metric.name in line.fields]
+
+
+def _drop_placeholders(task: LoggedTask, metric: Metric, lines: list[Line]) -> None:
+    """A score of -1 is a placeholder if the task's own total leaves it out."""
+    placeholders = [line for line in lines if line.fields[metric.name] == PLACEHOLDER]
+    if not placeholders or task.is_declared_pairable(metric):
+        return
+    rest = [line for line in lines if line.fields[metric.name] != PLACEHOLDER]
+    if not rest or _looks_like_a_mean(task, metric, rest):
+        for line in placeholders:
+            del line.fields[metric.name]
+
+
+def _filled_in(main: Metric, pairable: list[Metric], lines: list[Line]) -> Metric:
+    """Give the metric that every document has a score for: `main`, or else whichever applies to each."""
+    alike = [one.name for one in pairable if replace(one, name=main.name) == main]
+    own = [line for line in lines if line.filter == main.filter and line.fields.keys() & alike]
+    if all(main.name in line.fields for line in own):
+        return main
+    for line in own:
+        line.fields[WHICHEVER_APPLIES] = next(line.fields[name] for name in alike if name in line.fields)
+    return replace(main, name=WHICHEVER_APPLIES)
+
+
+def _can_be_paired(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
+    return task.is_declared_pairable(metric) or (bool(lines) and _looks_like_a_mean(task, metric, lines))
+
+
+def _looks_like_a_mean(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
+    """A task may aggregate in code of its own, which is often just a mean."""
+    try:
+        return _adds_up(task, metric, lines)
+    except UnusableFile:
+        return False
+
+
+def _adds_up(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:
+    scores, weights = np.array([line.score_and_weight(metric) for line in lines]).T
+    logged = task.score(metric)
+    if not (np.isfinite(scores).all() and math.isfinite(logged)):
+        return not math.isfinite(logged)  # One NaN makes the whole score NaN.
+    return weights.sum() > 0 and math.isclose(np.average(scores, weights=weights), logged, rel_tol=1e-4, abs_tol=1e-6)
