@@ -132,8 +132,14 @@ def _with_shares(
         if 0 < len(main) < total / 2:
             family = 2 * len(main) if ours in main else 2 * (total - len(main))
         is_primary = ours.condition == primary and not plan.is_gate
-        most_pairs = min(_available_pairs(plan, ours), pairs_that_settle(plan.margin.share, plan.precision))
-        yield PlannedComparison(ours, theirs, family, is_primary, most_pairs=most_pairs)
+        yield PlannedComparison(ours, theirs, family, is_primary, most_pairs=_most_pairs(plan, ours))
+
+
+def _most_pairs(plan: Plan, candidate: Candidate) -> int:
+    """Give the pairs that nearly always settle a comparison. A gate never gives up while problems are unasked."""
+    enough = pairs_that_settle(plan.margin.share, plan.precision)
+    problems = max(task.problems for task in _tasks_of(plan, candidate).values()) if plan.is_gate else 0
+    return min(_available_pairs(plan, candidate), max(enough, problems))
 
 
 def _available_pairs(plan: Plan, candidate: Candidate) -> int:

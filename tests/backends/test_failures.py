@@ -7,7 +7,7 @@ from lm_eval.models.huggingface import HFLM
 
 from lm_eval_mless import load_runs
 from lm_eval_mless.experiment.problems.sets import load_problems
-from lm_eval_mless.harness.backends.store import CHECKED_REPLIES
+from lm_eval_mless.harness.backends.spot_check import CHECKED_REPLIES
 from support import tiny
 from support.reporting import report
 from support.running import answers, evaluate
