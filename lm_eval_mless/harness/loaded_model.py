@@ -37,6 +37,8 @@ from lm_eval_mless.harness.saving import insist_on_saving
 
 _ERRORS_OF_A_MODEL = (ValueError, OSError, RuntimeError, MemoryError, ImportError)
 """Such as a refusal, a dead server or a full memory. Any other error is a slip in the code, and shows as what it is."""
+_RESAMPLES = 1000
+"""For lm-eval's own standard errors, which we do not use. Its usual 100,000 take minutes for a metric such as F1."""
 
 
 class ModelFailure(Exception):
@@ -144,6 +146,7 @@ class LoadedModel:
                 lm=self.lm,
                 task_dict=task_dict,
                 limit=config.limit,
+                bootstrap_iters=_RESAMPLES,
                 samples={task: indices for task, indices in self.call.samples.items() if task in subtasks} or None,
                 write_out=config.write_out,
                 system_instruction=config.system_instruction,
@@ -173,7 +176,7 @@ class LoadedModel:
         results["config"] = (
             {name: getattr(config, name) for name in flags}
             | (lm.get_model_info() if hasattr(lm, "get_model_info") else {})
-            | {"batch_sizes": list(getattr(lm, "batch_sizes", {}).values()), "bootstrap_iters": 100_000}
+            | {"batch_sizes": list(getattr(lm, "batch_sizes", {}).values()), "bootstrap_iters": _RESAMPLES}
             | dict(zip(("random_seed", "numpy_seed", "torch_seed", "fewshot_seed"), seeds_of(config), strict=True))
         )
         results |= {"git_hash": get_commit_from_path(Path.cwd()), "date": self.date}

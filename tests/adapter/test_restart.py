@@ -200,6 +200,14 @@ def test_a_damaged_byte_is_noticed_and_that_item_done_again(llama, tmp_path, gen
     assert (len(generated), answers(again), len(list(recordings(again)))) == (1, answers(first), 8)
 
 
+def test_on_hf_too_a_template_keeps_the_date_of_the_first_run(tmp_path):
+    checkpoint = tiny.save(tmp_path / "model")
+    (tmp_path / "model" / "chat_template.jinja").write_text("{{ strftime_now('%Y %H:%M:%S.%f') }}" + tiny.TEMPLATE)
+    runs = [run_mless(checkpoint, tmp_path / "out", backend="hf", apply_chat_template=True) for _ in range(2)]
+    first, second = ([sample.context for sample in run.tasks["starter_none"].samples.values()] for run in runs)
+    assert first == second and first[0][:4].isdecimal() and runs[0].path != runs[1].path
+
+
 def test_a_template_that_inserts_the_date_is_given_that_of_the_first_run(tmp_path, generated):
     checkpoint = tiny.save(tmp_path / "model")
     (tmp_path / "model" / "chat_template.jinja").write_text("{{ strftime_now('%Y %H:%M:%S.%f') }}" + tiny.TEMPLATE)
