@@ -69,11 +69,12 @@ def guards_of(
     other metric, with NaN where it does not apply, and `subtasks` has the name of each trial's subtask.
     """
     criteria = replace(criteria, looks_taken=(), is_primary=False)
+    tested = Judgement(scores, criteria)
     measures: dict[Metric | None, tuple[PairedScores, Criteria, np.ndarray]] = {None: (scores, criteria, subtasks)}
     for metric, sides in others.items():
         other = PairedScores(*sides, scores.problems, are_shares(*sides) and not metric.is_likelihood)
         if (applies := other.is_answered).any():
-            measures[metric] = other.among(applies), _criteria_of(metric, other, criteria), subtasks[applies]
+            measures[metric] = other.among(applies), _criteria_of(metric, other, tested), subtasks[applies]
 
     wholes = compare([(paired, terms) for paired, terms, _ in measures.values()])
     guards = [Guard("", metric, judgement) for metric, judgement in zip(measures, wholes, strict=True)]
@@ -94,7 +95,8 @@ def criteria_for(metric: Metric, margin: Margin, is_gate: bool) -> Criteria:
     )
 
 
-def _criteria_of(metric: Metric, scores: PairedScores, tested: Criteria) -> Criteria:
+def _criteria_of(metric: Metric, scores: PairedScores, tested: Judgement) -> Criteria:
     """The margin was given for the tested metric. For another, it counts as the same share of that one's scale."""
-    margin = Margin(tested.margin.share, None if metric.is_likelihood else tested.margin.share * scores.span)
-    return replace(criteria_for(metric, margin, tested.allows_the_ceiling), possible_sizes=tested.possible_sizes)
+    share, terms = tested.relative_margin, tested.criteria
+    margin = Margin(share) if metric.is_likelihood else Margin(min(share, 0.5), min(share, 0.5) * scores.span)
+    return replace(criteria_for(metric, margin, terms.allows_the_ceiling), possible_sizes=terms.possible_sizes)

@@ -37,6 +37,8 @@ class Problems:
     """Whether they are asked and scored just as plain lm-eval does it."""
     earlier_prompts: dict[Problem, str] = field(default_factory=dict)
     """Those of a stored baseline, if they show examples."""
+    earlier_metrics: dict[int, Metric] = field(default_factory=dict)
+    """The metric of a stored baseline on each source."""
 
     @property
     def subtask_of_each(self) -> np.ndarray:
@@ -75,7 +77,7 @@ class Asker:
         """By condition, a task for each source."""
         for number, source in enumerate(group.sources):
             prompts = {index: text for (at, index), text in problems.earlier_prompts.items() if at == number}
-            source.follow(prompts, problems.is_as_stock)
+            source.follow(prompts, problems.earlier_metrics.get(number), problems.is_as_stock)
         for task in group.get_all_tasks():
             own = self.tasks.setdefault(task.condition.name, [])
             task.start(evaluation, {index: index for index in problems.built[len(own)]})

@@ -46,7 +46,8 @@ def read_metrics(task: LoggedTask, default: Metric, asked: str | None, lines: li
     if lines and not _adds_up(task, main, _lines_with(main, lines)):
         raise UnusableFile(f"not this run's, or changed: its {main.name} is not that of the results")
     guarded = [metric for metric in pairable if main.guards(metric, asked)]
-    main = _filled_in(main, pairable, lines)
+    if default.name == WHICHEVER_APPLIES or _is_lacking_somewhere(main, pairable, lines):
+        main = _with_whichever_applies(main, pairable, lines)
     others = [metric for metric in guarded if metric != main]
     return Metrics(main, others, [metric for metric in applying if metric not in (main, *others)])
 
@@ -66,15 +67,20 @@ def _drop_placeholders(task: LoggedTask, metric: Metric, lines: list[Line]) -> N
             del line.fields[metric.name]
 
 
-def _filled_in(main: Metric, pairable: list[Metric], lines: list[Line]) -> Metric:
-    """Give the metric that every document has a score for: `main`, or else whichever applies to each."""
-    alike = [one.name for one in pairable if replace(one, name=main.name) == main]
-    own = [line for line in lines if line.filter == main.filter and line.fields.keys() & alike]
-    if all(main.name in line.fields for line in own):
-        return main
-    for line in own:
-        line.fields[WHICHEVER_APPLIES] = next(line.fields[name] for name in alike if name in line.fields)
+def _is_lacking_somewhere(main: Metric, pairable: list[Metric], lines: list[Line]) -> bool:
+    scored = (line for metric in _alike(main, pairable) for line in _lines_with(metric, lines))
+    return any(main.name not in line.fields for line in scored)
+
+
+def _with_whichever_applies(main: Metric, pairable: list[Metric], lines: list[Line]) -> Metric:
+    for metric in _alike(main, pairable):
+        for line in _lines_with(metric, lines):
+            line.fields.setdefault(WHICHEVER_APPLIES, line.fields[metric.name])
     return replace(main, name=WHICHEVER_APPLIES)
+
+
+def _alike(main: Metric, metrics: list[Metric]) -> list[Metric]:
+    return [metric for metric in metrics if replace(metric, name=main.name) == main]
 
 
 def _can_be_paired(task: LoggedTask, metric: Metric, lines: list[Line]) -> bool:

@@ -128,11 +128,11 @@ def _as_the_baseline_had_it(
     name: str, task: PlannedTask, problems: Problems, answers: BaselineAnswers, tasks: LoadedTasks
 ) -> tuple[PlannedTask, Problems, dict[Candidate, np.ndarray]]:
     """Narrow an experiment to the conditions, problems and wordings that a stored baseline has, and give its scores."""
-    answered = answers.problems
+    answered, first = answers.problems, next(iter(answers.results.values()))
     order = shuffled(tasks.experiments[name], answered, task.order_seeds)
     scores = {condition: scores_in_order([own[one] for one in order]) for condition, own in answers.samples.items()}
     built = problems.built
-    if not answers.experiment.design.is_sequential:  # lm-eval built prompts for just the problems that it asked.
+    if not first.experiment.design.is_sequential:  # lm-eval built prompts for just the problems that it asked.
         built = [[index for index in own if (source, index) in answered] for source, own in enumerate(built)]
     narrowed = replace(
         task,
@@ -149,9 +149,10 @@ def _as_the_baseline_had_it(
             problems,
             order=order,
             built=built,
-            wordings=answers.experiment.wordings,
-            is_as_stock=answers.is_as_stock and problems.is_as_stock,
+            wordings=first.experiment.wordings,
+            is_as_stock=first.is_asked_as_stock and problems.is_as_stock,
             earlier_prompts=prompts,
+            earlier_metrics={source: result.metric for source, result in answers.results.items()},
         ),
         {Candidate(STORED, condition, name): own for condition, own in scores.items()},
     )

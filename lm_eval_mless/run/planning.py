@@ -137,9 +137,12 @@ def _with_shares(
 
 def _most_pairs(plan: Plan, candidate: Candidate) -> int:
     """Give the pairs that nearly always settle a comparison. A gate never gives up while problems are unasked."""
-    enough = pairs_that_settle(plan.margin.share, plan.precision)
-    problems = max(task.problems for task in _tasks_of(plan, candidate).values()) if plan.is_gate else 0
-    return min(_available_pairs(plan, candidate), max(enough, problems))
+    problems = max(task.problems for task in _tasks_of(plan, candidate).values()) if plan.is_guarded else 0
+    return min(_available_pairs(plan, candidate), max(_usually_enough(plan), problems))
+
+
+def _usually_enough(plan: Plan) -> int:
+    return pairs_that_settle(plan.margin.share, plan.precision)
 
 
 def _available_pairs(plan: Plan, candidate: Candidate) -> int:
@@ -164,11 +167,12 @@ def _with_looks(
         comparison = replace(comparison, family=earlier.family, is_primary=earlier.is_primary)
         looks = extended(earlier.looks, comparison.most_pairs, ALPHA_PER_SIDE / earlier.family)
         # A wider margin needs fewer pairs, and ends at the first of the fixed looks that has as many.
-        enough = next((look.pairs for look in looks if look.pairs >= comparison.most_pairs), math.inf)
-        if enough <= _available_pairs(plan, comparison.candidate):
-            comparison = replace(comparison, most_pairs=int(enough))
+        first = next((look.pairs for look in looks if look.pairs >= comparison.most_pairs), math.inf)
+        if first <= _available_pairs(plan, comparison.candidate):
+            comparison = replace(comparison, most_pairs=int(first))
     else:
-        looks = plan_looks(comparison.most_pairs, comparison.family, affordable, reachable)
+        enough = _usually_enough(plan)  # As beyond a budget, the looks beyond this get little of the 5%.
+        looks = plan_looks(comparison.most_pairs, comparison.family, min(affordable, enough), min(reachable, enough))
     # A look among answers that may have been seen already could be chosen to suit them.
     seen = earlier.reachable_pairs if earlier else 0
     for pairs in [*sizes_within_a_budget(affordable, min(reachable, comparison.most_pairs)), comparison.most_pairs]:

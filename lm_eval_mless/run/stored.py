@@ -14,7 +14,6 @@ import numpy as np
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.comparing.findings import baseline_by_subtask
 from lm_eval_mless.comparing.whole_runs import LEAST_SHARE_PAIRED, is_a_random_sample, why_too_few
-from lm_eval_mless.experiment.experiment import Experiment
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.plan import Plan
 from lm_eval_mless.harness.asking import Problem
@@ -24,7 +23,7 @@ from lm_eval_mless.harness.rescoring import scored_again
 from lm_eval_mless.harness.tasks import ConditionTask
 from lm_eval_mless.results.copies import NewScores, copy_run
 from lm_eval_mless.results.format import RECORDS_FOLDER
-from lm_eval_mless.results.run import Run, Sample
+from lm_eval_mless.results.run import Result, Run, Sample
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class BaselineAnswers:
     """By condition."""
     subtasks: dict[str, list[str]]
     """By condition, those that it can be compared on."""
-    experiment: Experiment
-    is_as_stock: bool
+    results: dict[int, Result]
+    """By the number of the experiment's source."""
 
     @property
     def problems(self) -> set[Problem]:
@@ -101,9 +100,9 @@ class StoredBaseline:
     def answers_to(
         self, group: ExperimentGroup, indices: list[list[int]]
     ) -> tuple[BaselineAnswers | None, dict[str, str]]:
-        """Find its answers to these problems of an experiment, and give the reason for each subtask that has none."""
+        """Find its answers to these problems of an experiment, and give the reason for each subtask that lacks some."""
         samples, subtasks = defaultdict[str, dict[Problem, Sample]](dict), defaultdict[str, list[str]](list)
-        results, reasons = [], {}
+        results, reasons = dict[int, Result](), {}
         for task in group.get_all_tasks():
             source = group.sources.index(task.source)
             try:
@@ -111,12 +110,14 @@ class StoredBaseline:
             except LookupError as reason:
                 reasons[task.subtask] = str(reason)
                 continue
+            result = results[source] = self.results[task.subtask]
+            if len(matched) < LEAST_SHARE_PAIRED * len(indices[source]) and not is_a_random_sample(result):
+                reasons[task.subtask] = why_too_few(len(matched), len(indices[source]))
             samples[task.condition.name] |= {(source, index): sample for index, sample in matched.items()}
             subtasks[task.condition.name].append(task.subtask)
-            results.append(self.results[task.subtask])
         if not results:
             return None, reasons
-        answers = BaselineAnswers(dict(samples), dict(subtasks), results[0].experiment, results[0].is_asked_as_stock)
+        answers = BaselineAnswers(dict(samples), dict(subtasks), results)
         if not answers.problems:
             return None, reasons | {group.problem_set: f"In {self.path}, its conditions have no problem in common."}
         return answers, reasons
@@ -157,8 +158,6 @@ class StoredBaseline:
             raise LookupError(
                 f"{self.path} has answers to only {len(samples)} of its problems. Run both on one version of the task."
             )
-        if len(samples) < LEAST_SHARE_PAIRED * len(indices) and not is_a_random_sample(result):
-            raise LookupError(why_too_few(len(samples), len(indices)))
         return samples
 
 

@@ -165,6 +165,13 @@ class Judgement:
         margin = self.criteria.margin
         return margin.share if self.is_share else margin.absolute or margin.share * abs(self._baseline_score)
 
+    @property
+    def relative_margin(self) -> float:
+        """The margin as a share of the scale, or for log-likelihoods, of the baseline's score."""
+        if self.is_share or not self.criteria.margin.absolute:
+            return self.criteria.margin.share
+        return self.margin / ((abs(self._baseline_score) or 1) if self.criteria.is_likelihood else self.span)
+
     @cached_property
     def p_adjusted(self) -> float:
         """It holds for the whole family, and whatever the failed replies would have been."""

@@ -90,7 +90,7 @@ def test_a_backend_that_returns_none_is_treated_alike(run_any, tmp_path):
 @pytest.mark.parametrize(
     ("body", "message", "most_sent"),
     [
-        ((401, {"error": "bad key"}), "HTTP 401.*bad key", 5),
+        ((401, {"error": "not allowed"}), "HTTP 401.*not allowed", 5),
         ((400, {"error": "temperature is not supported"}), "take only --gen_kwargs temperature=1", 5),
         (completion(None), "No reply came at all.*empty or null", 3 * 24),
     ],

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from lm_eval_mless.experiment.trials import Reply
-from lm_eval_mless.harness.backends import store
+from lm_eval_mless.harness.backends import spot_check
 from support import tiny
 from support.manual import ROOT
 from support.reporting import report
@@ -29,7 +29,7 @@ def test_other_weights_behind_one_name_are_noticed_and_the_old_answers_kept(tmp_
         assert run(url, tmp_path, "--require", "helps") == 0
         asked = len(sent)
         assert run(url, tmp_path, "--require", "helps") == 0
-        assert len(sent) == asked + store.CHECKED_REPLIES
+        assert len(sent) == asked + spot_check.CHECKED_REPLIES
         assert re.search(r"Reusing \d+ of \d+ answers, stored by \d{4}-\d\d-\d\d \d\d:\d\d in ", log.text)
         served[0] = model(-30)
         assert run(url, tmp_path, "--require", "helps") == 3
@@ -47,7 +47,7 @@ def test_a_rerun_carries_on_without_the_list_of_models_and_says_why_not_on_anoth
         models.clear()
         run(url, tmp_path)
         run(other_url, tmp_path)
-    assert (len(sent), len(sent_elsewhere)) == (asked + store.CHECKED_REPLIES, asked)
+    assert (len(sent), len(sent_elsewhere)) == (asked + spot_check.CHECKED_REPLIES, asked)
     assert "kept but not used, because this run differs from theirs in: base_url" in log.text
 
 
@@ -95,5 +95,5 @@ def test_a_servers_own_noise_is_told_from_other_weights(noise, change, lowest, h
     def ask(queries):
         return [reply(("a" * query.changes_at).ljust(1000, "b")[:1000]) for query in queries]
 
-    kept = [store.is_same_model({Asked(n): reply("a" * 1000) for n in range(12)}, ask) for _ in range(100)]
+    kept = [spot_check.is_same_model({Asked(n): reply("a" * 1000) for n in range(12)}, ask) for _ in range(100)]
     assert lowest <= sum(kept) / 100 <= highest

@@ -88,7 +88,7 @@ def test_where_lower_is_better_a_fall_helps(run_any, tmp_path):
         output=tmp_path,
     )
     (row,) = report(tmp_path)["comparisons"]
-    assert (row["delta"], row["verdict"]) == (-4.5, "helps")
+    assert (row["delta"], row["verdict"]) == (pytest.approx(-4.5), "helps")
 
 
 def test_a_task_that_draws_random_prompts_draws_the_same_in_every_condition(run_any):

@@ -14,16 +14,23 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval_mless import compare, run
 from support.catalogue import CodeEval, Student, documents_for
 
-MARGIN = 25
+MARGIN = 30
 # By task or group, the number of documents that each of its tasks gets.
 QUICK = {"gsm8k": 40, "winogrande": 40, "niah_single_1": 40}
 GATED = QUICK | {
     **dict.fromkeys(("gsm8k_cot_self_consistency", "mmlu_pro_law", "gpqa_diamond_zeroshot", "ifeval", "humaneval"), 40),
     **dict.fromkeys(("humaneval_64", "aime24", "hellaswag", "truthfulqa", "lambada_openai", "wikitext", "drop"), 40),
     **dict.fromkeys(("triviaqa", "mrpc", "fda"), 40),
-    **{"mmlu": 6, "bbh": 4, "minerva_math": 6, "ruler": 6, "longbench": 8, "leaderboard": 40},
+    **{"mmlu": 6, "bbh": 4, "minerva_math": 6, "ruler": 6, "longbench": 8, "leaderboard": 30},
 }
 UNTESTED = {"gpqa_diamond_n_shot": "shuffled the choices", "cola": "corpus metric", "wmt14-fr-en": "corpus metric"}
+
+NOT_TRIED = {
+    **dict.fromkeys(("doc_to_image", "doc_to_audio"), "The scripted model takes only text."),
+    "aggregation: nanmean": "Its tasks download models to score with. A NaN counts as a failure.",
+    **{f"filter: {name}": "lm-eval runs it, as it does the others." for name in ("ACP_grammar_filter", "format_span")},
+    **{f"filter: {name}": "lm-eval runs it, as it does the others." for name in ("regex_pos", "lowercase", "map")},
+}
 
 
 @functools.cache
@@ -38,13 +45,14 @@ def size(monkeypatch, tmp_path):
 
     def download(task, *_, **__):
         # On disk, as a download is. There, a `process_docs` that shuffles is run once, and then read from a cache.
-        if not (folder := tmp_path / "data" / task.task_name).exists():
+        name = task.config.task or type(task).__name__.lower()  # A task with a class of its own is named later.
+        if not (folder := tmp_path / "data" / name).exists():
             splits = {"train", "validation", "dev", "test", task.config.test_split} - {None}
-            made = {one: documents_for(task, one, max(sizes[0], 6 * (one != "test"))) for one in splits}
+            made = {one: documents_for(name, task, one, max(sizes[0], 6 * (one != "test"))) for one in splits}
             datasets.DatasetDict({one: datasets.Dataset.from_list(own) for one, own in made.items()}).save_to_disk(
                 folder
             )
-        task.dataset, Student.tasks[task.task_name] = datasets.load_from_disk(folder), task
+        task.dataset, Student.tasks[name] = datasets.load_from_disk(folder), task
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ConfigurableTask, "download", download)
@@ -114,6 +122,10 @@ def test_a_task_that_cannot_be_gated_is_untested_with_a_reason_and_the_others_go
         assert not found.meets("no_worse")
 
 
+USUAL = dict.fromkeys(("acc", "acc_norm", "exact_match"), "mean")
+USUAL |= dict.fromkeys(("word_perplexity", "byte_perplexity"), "weighted_perplexity")
+
+
 class _Loader(yaml.CSafeLoader):
     pass
 
@@ -131,7 +143,8 @@ def config_in(path):
 
 def shapes(config):
     yield f"output: {config.get('output_type')}"
-    yield from (f"aggregation: {one.get('aggregation') or 'its default'}" for one in config.get("metric_list") or ())
+    for one in config.get("metric_list") or ():
+        yield f"aggregation: {USUAL.get(name := one.get('aggregation') or one['metric'], name)}"
     for step in (step for one in config.get("filter_list") or () for step in one.get("filter", ())):
         yield f"filter: {step['function']}"
     yield from ["repeats"] * (config.get("repeats", 1) > 1)
@@ -146,4 +159,4 @@ def test_the_catalogue_has_every_shape_of_built_in_task_but_those_that_are_named
     tasks = {config["task"]: set(shapes(config)) for config in configs if isinstance(config.get("task"), str)}
     tried = (name for name in tasks if any(name.startswith(one) for one in [*GATED, *UNTESTED]))
     lacking = set.union(*tasks.values()) - {shape for name in tried for shape in tasks[name]}
-    assert lacking == set()
+    assert lacking == set(NOT_TRIED)

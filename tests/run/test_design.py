@@ -38,7 +38,7 @@ def test_one_look_gives_the_intervals_of_statsmodels_and_scipy():
     changes = np.random.default_rng(0).choice([-1, -0.5, 0, 0.5, 1], 100, p=[0.05, 0.1, 0.6, 0.1, 0.15])
     share, number = (
         SequentialTest(changes, ONE_LOOK).difference,
-        SequentialTest(5 * changes, ONE_LOOK, is_share=False).difference,
+        SequentialTest(5 * changes, ONE_LOOK, is_bounded=False).difference,
     )
     assert (share.low, share.high) == pytest.approx(DescStatUV(changes).ci_mean(), abs=1e-6)
     assert SequentialTest(changes, ONE_LOOK).p_value == pytest.approx(DescStatUV(changes).test_mean(0)[1], rel=1e-4)

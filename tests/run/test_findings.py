@@ -53,7 +53,7 @@ def test_a_comparison_that_was_not_planned_says_why_its_interval_is_wider(comman
 
 
 def test_the_newest_gate_is_the_folders_question_and_a_plans_file_names_an_older_one(command):
-    command("quiz", *gate("org/10"), store="quiz", limit=300)
+    command("quiz", *gate("org/10"), store="quiz")
     (first,) = Path("results").rglob("plan-*.json")
     command("quiz", *gate("org/70-copy"), "--margin", 10)
     found = compare("results")
@@ -63,7 +63,7 @@ def test_the_newest_gate_is_the_folders_question_and_a_plans_file_names_an_older
 
 
 def test_an_interrupted_gate_does_not_pass_on_what_an_earlier_one_found(command):
-    assert command("quiz", *gate("org/70-copy"), "--margin", 10, store="quiz", limit=300)[0] == 0
+    assert command("quiz", *gate("org/70-copy"), "--margin", 10, store="quiz")[0] == 0
     world.interrupt_at = world.asked.total() + 5
     assert command("quiz", *gate("org/10"), "--margin", 10)[0] == 130
     found = compare("results")

@@ -151,8 +151,7 @@ def test_a_member_that_the_group_has_lost_is_untested(models):
 def test_a_baseline_with_a_limit_serves_only_a_run_with_that_limit(models):
     write_sums()
     models.plain(adder(80), limit=70)
-    with pytest.raises(ValueError, match="only 70 of its 120 problems"):
-        models.gate(adder(80))
+    assert "only 70 of its 120 problems" in models.gate(adder(80)).untested["reason"].item()
     assert models.passes(adder(80), limit=70)
     models.plain(adder(80), folder="plain")
     assert (status("plain", "--baseline", "old"), status("old", "--baseline", "plain")) == (3, 0)

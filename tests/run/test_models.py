@@ -44,7 +44,9 @@ def test_a_gate_judges_the_metric_that_it_is_given(command):
 
 def test_the_stored_runs_own_problems_are_asked_with_its_own_prompts(command):
     chosen = {"shots": list(range(1, 300, 3))}
-    status, printed = command("shots", *gate("org/70-copy"), "--margin", 10, store="shots", samples=chosen)
+    status, printed = command(
+        "shots", *gate("org/70-copy"), "--margin", 10, "--samples", json.dumps(chosen), store="shots", samples=chosen
+    )
     found = compare("results", baseline="old")
     assert status == 0 and "prompts" not in set(found.differences.name), printed
     assert found.comparisons.margin[0] == 0.1
@@ -62,12 +64,12 @@ def test_the_page_offers_the_command_that_settles_an_open_comparison_of_runs(com
     assert compare("settled", baseline="old").meets("no_worse")
 
 
-def test_a_group_passes_although_some_subtasks_never_came_up(command):
+def test_a_group_passes_only_once_every_subtask_has_come_up(command):
     status, printed = command("exam", *gate("org/70-copy"), "--margin", 20, store="exam")
     found = compare("results", baseline="old")
     (row,) = found.comparisons.to_dict("records")
     assert (status, row["task"], row["stopped"], len(found.untested)) == (0, "exam", "settled", 0), printed
-    assert len(list(Path("results").glob("*/samples_*"))) < 20
+    assert len(list(Path("results").glob("*/samples_*"))) == 20 and row["n"] < 62
 
 
 @pytest.mark.parametrize("stored", ["quiz", "quiz,part0,part1"])

@@ -10,6 +10,7 @@ from lm_eval_mless.common.digest import seed_from
 
 OPTIONS = ["red", "green", "blue", "grey"]
 SPANS = {"number": "42", "date": {"day": "", "month": "", "year": ""}, "spans": ["x"]}
+PARAGRAPH = "Paragraph 42 段落42"
 LABELLED = {"choices": OPTIONS, "labels": [1, 0, 0, 0]}
 
 
@@ -40,19 +41,26 @@ def _instructions(text, number, task):
 
 
 def _long(text, number, task):
-    return {"context": "A long passage.", "question": text, "answers": ["42"], "all_classes": ["42", "7"]}
+    return {
+        "context": f"A long passage on this: {text}",
+        "question": text,
+        "answers": [PARAGRAPH],
+        "all_classes": [PARAGRAPH, "7"],
+    }
 
 
 MATH = Family(
     columns("problem", solution=r"It is $\boxed{42}$.", level="Level 5", type="Algebra"),
     r"It is $\boxed{42}$. Final Answer: The final answer is $42$. I hope it is correct.",
 )
+MMLU = Family(columns("question", choices=OPTIONS, answer=1))
 PRO = columns("question", options=OPTIONS, answer="A", answer_index=0, cot_content="So.", category="law")
 # By the start of a task's name. The first that fits counts.
 FAMILIES = {
     "gsm8k": Family(columns("question", answer="So.\n#### 42"), "The answer is 42. #### 42"),
+    "mmlu_professional": MMLU,
     "mmlu_pro": Family(PRO, "the answer is (A)"),
-    "mmlu": Family(columns("question", choices=OPTIONS, answer=1)),
+    "mmlu": MMLU,
     "gpqa": Family(_gpqa),
     "bbh": Family(columns("input", target="Yes"), "So the answer is Yes."),
     "ifeval": Family(_instructions, '"Yes"', "No, never"),
@@ -88,7 +96,7 @@ FAMILIES = {
     ),
     "niah": Family(_needle, "42"),
     "ruler": Family(_needle, "42"),
-    "longbench": Family(_long, "42"),
+    "longbench": Family(_long, PARAGRAPH),
     "leaderboard_bbh": Family(lambda text, _, task: {"input": text, "target": task.config.doc_to_choice[0]}),
     "leaderboard_gpqa": Family(_gpqa),
     "leaderboard_ifeval": Family(_instructions, '"Yes"', "No, never"),
@@ -107,9 +115,9 @@ def family_of(task_name):
     return next(family for start, family in FAMILIES.items() if task_name.startswith(start))
 
 
-def documents_for(task, split, size):
-    texts = (f"Is hat {task.task_name.replace('_', '')}{split}{number} dry" for number in range(size))
-    return [family_of(task.task_name).document(text, number, task) for number, text in enumerate(texts)]
+def documents_for(name, task, split, size):
+    texts = (f"Is hat {re.sub('[_-]', '', name)}{split}{number} dry" for number in range(size))
+    return [family_of(name).document(text, number, task) for number, text in enumerate(texts)]
 
 
 class Student(LM):

@@ -4,11 +4,12 @@ import contextlib
 import functools
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 from lm_eval.api.task import ConfigurableTask
 
-from lm_eval_mless.experiment.metric import PLACEHOLDER, Metric
+from lm_eval_mless.experiment.metric import PLACEHOLDER, WHICHEVER_APPLIES, Metric
 
 
 def choose_metrics(tasks: list[ConfigurableTask], asked: str | None) -> list[Metric]:
@@ -22,7 +23,9 @@ def choose_metrics(tasks: list[ConfigurableTask], asked: str | None) -> list[Met
     declared = list(tasks[0].aggregation())
     first = next((name for name in declared if _can_be_paired(tasks[0], name)), declared[0] if declared else "")
     if all(first in task.aggregation() for task in tasks):
-        return [_metric_of(task, first, filter_name) for task in tasks]
+        metrics = [_metric_of(task, first, filter_name) for task in tasks]
+        has_placeholders = _is_a_placeholder(PLACEHOLDER, tasks[0].aggregation()[first])
+        return [replace(metric, name=WHICHEVER_APPLIES) for metric in metrics] if has_placeholders else metrics
     return [_metric_of(task, _accuracy_of(task), filter_name) for task in tasks]
 
 

@@ -15,7 +15,7 @@ from lm_eval.utils import handle_non_serializable
 
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition, Example
-from lm_eval_mless.experiment.metric import Metric
+from lm_eval_mless.experiment.metric import WHICHEVER_APPLIES, Metric
 from lm_eval_mless.experiment.problems.problem import column_name
 from lm_eval_mless.experiment.prompts import Question, cue_length, shared_ending
 from lm_eval_mless.experiment.trials import Reply
@@ -172,8 +172,10 @@ class OtherTask(Source):
             scores |= paired_scores(self.task, name, self.score(index, condition, requests, name, reasoning))
         return scores
 
-    def follow(self, prompts: Mapping[int, str], is_as_stock: bool) -> None:
+    def follow(self, prompts: Mapping[int, str], metric: Metric | None, is_as_stock: bool) -> None:
         self._earlier_prompts, self._is_as_stock = prompts, is_as_stock
+        if metric and WHICHEVER_APPLIES in (metric.name, self.metric.name):
+            self.metric = replace(self.metric, name=metric.name)  # Only all its problems show which metrics apply.
 
     def logged_document(self, index: int, requests: list[TrialRequest], **more: Any) -> dict[str, Any]:
         doc, replies = self.task.task_docs[index], [reply for request in requests for reply in request.replies]

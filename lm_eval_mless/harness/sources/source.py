@@ -99,7 +99,7 @@ class Source(abc.ABC):
         """Give the problem's score by every metric and filter that a gate guards."""
         return {}
 
-    def follow(self, prompts: Mapping[int, str], is_as_stock: bool) -> None:  # noqa: B027
+    def follow(self, prompts: Mapping[int, str], metric: Metric | None, is_as_stock: bool) -> None:  # noqa: B027
         """Ask as a baseline was asked: with the examples that its `prompts` show, and perhaps as plain lm-eval does."""
 
     @abc.abstractmethod
