@@ -149,7 +149,11 @@ class Comparison:
     def subtasks(self) -> dict[str, Judgement]:
         """Each subtask of a group by itself, corrected for their number."""
         guards = self.guards if len(self.result.parts) > 1 else []
-        return {guard.subtask: guard.judgement for guard in guards if guard.subtask and not guard.metric}
+        return {
+            guard.subtask: guard.judgement
+            for guard in guards
+            if guard.subtask and not (guard.metric or guard.counts_failures)
+        }
 
     @cached_property
     def contradicting_filter(self) -> tuple[str, Judgement] | None:

@@ -49,9 +49,12 @@ def confounders(comparison: Comparison) -> list[Disparity]:
         return []
     found = disparities(comparison)
     of_the_models = {*model_facts(result.run.identity), *model_facts(other.run.identity), "intervention"}
-    if not any(one.name in of_the_models - _CONTEXT_LENGTHS for one in found):
+    # `mless-run` is there to test a new model, which often has the name of the old one.
+    may_be_new = comparison.plan and result.run.identity.may_have_been_replaced(other.run.identity)
+    if not (may_be_new or any(one.name in of_the_models - _CONTEXT_LENGTHS for one in found)):
         return []
-    return [one for one in found if one.may_be_unintended and not _is_accounted_for(one, comparison)]
+    of_the_asking = (one for one in found if one.name in _SELDOM_MEANT | _OFTEN_FORGOTTEN)
+    return [one for one in of_the_asking if not _is_accounted_for(one, comparison)]
 
 
 def _is_accounted_for(disparity: Disparity, comparison: Comparison) -> bool:

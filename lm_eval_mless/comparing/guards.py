@@ -30,9 +30,12 @@ class Guard:
     metric: Metric | None
     """None for the metric that is tested."""
     judgement: Judgement
+    counts_failures: bool = False
+    """Whether the candidate's failed replies count as its worst answers. Left out, they could hide a collapse."""
 
     def __str__(self) -> str:
-        return " of ".join(str(part) for part in (self.metric, self.subtask) if part) or "the task"
+        name = " of ".join(str(part) for part in (self.metric, self.subtask) if part) or "the task"
+        return f"{name}, if its failed replies count as wrong" if self.counts_failures else name
 
     @property
     def has_lost(self) -> bool:
@@ -57,6 +60,17 @@ class Guard:
         return loss > judgement.margin and p_value < min(1, _FALSE_SUSPICIONS / judgement.family)
 
 
+@dataclass(frozen=True)
+class _Measure:
+    """One way of scoring a task's trials."""
+
+    metric: Metric | None
+    scores: PairedScores
+    criteria: Criteria
+    subtasks: np.ndarray
+    counts_failures: bool = False
+
+
 def guards_of(
     scores: PairedScores,
     criteria: Criteria,
@@ -69,19 +83,23 @@ def guards_of(
     other metric, with NaN where it does not apply, and `subtasks` has the name of each trial's subtask.
     """
     criteria = replace(criteria, looks_taken=(), is_primary=False)
-    tested = Judgement(scores, criteria)
-    measures: dict[Metric | None, tuple[PairedScores, Criteria, np.ndarray]] = {None: (scores, criteria, subtasks)}
+    tested, measures = Judgement(scores, criteria), [_Measure(None, scores, criteria, subtasks)]
     for metric, sides in others.items():
         other = PairedScores(*sides, scores.problems, are_shares(*sides) and not metric.is_likelihood)
         if (applies := other.is_answered).any():
-            measures[metric] = other.among(applies), _criteria_of(metric, other, tested), subtasks[applies]
+            measures.append(
+                _Measure(metric, other.among(applies), _criteria_of(metric, other, tested), subtasks[applies])
+            )
+    if (np.isnan(scores.candidate) & (known := ~np.isnan(scores.baseline))).any():
+        at_its_worst = scores.with_failures_at(is_lowest=criteria.higher_is_better).among(known)
+        measures.append(_Measure(None, at_its_worst, criteria, subtasks[known], counts_failures=True))
 
-    wholes = compare([(paired, terms) for paired, terms, _ in measures.values()])
-    guards = [Guard("", metric, judgement) for metric, judgement in zip(measures, wholes, strict=True)]
-    for measure, (paired, terms, names) in measures.items():
-        answered = [name for name in dict.fromkeys(names[paired.is_answered].tolist()) if name]
-        judgements = compare([(paired.among(names == name), terms) for name in answered])
-        guards += [Guard(name, measure, judgement) for name, judgement in zip(answered, judgements, strict=True)]
+    guards = []
+    for measure, whole in zip(measures, compare([(one.scores, one.criteria) for one in measures]), strict=True):
+        names = [name for name in dict.fromkeys(measure.subtasks[measure.scores.is_answered].tolist()) if name]
+        parts = compare([(measure.scores.among(measure.subtasks == name), measure.criteria) for name in names])
+        for name, judgement in zip(["", *names], [whole, *parts], strict=True):
+            guards.append(Guard(name, measure.metric, judgement, measure.counts_failures))
     return guards
 
 

@@ -61,9 +61,8 @@ def gather(inquiry: Inquiry) -> Evidence:
     """Read an inquiry's files. Without `--baseline`, the folder of a gate supplies the baseline that it had."""
     places = [given.parents[1] if _is_plan_file(given) else given for given in inquiry.inputs]  # type: ignore[union-attr]
     runs, skipped = read_inputs(places, "results", inquiry.metric)
-    baseline_runs, also_skipped = (
-        read_inputs(inquiry.baseline, "baseline", inquiry.metric) if inquiry.baseline else ([], [])
-    )
+    metric = inquiry.metric or (runs[0].plan.metric if runs[0].plan else None)
+    baseline_runs, also_skipped = read_inputs(inquiry.baseline, "baseline", metric) if inquiry.baseline else ([], [])
     skipped = list(dict.fromkeys(also_skipped + skipped))
     in_files = _plans_in_files(inquiry.inputs, skipped)
     if all(map(_is_plan_file, inquiry.inputs)):  # As at the end of `mless-run`. The rest of the folder is left out.

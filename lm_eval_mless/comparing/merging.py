@@ -10,6 +10,8 @@ from dataclasses import replace
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.results.run import Result, Run, Sample
 
+_CHANGED_BY_ROUNDING = 0.02
+
 
 def have_the_same_weights(runs: list[Run]) -> bool:
     """Tell whether the runs are known to have had the same weights, and not merely the same name for them."""
@@ -40,7 +42,29 @@ def newest_by_subtask(results: list[Result]) -> list[Result]:
         # The metric of a damaged result is a guess, and must not keep it from replacing an older one.
         protocol = replace(part.setup.protocol, metric=Metric())
         alike[part.setup.model, part.setup.intervention, protocol, part.subtask].append(part)
-    return [merged(same) for same in alike.values()]
+    outdated = {
+        older.run: newest for newest, *rest in alike.values() for older in rest if _has_other_weights(newest, older)
+    }
+    return [_unless_outdated(merged(same), outdated) for same in alike.values()]
+
+
+def _has_other_weights(newer: Result, older: Result) -> bool:
+    """Tell whether a model has changed under its name, by more changed scores than a new batch size would give."""
+    decoding = newer.setup.protocol.decoding
+    if have_the_same_weights([newer.run, older.run]) or (decoding and decoding.is_sampled):
+        return False
+    shared = ((sample, older.samples[key]) for key, sample in newer.samples.items() if key in older.samples)
+    pairs = [(a.outcomes[0], b.outcomes[0]) for a, b in shared if a.scores and b.scores and _is_same_problem(a, b)]
+    return sum(a.correct != b.correct for a, b in pairs) > max(1, _CHANGED_BY_ROUNDING * len(pairs))
+
+
+def _unless_outdated(result: Result, outdated: dict[Run, Result]) -> Result:
+    if not (newer := outdated.get(result.run)):
+        return result
+    reason = (
+        f"{newer.run.path.name} answers {newer.subtask} otherwise, so the model has changed since this task was run."
+    )
+    return replace(result, damage=f"{reason} Run it again.")
 
 
 def answer_differently(one: Result, other: Result) -> bool:

@@ -98,8 +98,8 @@ def on_what_is_unguarded(comparisons: list[Comparison]) -> Iterator[str]:
         unpaired = {*ours.unguarded_metrics, *theirs.unguarded_metrics, *on_one_side}
         unguarded = {
             "are not compared": sorted(map(str, unpaired)),
-            "have too few problems to rule out a collapse": [
-                str(one) for one in comparison.guards if one.may_have_collapsed
+            "have too few answers to rule out a collapse": [
+                str(one) for one in comparison.guards if one.may_have_collapsed and not one.counts_failures
             ],
         }
         for why, names in unguarded.items():

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 
 from lm_eval_mless.comparing.comparison import Comparison, Untested
+from lm_eval_mless.results.format import PERHAPS_A_FAILURE
 from lm_eval_mless.results.groups import joined
 from lm_eval_mless.results.run import Outcome, Result, Sample
 
@@ -33,7 +34,20 @@ def pair_runs(result: Result, baseline: Result) -> Comparison:
         taken = {other.problem_id for _, other in matches.values()}
         shuffled = _with_choices_shuffled(result, baseline)
         matches = {a.problem_id: (a, b) for a, b in shuffled if b.problem_id not in taken} | matches
-    return _comparison(result, baseline, [matches[key] for key in result.tested_samples if key in matches])
+    pairs = (matches[key] for key in result.tested_samples if key in matches)
+    return _comparison(result, baseline, [(one, _unless_really_empty(baseline, other, one)) for one, other in pairs])
+
+
+def _unless_really_empty(baseline: Result, theirs: Sample, ours: Sample) -> Sample:
+    """Where the candidate is known to have ended at once, the baseline's empty reply is taken for an answer too."""
+    is_guessed = [outcome.failure for outcome in theirs.outcomes] == [PERHAPS_A_FAILURE]
+    if (
+        is_guessed
+        and not baseline.is_graded
+        and [(one.text, one.finish) for one in ours.outcomes] in ([("", "stop")], [("", "eos")])
+    ):
+        return baseline.with_outcomes(theirs, ours.outcomes)
+    return theirs
 
 
 def pair_subtasks(

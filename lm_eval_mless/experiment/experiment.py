@@ -98,5 +98,8 @@ class Experiment:
             metric=self.metric,
             examples=self.examples,
             is_sequential=self.design.is_sequential,
+            has_examples_in_one_turn=bool(
+                self.examples and self.prompting.chat_template and not self.prompting.fewshot_as_multiturn
+            ),
         )
         return Setup(self.model, protocol, condition, self.intervention if is_intervened else "")

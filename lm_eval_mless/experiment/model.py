@@ -67,6 +67,11 @@ class Model:
         """Whether other weights behind the same name would show. On a server they would not."""
         return any(fact in self.observed for fact in _FACTS_OF_THE_WEIGHTS)
 
+    def may_have_been_replaced(self, earlier: "Model") -> bool:
+        """Tell whether it lies on a server or in files, and nothing shows that the earlier run found the same there."""
+        is_shown = any(fact in self.observed and fact in earlier.observed for fact in _FACTS_OF_THE_WEIGHTS)
+        return ("base_url" in self.settings or self.has_known_weights) and not is_shown
+
     def differences_from(self, other: "Model") -> list[str]:
         """Name the facts that are known to differ. If there are none, the two count as one model."""
         unknown = (self.observed.keys() - other.facts.keys()) | (other.observed.keys() - self.facts.keys())

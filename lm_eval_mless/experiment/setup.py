@@ -56,6 +56,8 @@ class Protocol:
     metric: Metric
     examples: int
     is_sequential: bool
+    has_examples_in_one_turn: bool
+    """Whether a chat template shows the examples within the question's turn, and not as turns of their own."""
 
     @property
     def facts(self) -> dict[str, str]:
@@ -81,7 +83,7 @@ class Protocol:
         if not self.grader_version or metric != Metric():
             facts["metric"] = f"metric {metric.name}" + ("" if metric.filter == "none" else f", filter {metric.filter}")
         if self.examples:
-            facts["few-shot examples"] = f"{self.examples}-shot"
+            facts["few-shot examples"] = f"{self.examples}-shot" + " in one turn" * self.has_examples_in_one_turn
         if self.is_sequential:
             facts["design"] = "run until settled"
         return facts

@@ -17,6 +17,8 @@ from lm_eval_mless.experiment.wordings import MAX_WORDINGS
 from lm_eval_mless.grading import Reason
 
 FORMAT_VERSION = 4
+PERHAPS_A_FAILURE = "the server's answer was empty"
+"""Plain lm-eval logs an empty text for a reply that never came, as it does for one that really was empty."""
 RECORDS_FOLDER = "mless-records"
 MANIFEST_PATTERN = "run-*.json"
 RETOKENIZING_SLACK = 0.01

@@ -297,7 +297,8 @@ class Line(Struct, dict=True):
     @property
     def has_impossible_likelihoods(self) -> bool:
         values = [value for _, value in self.likelihoods]
-        return all(value >= 0 for value in values) or len(values) > len(set(values)) == 1
+        is_impossible = all(value >= 0 for value in values) or len(values) > len(set(values)) == 1
+        return is_impossible and self.fields.get("metrics") != []  # Without metrics, its replies never came.
 
     @property
     def is_of_the_asked_document(self) -> bool:

@@ -125,7 +125,7 @@ def _refuse_meaningless_scores(task: LoggedTask, lines: list[Line]) -> None:
         )
     if not task.config.generation and 2 * sum(line.has_impossible_likelihoods for line in lines) > len(lines) > 9:
         raise NotComparable(
-            f"In {task.name}, most documents have one log-likelihood for every choice, or none below zero, which no "
+            "Most of its documents have one log-likelihood for every choice, or none below zero, which no "
             "model gives. Check that the backend returns the log-probabilities of a prompt."
         )
 

@@ -1,6 +1,6 @@
 """Two candidates' scores on the same trials. Every test starts from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -115,12 +115,20 @@ class PairedScores:
         """
         if self.is_answered.all():
             return []
-        seen = np.concatenate([self.candidate, self.baseline])
-        lowest, highest = (0, 1) if self.is_share else (np.nanmin(seen), np.nanmax(seen))
+        lowest, highest = self._limits
         return [
             self._by_problem(np.nan_to_num(self.candidate, nan=ours) - np.nan_to_num(self.baseline, nan=theirs))
             for ours, theirs in ((lowest, highest), (highest, lowest))
         ]
+
+    def with_failures_at(self, is_lowest: bool) -> "PairedScores":
+        """Give each of the candidate's failed replies the lowest score, or else the highest."""
+        return replace(self, candidate=np.nan_to_num(self.candidate, nan=self._limits[0 if is_lowest else 1]))
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        seen = np.concatenate([self.candidate, self.baseline])
+        return (0, 1) if self.is_share else (np.nanmin(seen), np.nanmax(seen))
 
     def _by_problem(self, values: np.ndarray) -> np.ndarray:
         is_known = ~np.isnan(values)

@@ -292,7 +292,7 @@ def why_not_met(findings: Findings, requirement: Requirement) -> list[str]:
         if confounders := findings.confounders_of(comparison):
             differences = "; ".join(f"{one.name}, from {one.baseline} to {one.candidate}" for one in confounders)
             reasons.append(
-                f"{name} of {comparison.result.model} differs from the baseline in more than the model: {differences}. "
+                f"{name} of {comparison.result.model} was not asked as the baseline was: {differences}. "
                 "Run both alike, or if you meant that, pass --allow_differences."
             )
             continue

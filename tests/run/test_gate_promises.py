@@ -1,5 +1,6 @@
 """What a gate promises, on small tasks with scripted models. The baseline is always a run of plain lm-eval."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -16,7 +17,7 @@ from lm_eval_mless.report.cli import main as mless_report
 from lm_eval_mless.statistics.judgement import Criteria, Judgement
 from lm_eval_mless.statistics.margin import Margin
 from lm_eval_mless.statistics.paired import PairedScores
-from support import tiny
+from support import skilled, tiny
 from support.running import evaluate
 from support.scripted import Scripted, completion, serving
 from support.simulated import plan_of, play
@@ -387,3 +388,68 @@ def test_a_models_own_chat_template_is_no_difference_but_other_examples_are(mode
     models.plain(adder(80), folder="dated", apply_chat_template=True)
     models.plain(adder(80), folder="reseeded", apply_chat_template=True, fewshot_random_seed=7)
     assert (status("dated", "--baseline", "old"), status("reseeded", "--baseline", "old")) == (0, 3)
+
+
+def test_examples_in_one_turn_or_in_several_are_a_difference(models):
+    write_sums(fewshot_split="train", num_fewshot=2)
+    models.plain(adder(80), apply_chat_template=True, fewshot_as_multiturn=False)
+    assert not models.passes(adder(80), apply_chat_template=True)
+    assert models.passes(adder(80), apply_chat_template=True, fewshot_as_multiturn=False)
+
+
+@contextlib.contextmanager
+def stored_from_a_server(answer, task="sums"):
+    """Runs the baseline on a server, and gives a function that gates that server. `answer` lists one function."""
+    with serving(lambda request: answer[0](request["messages"][-1]["content"])) as (url, _):
+        arguments = {"model": "default", "base_url": f"{url}/chat/completions", "max_retries": 1}
+        shared = {"apply_chat_template": True, "include_path": "own"}
+        evaluate(
+            "local-chat-completions",
+            arguments,
+            output="old",
+            task=task,
+            limit=None,
+            tokens=None,
+            batch_size=1,
+            **shared,
+        )
+        shared |= {"tasks": [task], "baseline": "old", "require": "no_worse", "margin": 10}
+        yield lambda **flags: run(model="local-chat-completions", model_args=arguments, **shared | flags)
+
+
+def test_a_server_may_have_a_new_model_under_the_old_name(models):
+    write_sums(fewshot_split="train")
+    with stored_from_a_server([lambda prompt: completion(adder(80)(prompt))]) as gate:
+        assert gate().meets("no_worse") and not gate(num_fewshot=2).meets("no_worse")
+
+
+def test_a_server_that_ends_some_answers_at_once_passes_against_itself():
+    def answer(prompt):
+        return completion(adder(80)(prompt) * bool(seed_from(prompt) % 6)) | {"usage": {"completion_tokens": 1}}
+
+    write_sums()
+    with stored_from_a_server([answer]) as gate:
+        assert gate().meets("no_worse")
+
+
+def test_failed_replies_do_not_hide_the_collapse_of_a_subtask():
+    write_sums("large", 400), write_sums("small", 20), write_group("exam", "large", "small")
+    with stored_from_a_server(answer := [lambda prompt: completion(adder(90)(prompt))], "exam") as gate:
+        answer[0] = lambda prompt: completion(None if re.search(r"to 1?[1-9] in small", prompt) else adder(90)(prompt))
+        found = gate(margin=20)
+    assert not found.meets("no_worse") and found.untested.empty and found.comparisons["bound"].item()
+
+
+def test_an_earlier_run_does_not_stand_in_for_a_model_that_has_changed_since(models):
+    write_sums("a"), write_sums("b")
+    models.plain(adder(80), "a,b")
+    models.plain(adder(80), "a,b", "new")
+    models.plain(adder(80), "a", "new")
+    assert status("new", "--baseline", "old") == 0
+    models.plain(adder(90), "a", "new")
+    assert list(compare("new", baseline="old").untested["task"]) == ["b"]
+
+
+def test_the_report_reads_the_baseline_by_the_metric_that_the_gate_had(command):
+    assert command("quiz", *skilled.gate("org/70-copy"), "--metric", "acc_norm", "--margin", 10, store="quiz")[0] == 0
+    assert status("results", "--baseline", "old") == 0

@@ -12,7 +12,7 @@ from typing import Any
 from lm_eval_mless.common.digest import digest
 from lm_eval_mless.experiment.conditions import Condition
 from lm_eval_mless.experiment.settings import DEFAULTS
-from lm_eval_mless.results.format import FORMAT_VERSION, LoggedDocument, LoggedReply, Spans, TaskInfo
+from lm_eval_mless.results.format import FORMAT_VERSION, PERHAPS_A_FAILURE, LoggedDocument, LoggedReply, Spans, TaskInfo
 from lm_eval_mless.results.logged import Line, LoggedTask
 from lm_eval_mless.results.parsing import check_version, typed
 
@@ -103,7 +103,7 @@ def document(line: Line, task: LoggedTask, info: TaskInfo) -> LoggedDocument:
         return doc
     # Where the results do not say which replies failed, lm-eval has made an empty text of each that a server failed.
     texts = [text for of_request in line.resps for text in of_request]
-    failed = LoggedReply(failure="the server's answer was empty")
+    failed = LoggedReply(failure=PERHAPS_A_FAILURE)
     replies = [failed if text in ("", "None", None) else LoggedReply() for text in texts]
     return replace(doc, replies=replies if info.grader_version else replies[:1])
 
