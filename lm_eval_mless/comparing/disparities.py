@@ -11,7 +11,15 @@ from lm_eval_mless.results.run import Result, Sample
 _SELDOM_MEANT = {"task version", "grader", "prompts", "scoring"}
 _CONTEXT_LENGTHS = {"max_length", "max_model_len"}
 _CHANGING_PROMPTS = {"chat template", "system instruction", "few-shot examples", "wordings", "prompt style"}
-_OFTEN_FORGOTTEN = {*_CHANGING_PROMPTS, *_CONTEXT_LENGTHS, "token budget", "sampling", "stop strings"}
+_ARGUMENTS_OF_THE_ASKING = {
+    *_CONTEXT_LENGTHS,
+    "max_gen_toks",
+    "think_end_token",
+    "enable_thinking",
+    "chat_template_args",
+}
+"""They stand among the model's arguments, but say how it is asked."""
+_OFTEN_FORGOTTEN = {*_CHANGING_PROMPTS, *_ARGUMENTS_OF_THE_ASKING, "token budget", "sampling", "stop strings"}
 _VERSIONS = {"lm-eval version": "lm_eval", "transformers version": "transformers"}
 _NONE = "none"
 _FLAKY_SHARE = 0.005
@@ -51,7 +59,7 @@ def confounders(comparison: Comparison) -> list[Disparity]:
     of_the_models = {*model_facts(result.run.identity), *model_facts(other.run.identity), "intervention"}
     # `mless-run` is there to test a new model, which often has the name of the old one.
     may_be_new = comparison.plan and result.run.identity.may_have_been_replaced(other.run.identity)
-    if not (may_be_new or any(one.name in of_the_models - _CONTEXT_LENGTHS for one in found)):
+    if not (may_be_new or any(one.name in of_the_models - _ARGUMENTS_OF_THE_ASKING for one in found)):
         return []
     of_the_asking = (one for one in found if one.name in _SELDOM_MEANT | _OFTEN_FORGOTTEN)
     return [one for one in of_the_asking if not _is_accounted_for(one, comparison)]

@@ -40,9 +40,11 @@ def compare_runs(
             f"Nothing can be paired. The runs have {_tasks(results)}, and the baseline {_tasks([*baseline.values()])}. "
             "Run both with the same --tasks."
         )
-    untested += [Untested(one.result.model, one.result.task, why) for one in inferred if (why := _why_partial(one))]
     # The planned comparisons have taken their share of the 5% already.
     judge(inferred, margin, unmade=len(planned.comparisons))
+    for one in (one for one in planned.comparisons + inferred if not one.stopped):
+        if reason := _why_partial(one) or _why_unguarded(one):
+            untested.append(Untested(one.result.model, one.result.task, reason))
     comparisons = sorted(planned.comparisons + inferred, key=lambda comparison: comparison.result.model)
     tables = (_table(group, {name: baseline[name] for name in groups[group]}, comparisons) for group in sorted(groups))
     return list(filter(None, tables)), untested
@@ -104,6 +106,20 @@ def _why_partial(comparison: Comparison) -> str:
         lacking = min(only_ours, only_theirs)
         return f"{lacking} documents of each run are not in the other. Run both on one version of the task."
     return "" if is_a_random_sample(comparison.other) else why_too_few(paired, paired + only_ours)
+
+
+def _why_unguarded(comparison: Comparison) -> str:
+    """Answers that `mless-run` gathered for another question may hold too little of a subtask to show its collapse."""
+    result = comparison.result
+    if not (result.is_sequential and comparison.shows("no_worse")):
+        return ""
+    saved = {part.subtask for whole in result.run.tasks.values() for part in whole.parts or [whole]}
+    unseen = set(_planned_subtasks(result.parts[0] if result.parts else result)) - saved
+    has_more = {comparison.other.samples[key].subject for key in comparison.unmatched[1]}
+    doubted = {one.subtask for one in comparison.guards if one.subtask in has_more and one.may_have_collapsed}
+    if not (lacking := sorted(unseen | doubted - {""})):
+        return ""
+    return f"mless-run asked too little of {lacking[0]} to show a collapse. Run it with this --baseline."
 
 
 def is_a_random_sample(baseline: Result) -> bool:

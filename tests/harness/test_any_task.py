@@ -5,10 +5,12 @@ import pytest
 from scipy import stats
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.comparing.findings import find
+from lm_eval_mless.comparing.inputs import Inquiry
 from lm_eval_mless.model.probe.cli import main as probe
 from lm_eval_mless.report.cli import main as write_report
 from support.reporting import report
-from support.running import recordings
+from support.running import quickly, recordings
 from support.scripted import Scripted
 
 
@@ -185,3 +187,12 @@ def test_a_group_of_mixed_metrics_counts_each_tasks_accuracy(run_any, tmp_path):
     (row,) = report(tmp_path)["comparisons"]
     expected = (scores["arc_mless2"]["acc,none"] + scores["gsm_mless2"]["exact_match,strict-match"]) / 2
     assert (row["n"], row["accuracy"]) == (16, expected)
+
+
+def test_the_mean_over_models_takes_the_margin_in_the_metrics_own_units(run_any, tmp_path):
+    model = Scripted(lambda _, r: "#### 1" + "0" * (r.doc_id + 9 * ("/ /" not in r.args[0])))
+    for name in ("org/a", "org/b"):
+        with quickly(model):
+            run_any("errors", model="hf", arguments={"pretrained": name}, output=tmp_path)
+    (pooled,) = find(Inquiry([tmp_path], margin=3)).pooled
+    assert (pooled.judgement.margin, pooled.judgement.difference.value) == pytest.approx((3, -4.5))

@@ -453,3 +453,23 @@ def test_an_earlier_run_does_not_stand_in_for_a_model_that_has_changed_since(mod
 def test_the_report_reads_the_baseline_by_the_metric_that_the_gate_had(command):
     assert command("quiz", *skilled.gate("org/70-copy"), "--metric", "acc_norm", "--margin", 10, store="quiz")[0] == 0
     assert status("results", "--baseline", "old") == 0
+
+
+def test_a_rankings_few_answers_do_not_pass_as_a_gate_on_a_group(command):
+    command("exam", "--models", "org/20,org/100", store="exam")
+    found = compare("results/org__100", baseline="old", margin=30)
+    assert found.comparisons["bound"].item() and "too little of" in found.untested["reason"].item()
+
+
+def test_a_task_that_is_asked_whole_needs_a_whole_baseline_too(command):
+    status, printed = command("wiki", *skilled.gate("org/70-copy"), store="wiki", limit=22)
+    assert status == 3 and "only 22 of its 30 problems" in printed
+
+
+def test_thought_that_only_one_backend_removes_is_a_difference(models):
+    write_sums()
+    models.plain(adder(80))
+    with models.using(adder(80)):
+        arguments = {"pretrained": "new", "think_end_token": "</think>"}
+        evaluate("hf", arguments, output="new", task="sums", limit=None, tokens=None, include_path="own")
+    assert status("new", "--baseline", "old") == 3
