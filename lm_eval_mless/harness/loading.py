@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,7 +98,8 @@ def seeds_of(config: EvaluatorConfig) -> list[int | None]:
 
 
 def set_seeds(config: EvaluatorConfig) -> None:
-    for set_seed, seed in zip((random.seed, np.random.seed, set_torch_seed), seeds_of(config), strict=False):
+    setters: list[Callable[[int], None]] = [random.seed, np.random.seed, set_torch_seed]
+    for set_seed, seed in zip(setters, seeds_of(config), strict=False):
         if seed is not None:
             set_seed(seed)
 
