@@ -6,6 +6,7 @@ from lm_eval import simple_evaluate
 from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 
+from support.catalogue import CodeEval
 from support.reporting import report
 from support.scripted import Scripted
 
@@ -62,13 +63,6 @@ TASKS = {
     ),
     "winogrande": ("sentence", {"option1": "it", "option2": "he", "answer": "1"}, None),
 }
-
-
-class CodeEval:
-    """Stands in for the metric that HumanEval and MBPP download and that would run the model's code."""
-
-    def compute(self, references, predictions, k):
-        return {"pass@1": 1.0}, None
 
 
 @pytest.fixture(scope="module")

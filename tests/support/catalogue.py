@@ -157,7 +157,7 @@ def _gold(task, doc):
 
 
 class CodeEval:
-    """Stands in for the metric that HumanEval downloads, which would run the model's code."""
+    """Stands in for the metric that HumanEval and MBPP download. They keep it, so all tests must share this one."""
 
     def compute(self, references, predictions, k):
         passed = ["42" in code.rpartition("dry")[2] for code in predictions[0]]
