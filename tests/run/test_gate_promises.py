@@ -238,6 +238,7 @@ def test_a_second_metric_that_collapses_fails_both_commands(models, capsys):
     models.plain(forgetful, folder="plain")
     assert status("plain", "--baseline", "old") == 3
     assert "loses more than the margin on right (from" in capsys.readouterr().err
+    assert "loses more than the margin on right." in str(compare("plain", baseline="old"))
 
 
 def test_a_small_subtask_is_asked_before_a_pass_and_a_budget_cannot_skip_it(models):
