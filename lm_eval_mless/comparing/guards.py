@@ -6,6 +6,7 @@ get their guards here. docs/method.md gives the rules.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Guard:
     @property
     def may_have_collapsed(self) -> bool:
         """Whether its answers are too few, or too poor, to rule out a collapse."""
-        plain = Judgement(self.judgement.scores, replace(self.judgement.criteria, possible_sizes=1))
+        plain = self._uncorrected
         size = _COLLAPSE_OF_A_SUBTASK if self.subtask else _COLLAPSE_OF_A_TASK
         if self.subtask and plain.criteria.higher_is_better:
             size = max(size, plain.scores.means[1] / plain.span / 2)
@@ -56,8 +57,12 @@ class Guard:
         """Whether it has lost more than the margin so far, by enough that more answers might well show it."""
         judgement, found = self.judgement, self.judgement.difference
         loss = -found.value if judgement.criteria.higher_is_better else found.value
-        p_value = Judgement(judgement.scores, replace(judgement.criteria, possible_sizes=1)).difference.p_value
+        p_value = self._uncorrected.difference.p_value
         return loss > judgement.margin and p_value < min(1, _FALSE_SUSPICIONS / judgement.family)
+
+    @cached_property
+    def _uncorrected(self) -> Judgement:
+        return Judgement(self.judgement.scores, replace(self.judgement.criteria, possible_sizes=1))
 
 
 @dataclass(frozen=True)

@@ -155,8 +155,8 @@ def _make(
     made = replace(comparison, plan=plan, planned=planned)
     if planned.looks:  # Either side may have gone further, for the sake of another comparison.
         seeds = plan.tasks[planned.task].order_seeds
-        pairs, for_guards = (_first_pairs(made, seeds, size) for size in (planned.pairs, planned.guard_pairs))
-        made = replace(made, pairs=pairs, for_guards=for_guards)
+        for_guards = _first_pairs(made, seeds, planned.guard_pairs) if planned.guard_pairs else []
+        made = replace(made, pairs=_first_pairs(made, seeds, planned.pairs), for_guards=for_guards)
     if reason := _why_unfit(made, planned):
         return None, untested or [Untested(made.result.model, made.result.task_name, reason)]
     if _size_of(made.for_guards) < planned.guard_pairs:

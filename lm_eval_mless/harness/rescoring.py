@@ -1,7 +1,6 @@
 """Scores a baseline's stored responses with today's task, which shows whether both sides of a gate are scored alike."""
 
 import contextlib
-import json
 import math
 from collections import defaultdict
 from typing import Any
@@ -14,7 +13,7 @@ from lm_eval_mless.experiment.grades import starts_inside_thought
 from lm_eval_mless.harness.backends.thought import after_thought
 from lm_eval_mless.harness.sources.other import as_saved, keeping_random_state
 from lm_eval_mless.results.copies import NewScores, lines_of
-from lm_eval_mless.results.logged import Line
+from lm_eval_mless.results.logged import Line, document_text, without_our_fields
 from lm_eval_mless.results.run import Result, Run
 
 _OF_THE_SCORING = ("metric_list", "filter_list", "process_results")
@@ -24,10 +23,13 @@ def scored_again(task: Task, result: Result, run: Run) -> NewScores | None:
     """Score one run of a baseline's `result`. Gives None if today's task finds all the scores that it had."""
     stored = {(line.doc_id, line.filter): line for line in lines_of(run, result.task)}
     firsts = {line.doc_id: line for line in reversed(stored.values())}
+    filters = [ensemble.name for ensemble in task._filters]
     with keeping_random_state():
-        today = {_content(as_saved(doc)): doc for doc in task.task_docs}
+        today = {document_text(as_saved(doc)): doc for doc in task.task_docs}
         requests = {
-            number: _answered_requests(task, line, today.get(_content(line.doc), _without_ours(line.doc)), result)
+            number: _answered_requests(
+                task, line, today.get(document_text(line.doc), without_our_fields(line.doc)), result
+            )
             for number, line in sorted(firsts.items())
             if not _has_failed(line)
         }
@@ -36,20 +38,18 @@ def scored_again(task: Task, result: Result, run: Run) -> NewScores | None:
             ensemble.apply(everything)
         scores = {
             (number, name): task.process_results(own[0].doc, [request.filtered_resps[name] for request in own])
-            for name in (ensemble.name for ensemble in task._filters)
+            for name in filters
             for number, own in requests.items()
         }
     if all(key in stored and _agree(new, stored[key].fields) for key, new in scores.items()):
         return None
 
     lines = []
-    for name in (ensemble.name for ensemble in task._filters):
+    for name in filters:
         for number, line in sorted(firsts.items()):
             kept = {key: value for key, value in line.fields.items() if key not in line.fields.get("metrics", ())}
-            new, filtered = (
-                scores.get((number, name), {}),
-                [one.filtered_resps[name] for one in requests.get(number, ())],
-            )
+            new = scores.get((number, name), {})
+            filtered = [one.filtered_resps[name] for one in requests.get(number, ())]
             lines.append(kept | as_saved({"filter": name, "filtered_resps": filtered, "metrics": list(new), **new}))
     config = as_saved(task.dump_config())
     return NewScores(
@@ -85,14 +85,6 @@ def _text_to_score(response: str, line: Line, result: Result) -> str:
 
 def _has_failed(line: Line) -> bool:
     return any(reply.get("failure") for reply in line.doc.get("mless", {}).get("replies", ()))
-
-
-def _without_ours(doc: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in doc.items() if key != "mless"}
-
-
-def _content(doc: dict[str, Any]) -> str:
-    return json.dumps(_without_ours(doc), sort_keys=True)
 
 
 def _agree(new: dict[str, Any], stored: dict[str, Any]) -> bool:

@@ -119,9 +119,7 @@ def _results(
         asked = metric or (run.plan.metric if run.plan and not info.is_sequential else None)
         result = read_task(run, [(task, info), *by_experiment[info.problems_id + info.problem_set]], asked, skipped)
         groups[result.group].append(result)
-    outermost_first = {
-        task.name: [] if upgrade.is_ours({"metadata": task.config.metadata}) else task.groups[::-1] for task, _ in tasks
-    }
+    outermost_first = {task.name: [] if upgrade.is_our_task(task) else task.groups[::-1] for task, _ in tasks}
     results = (result for name, parts in groups.items() for result in _with_one_metric(name, parts, outermost_first))
     return {result.task: result for result in results}
 

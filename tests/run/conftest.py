@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from lm_eval_mless.run.cli import main
+from support.gates import Models
 from support.prompted import Prompted
 from support.running import evaluate
 from support.skilled import Skilled, world
@@ -63,3 +65,15 @@ def command(tasks, tmp_path, monkeypatch, capsys, quick_commands):
         return status, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def in_a_folder_of_its_own(tmp_path, monkeypatch, quick_commands):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lm_eval.evaluator.get_git_commit_hash", str)
+    Path("own").mkdir()
+
+
+@pytest.fixture
+def models():
+    return Models()

@@ -6,10 +6,10 @@ from typing import Any
 from lm_eval.models.utils import postprocess_generated_text
 
 from lm_eval_mless.common.activity import busy_with
-from lm_eval_mless.grading.thought import is_thought_markup
 from lm_eval_mless.harness.adapter.generation import Generator, Progress
 from lm_eval_mless.harness.adapter.jobs import Job
 from lm_eval_mless.harness.adapter.loading import LoadedLM
+from lm_eval_mless.harness.backends.thought import special_markers
 from lm_eval_mless.model.decoding.caches.paged import PagedPath
 from lm_eval_mless.model.decoding.checks import CheckSummary, PathFailure
 from lm_eval_mless.model.decoding.paths import STOCK, Fallback
@@ -135,9 +135,8 @@ class ResponseWriter:
     def __init__(self, lm: LoadedLM) -> None:
         self.lm = lm
         added = lm.tokenizer.added_tokens_decoder
-        special = {number: token.content for number, token in added.items() if token.special}
-        self.thought_markers = {number for number, text in special.items() if is_thought_markup(text)}
-        self.other_special_tokens = special.keys() - self.thought_markers
+        self.thought_markers = set(special_markers(lm))
+        self.other_special_tokens = {number for number, token in added.items() if token.special} - self.thought_markers
 
     def response(self, job: Job, sequence: Sequence, key: str) -> Response:
         assert sequence.finish

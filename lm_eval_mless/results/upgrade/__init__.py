@@ -31,7 +31,7 @@ def task_info(task: LoggedTask) -> TaskInfo:
     """Give what a task says of itself. A stock task is the baseline of `any_mless`, without conditions beside it."""
     metadata = task.config.metadata or {}
     version = metadata.get("version", "unknown")
-    if not is_ours({"metadata": metadata}):
+    if not is_our_task(task):
         problem_set = [task.name, *task.groups][-1]
         metric = next(iter(task.metrics), TaskInfo.metric)
         info = TaskInfo(FORMAT_VERSION, problem_set, digest(task.name), Condition(), is_wrapped=True, metric=metric)
@@ -71,7 +71,7 @@ def _from_before_plans(task: LoggedTask, info: TaskInfo) -> TaskInfo:
 
 def name_of_whole(task: LoggedTask, info: TaskInfo) -> str:
     """Name what a task is a part of, which is its outermost group or else itself."""
-    return info.condition.task_name(info.problem_set) if _is_our_task(task) else info.problem_set
+    return info.condition.task_name(info.problem_set) if is_our_task(task) else info.problem_set
 
 
 def has_chat_template(task: LoggedTask, info: TaskInfo, first: Line | None) -> bool:
@@ -80,7 +80,7 @@ def has_chat_template(task: LoggedTask, info: TaskInfo, first: Line | None) -> b
     if info.chat_template is not None:
         return info.chat_template or logged is not None
     context = first.requests[0].context if first else ""
-    if _is_our_task(task):
+    if is_our_task(task):
         is_changed = first and not (isinstance(context, str) and context.endswith(str(first.doc.get("prompt"))))
         return logged is not None or bool(is_changed)
     # Some releases that do not log their version, such as 0.4.5, log an empty template when there was none.
@@ -97,7 +97,7 @@ def name_filters(lines: list[Line], task: LoggedTask) -> None:
 
 def document(line: Line, task: LoggedTask, info: TaskInfo) -> LoggedDocument:
     """Give our description of a sample's document."""
-    doc = _our_document(line, info) if _is_our_task(task) else _stock_document(line, task)
+    doc = _our_document(line, info) if is_our_task(task) else _stock_document(line, task)
     is_served = re.search("completion|chat|anthropic|gguf|litellm", task.file.config.model, re.IGNORECASE)
     if doc.replies or not (is_served and task.config.generation):
         return doc
@@ -132,5 +132,5 @@ def _stock_document(line: Line, task: LoggedTask) -> LoggedDocument:
     )
 
 
-def _is_our_task(task: LoggedTask) -> bool:
+def is_our_task(task: LoggedTask) -> bool:
     return is_ours({"metadata": task.config.metadata})
