@@ -90,11 +90,15 @@ def on_pairs(comparisons: list[Comparison]) -> Iterator[str]:
         )
 
 
-def on_guards(comparisons: list[Comparison]) -> Iterator[str]:
-    """Name the losses that the tested score does not show, and what could have collapsed unnoticed in a pass."""
+def on_hidden_losses(comparisons: list[Comparison]) -> Iterator[str]:
+    """Name the losses that neither the tested score nor its subtasks show."""
     for comparison in (one for one in comparisons if one.verdict != "hurts"):
         if lost := [str(guard) for guard in comparison.lost_guards if guard.metric or guard.counts_failures]:
             yield f"Beside its tested score, {comparison.result.name} loses more than the margin on {_some(lost)}."
+
+
+def on_what_is_unguarded(comparisons: list[Comparison]) -> Iterator[str]:
+    """Name what could have collapsed unnoticed, where a run is shown to be no worse."""
     for comparison in (one for one in comparisons if one.shows("no_worse")):
         ours, theirs = comparison.result, comparison.other
         on_one_side = set(ours.other_metrics) ^ set(theirs.other_metrics)

@@ -143,7 +143,8 @@ def _table(group: str, subtasks: dict[str, Result], everything: list[Comparison]
     found = [
         *notes.on_unmatched_documents(comparisons),
         *notes.on_pairs(comparisons),
-        *notes.on_guards(comparisons),
+        *notes.on_hidden_losses(comparisons),
+        *notes.on_what_is_unguarded(comparisons),
         *notes.on_results(results),
     ]
     study = Study(main := Measured.of(baseline), comparisons, found, title=baseline.task_name)

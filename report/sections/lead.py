@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lm_eval_mless.common.text import counted
 from lm_eval_mless.comparing.comparison import Comparison, Untested
+from lm_eval_mless.comparing.notes import on_hidden_losses
 from lm_eval_mless.experiment.names import capitalized
 from lm_eval_mless.experiment.plan import SECOND_CHANCE
 
@@ -172,6 +173,8 @@ def _cautions(report: Report, comparisons: list[Comparison]) -> Iterator[str]:
     yield from map(findings.untested_notice, untested[:_MOST_NAMED])
     if len(untested) > _MOST_NAMED:
         yield f"{len(untested) - _MOST_NAMED} more are untested."
+    if report.findings.is_of_runs:
+        yield from list(on_hidden_losses(comparisons))[:_MOST_NAMED]
     uncompared = [study for study in report.studies if not study.comparisons]
     if cut_off := [study.title for study in uncompared if (study.measured[0].cut_off or 0) > 0.5]:
         yield f"Most answers of {listed(cut_off)} run out of tokens, so try a larger max_gen_toks."
