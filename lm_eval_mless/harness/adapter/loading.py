@@ -107,15 +107,15 @@ class LoadedLM(HFLM):
             arguments.setdefault("use_kernels", False)  # On CUDA, transformers would fetch them from the Hub.
         if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
             arguments.setdefault("attn_implementation", "eager")  # Before transformers 5.22, the default drops the cap.
-        dtype = dtype or devices.default_dtype(self.device, self.config, self._count_weights)
+        runs_own_code = bool(arguments.get("trust_remote_code"))
+        dtype = dtype or devices.default_dtype(self.device, self.config, lambda: self._count_weights(runs_own_code))
         super()._create_model(dtype=dtype, **arguments)
 
-    def _count_weights(self) -> int:
-        """Count them in an empty copy. That of a model with code of its own is not built, and counts as small."""
+    def _count_weights(self, trust_remote_code: bool) -> int:
+        """Count them in an empty copy. If none can be built, this gives 0, and loading the model names the cause."""
         with contextlib.suppress(Exception), torch.device("meta"):
-            return self.AUTO_MODEL_CLASS.from_config(
-                copy.deepcopy(self.config), trust_remote_code=False
-            ).num_parameters()
+            config = copy.deepcopy(self.config)
+            return self.AUTO_MODEL_CLASS.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
         return 0
 
     def _refuse_unless_causal(self) -> None:
