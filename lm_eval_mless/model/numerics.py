@@ -13,7 +13,7 @@ def send(device: torch.device, values: object) -> torch.Tensor:
 
 
 def ascending(values: torch.Tensor) -> torch.Tensor:
-    """Sort float32 values along the last dimension."""
+    """Sort float32 or int64 values along the last dimension."""
     if values.device.type == "cpu":  # NumPy's vectorised sort is many times faster than torch's there.
         return torch.from_numpy(np.sort(values.numpy()))
     return values.sort().values

@@ -6,12 +6,15 @@ import torch
 import transformers
 
 from lm_eval_mless import load_runs
+from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.experiment.interventions import parse_layer_set
 from lm_eval_mless.model.architectures import LAYOUTS, WRAPPERS
 from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.numerics import random_bits
 from lm_eval_mless.model.probe.cli import main as probe
 from lm_eval_mless.model.probe.control import shuffled_weights
 from lm_eval_mless.model.probe.summary import Activations, activation_shift
+from lm_eval_mless.model.probe.trace import trace
 from lm_eval_mless.results.recording import HISTOGRAM_EDGES, TENSOR_FIELDS
 from support import tiny
 from support.marks import slow_except
@@ -218,6 +221,24 @@ def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_gen
         for name in set(TENSOR_FIELDS) - {"received"}:
             np.testing.assert_allclose(getattr(seen.untrained, name), getattr(expected, name), atol=1e-5, err_msg=name)
     assert answers(run) != answers(control)
+
+
+def test_the_control_shuffles_as_in_earlier_releases_whose_records_it_may_join(llama):
+    model = eager(llama)
+    for name, weight in shuffled_weights(Decoder(model), last_layer=1).items():
+        hashes = random_bits(torch.tensor(seed_from("control", name)), torch.arange(weight.numel()))
+        assert torch.equal(weight.flatten(), model.model.get_parameter(name).flatten()[hashes.argsort(stable=True)])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_trace_in_16_bits_has_the_activations_of_the_models_own_pass(dtype):
+    model, prompt, own = tiny.model("qwen2").to(dtype).eval(), list(range(5, 45)), []
+    decoder = Decoder(model)
+    with torch.no_grad(), decoder.activation(0).register_forward_hook(lambda _, __, output: own.append(output)):
+        model(torch.tensor([prompt]))
+    seen = trace(decoder, [prompt], [range(0)], [1])[1].activations
+    assert seen.dtype == dtype
+    torch.testing.assert_close(seen, own[0], rtol=0, atol=4 * torch.finfo(dtype).eps * own[0].abs().max().item())
 
 
 def test_the_control_is_measured_on_the_first_problems_only(llama, tmp_path, monkeypatch):

@@ -4,10 +4,11 @@ import torch
 
 from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.model.decoder import Decoder
-from lm_eval_mless.model.numerics import random_bits
+from lm_eval_mless.model.numerics import ascending, random_bits
 
 CONTROL_PROBLEMS = 50
 _HASHED_AT_ONCE = 2**18  # The hash makes several copies of its input.
+_PLACE_BITS = 31
 
 
 def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
@@ -27,15 +28,16 @@ def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tenso
     for name, weight in _matrices(decoder, last_layer).items():
         matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
         seed = torch.tensor(seed_from("control", name), device=weight.device)
-        shuffled[name] = matrices[:, _permutation(matrices.shape[1], seed)].view_as(weight)
+        shuffled[name] = matrices.index_select(1, _permutation(matrices.shape[1], seed)).view_as(weight)
     return shuffled
 
 
 def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
+    """Order the places by their hashes. Each is packed under its hash, since a plain sort is faster than argsort."""
     keys = torch.arange(size, device=seed.device)
-    for part in keys.split(_HASHED_AT_ONCE):
-        part.copy_(random_bits(seed, part))
-    return keys.argsort(stable=True)
+    for places in keys.split(_HASHED_AT_ONCE):
+        places |= random_bits(seed, places) << _PLACE_BITS
+    return ascending(keys).bitwise_and_(2**_PLACE_BITS - 1)
 
 
 def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:

@@ -10,7 +10,8 @@ import torch
 
 from lm_eval_mless.model.architectures import UnsupportedModel
 from lm_eval_mless.model.attention import AttentionCall
-from lm_eval_mless.model.decoder import Decoder
+from lm_eval_mless.model.decoder import Decoder, replaced
+from lm_eval_mless.model.devices import cpu_has
 from lm_eval_mless.model.numerics import send
 
 _QUERIES_AT_ONCE = 256  # Keeps the weights of a long prompt out of memory.
@@ -65,6 +66,8 @@ def trace(
     with contextlib.ExitStack() as stack, torch.inference_mode(), contextlib.suppress(FarEnough):
         attends = {index: functools.partial(attend, index + 1) for index in decoder.attention if index < last}
         stack.enter_context(decoder.attending_with(attends))
+        for linear in _emulated_linear_layers(decoder, last):
+            stack.enter_context(replaced(linear, "forward", functools.partial(_in_float32, linear)))
         for layer in layers:
             if (activation := decoder.activation(layer - 1)) is not None:
                 stack.enter_context(activation.register_forward_hook(functools.partial(keep, layer)))
@@ -73,6 +76,22 @@ def trace(
     if not set(layers) <= set(traces):
         raise UnsupportedModel(f"{type(decoder.model).__name__} bypasses transformers' attention interface")
     return {layer: traces[layer] for layer in layers}
+
+
+def _emulated_linear_layers(decoder: Decoder, last: int) -> list[torch.nn.Linear]:
+    """Return the layers whose 16 bits this CPU cannot multiply natively. torch is several times as fast in float32."""
+    emulated = (torch.float16,) if cpu_has("avx512_bf16") else (torch.float16, torch.bfloat16)
+    layers = (part for block in decoder.blocks[:last] for part in block.modules() if type(part) is torch.nn.Linear)
+    return [
+        layer
+        for layer in layers
+        if layer.weight.is_cpu and layer.weight.dtype in emulated and "forward" not in vars(layer)
+    ]
+
+
+def _in_float32(layer: torch.nn.Linear, input: torch.Tensor) -> torch.Tensor:
+    bias = None if layer.bias is None else layer.bias.float()
+    return torch.nn.functional.linear(input.float(), layer.weight.float(), bias).to(input.dtype)
 
 
 def _measure(call: AttentionCall, places: torch.Tensor) -> LayerTrace:
