@@ -5,11 +5,13 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from lm_eval_mless.comparing.causes import NOTHING_EXTRACTED
 from lm_eval_mless.comparing.comparison import Comparison
-from lm_eval_mless.experiment.metric import SAME_TOKENS, Metric, agreement_in
+from lm_eval_mless.experiment.metric import SAME_ANSWER, SAME_TOKENS, Metric, agreement_in
 from lm_eval_mless.results.run import Outcome, Result, Sample
 
 _CAN_BE_REREAD = re.compile(r"repetition_penalty=.*|num_beams=1")
@@ -61,6 +63,24 @@ def _why_unfit(result: Result, name: str) -> str:
             return f"{unusual[0]} has a part in which token is chosen. {_USE_SAME_ANSWER}"
         if "think_end_token" in part.run.model_args:
             return f"think_end_token has cut the thought from its responses. {_USE_SAME_ANSWER}"
+    return ""
+
+
+def why_agreeing_shows_nothing(baseline: Sequence[Result]) -> str:
+    """Say why even a broken model could agree with a baseline's results on one task or group. Otherwise it is empty."""
+    outcomes = [one for result in baseline if result.metric.is_agreement for one in _outcomes(result)]
+    generated = [one for one in outcomes if not one.likelihoods]
+    if 2 * sum(not one.text.strip() for one in generated) > len(outcomes):
+        return (
+            "Most of the baseline's responses are empty, so agreeing with them shows nothing. If the model needs a "
+            "chat template, run the baseline again with --apply_chat_template."
+        )
+    is_of_answers = any(result.metric.name == SAME_ANSWER for result in baseline)
+    if is_of_answers and 2 * sum((one.answer or "").strip() in NOTHING_EXTRACTED for one in generated) > len(outcomes):
+        return (
+            "Most of the baseline's answers could not be read, and any two such agree. Name a filter that reads them, "
+            "as in --metric same_answer,flexible-extract, or use --metric same_tokens."
+        )
     return ""
 
 

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lm_eval_mless.common.redaction import without_credentials
-from lm_eval_mless.comparing.causes import NOTHING_EXTRACTED
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.merging import have_the_same_weights
-from lm_eval_mless.experiment.metric import SAME_ANSWER
 from lm_eval_mless.results.run import Result, Run, Sample
 
 _NAMED_PROBLEMS = 10
@@ -44,10 +42,6 @@ def on_results(results: list[Result]) -> Iterator[str]:
         for one in results
     ):
         yield "The answers were sampled, so even an unchanged model gives other ones. Decode greedily to compare them."
-    for result in (one for one in results if one.metric.name == SAME_ANSWER and one.is_baseline):
-        answers = [one.answer or "" for sample in result.samples.values() for one in sample.outcomes]
-        if 2 * sum(answer.strip() in NOTHING_EXTRACTED for answer in answers) > len(answers):
-            yield "Most of the baseline's answers could not be read, and any two such agree. Name another filter."
     for result in results:
         if result.other_seeds and (result.is_whole_run or not result.is_baseline):
             yield f"The {len(result.runs)} runs of {result.name} had different seeds, so they count as repeats."

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import cycle, islice
 
+from lm_eval_mless.comparing.agreement import why_agreeing_shows_nothing
 from lm_eval_mless.comparing.comparison import Comparison, Untested
 from lm_eval_mless.experiment.metric import SAME_ANSWER, SAME_TOKENS
 from lm_eval_mless.experiment.plan import STORED
@@ -65,6 +66,8 @@ def pair_subtasks(
     ]
     if not (tested := [name for name in due if not reasons[name]]):
         return None, untested
+    if reason := why_agreeing_shows_nothing([baseline[name] for name in tested]):
+        return None, [*untested, Untested(model, group, reason)]
     return pair_runs(as_one(group, results, tested, len(due)), as_one(group, baseline, tested, len(due))), untested
 
 

@@ -12,6 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from lm_eval_mless.common.digest import digest
+from lm_eval_mless.comparing.agreement import why_agreeing_shows_nothing
 from lm_eval_mless.comparing.findings import baseline_by_subtask
 from lm_eval_mless.comparing.whole_runs import LEAST_SHARE_PAIRED, is_a_random_sample, why_too_few
 from lm_eval_mless.experiment.metric import SAME_ANSWER, Metric, code_of
@@ -119,6 +120,8 @@ class StoredBaseline:
             subtasks[task.condition.name].append(task.subtask)
         if not results:
             return None, reasons
+        if why := why_agreeing_shows_nothing([self.results[name] for names in subtasks.values() for name in names]):
+            return None, reasons | {group.problem_set: why}
         answers = BaselineAnswers(dict(samples), dict(subtasks), results)
         if not answers.problems:
             return None, reasons | {group.problem_set: f"In {self.path}, its conditions have no problem in common."}

@@ -70,6 +70,32 @@ def test_the_answers_are_those_of_the_filter_that_is_named(models):
         assert models.passes(adder(60, marked=0), metric=metric, output_path=f"new{passes}") == passes
 
 
+@pytest.mark.parametrize(
+    ("response", "metric", "reason"),
+    [(" \n", "same_answer", "are empty"), ("", "same_tokens", "are empty"), ("Six.", "same_answer", "not be read")],
+)
+def test_agreeing_with_a_baseline_that_says_next_to_nothing_never_passes(response, metric, reason, models):
+    def mostly_mute(prompt):
+        return response if seed_from(prompt) % 4 else adder(60)(prompt)
+
+    models.plain(mostly_mute)
+    models.plain(mostly_mute, folder="plain")
+    found = compare("plain", baseline="old", metric=metric)
+    assert not found.meets("no_worse") and (metric == "same_tokens" or reason in found.untested.reason[0])
+    with pytest.raises(ValueError, match=reason):
+        models.gate(mostly_mute, metric=metric)
+    assert models.asked == []
+
+
+@pytest.mark.slow
+def test_one_mute_subtask_does_not_fail_a_sound_group_and_a_mute_baseline_among_the_models_fails(models):
+    write_sums("one", 120), write_sums("two", 40), write_group("both", "one", "two")
+    models.plain(partly := lambda prompt: "No idea." if "two" in prompt else adder(60)(prompt), "both")
+    assert models.passes(partly, "both", metric="same_answer")
+    among = {"models": "a,b", "baseline": "a", "output_path": "among", "metric": "same_answer"}
+    assert "are empty" in models.gate(lambda _: "", **among).gate["reasons"][0]["message"]
+
+
 @pytest.mark.parametrize("shift", [0, 0.25, 3])
 def test_choices_are_compared_in_a_group_and_their_likelihoods_shift_is_measured(shift, models, monkeypatch):
     choosing = {"output_type": "multiple_choice", "doc_to_choice": ["x", "y"], "doc_to_target": 0}
