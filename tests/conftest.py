@@ -28,6 +28,20 @@ def pytest_sessionfinish():
     gc.unfreeze()  # Or Triton reports its frozen objects as leaks.
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Freezes what earlier modules have imported or cached, since each load of a model collects garbage."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def forks_only_in_slow_tests(request, monkeypatch):
+    """To fork a process that holds torch takes longer than most quick tests."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("lm_eval_mless.common.parallel.MOST_WORKERS", 1)
+
+
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     """A function from a family's name to the folder of its tiny checkpoint."""

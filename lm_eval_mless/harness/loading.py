@@ -1,5 +1,6 @@
 """Loads the tasks of an `mless-run`, as `simple_evaluate` would. It needs no model, so that a plan can come first."""
 
+import functools
 import os
 import random
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import lm_eval.utils
 import numpy as np
 from lm_eval.api.group import Group
 from lm_eval.api.task import Task
@@ -20,7 +22,7 @@ from lm_eval_mless.experiment.settings import NAMING_CONDITIONS, ONLY_FOR_OUR_TA
 from lm_eval_mless.harness.call import LmEvalCall
 from lm_eval_mless.harness.catalogue import remembering_the_catalogue
 from lm_eval_mless.harness.groups import AnyTaskGroup, ExperimentGroup
-from lm_eval_mless.harness.patches import refuse_an_unfit_lm_eval
+from lm_eval_mless.harness.patches import patch, refuse_an_unfit_lm_eval
 from lm_eval_mless.harness.registration import register
 from lm_eval_mless.harness.sources.metrics import choose_metrics, has_metric
 from lm_eval_mless.harness.sources.other import why_it_cannot_run
@@ -73,6 +75,7 @@ def load_tasks(settings: Mapping[str, Any]) -> LoadedTasks:
     """
     refuse_an_unfit_lm_eval()
     register()
+    _keep_compiled_templates()
     setup_logging(settings.get("verbosity") or "WARNING")
     # lm-eval changes the maps among its settings, so it gets copies.
     copies = {name: dict(value) if isinstance(value, dict) else value for name, value in settings.items()}
@@ -98,6 +101,11 @@ def load_tasks(settings: Mapping[str, Any]) -> LoadedTasks:
         unfit=unfit,
         random_state=random.getstate(),
     )
+
+
+@functools.cache
+def _keep_compiled_templates() -> None:
+    patch(lm_eval.utils.env, from_string=functools.lru_cache(lm_eval.utils.env.from_string))
 
 
 def seeds_of(config: EvaluatorConfig) -> list[int | None]:

@@ -10,6 +10,7 @@ PATCHES = {
     # What is replaced: why lm-eval leaves no other way.
     ("__init__",): "TaskManager finds only its own tasks and those of --include_path, so ours are added to its index.",
     ("TaskIndex",): "TaskManager reads every task file anew, which takes longer than many a gate.",
+    ("from_string",): "A task's templates are compiled anew for every document, which for a large task takes a minute.",
     ("from_cli",): "Only before EvaluatorConfig fills in its defaults can a default batch size be told from a choice.",
     ("add_tokenizer_info",): "This last step of simple_evaluate is the only place to take secrets out of the results.",
     ("save_results_aggregated", "save_results_samples"): "The tracker only warns if it could not write a file.",

@@ -12,6 +12,7 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval.loggers import EvaluationTracker
 
 from lm_eval_mless import compare, run
+from lm_eval_mless.harness.catalogue import remembering_the_catalogue
 from support.catalogue import CodeEval, Student, documents_for
 
 MARGIN = 30
@@ -36,7 +37,8 @@ NOT_TRIED = {
 
 @functools.cache
 def manager():
-    return lm_eval.tasks.TaskManager()
+    with remembering_the_catalogue():
+        return lm_eval.tasks.TaskManager()
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ class OtherTask(Source):
         self.question_column: str | None = None
         """Set where the subtasks of a group ask the same questions in different forms."""
         self._cautions: set[str] = set()
+        self._question_ids: dict[int, str] = {}
         self._asked: dict[int, str] = {}
         self._examples: dict[str, tuple[str, str]] = {}
         self._scores: dict[tuple[int, str], dict[str, Any]] = {}
@@ -65,6 +66,11 @@ class OtherTask(Source):
         return f"{self.task.task_name}/{index}" if self.is_subtask else str(index)
 
     def question_id(self, index: int) -> str:
+        if index not in self._question_ids:
+            self._question_ids[index] = self._hash_of_the_question(index)
+        return self._question_ids[index]
+
+    def _hash_of_the_question(self, index: int) -> str:
         doc = self.task.task_docs[index]
         if self.question_column:
             return digest(str(doc[self.question_column]).strip())

@@ -1,11 +1,15 @@
-"""The index of lm-eval's tasks is kept between commands, and never hides a change."""
+"""What makes a command start soon: a kept index of lm-eval's tasks that hides no change, and compiled templates."""
 
 import os
+from pathlib import Path
+from unittest import mock
 
+import lm_eval.utils
 import pytest
 from lm_eval.tasks._index import TaskIndex
 
 from lm_eval_mless.harness import catalogue
+from support.gates import Models, adder, write_sums
 
 
 @pytest.fixture
@@ -49,3 +53,15 @@ def test_a_users_own_folder_is_always_read_and_a_damaged_index_is_made_again(ind
     (kept,) = (tmp_path / "lm-eval-mless").iterdir()
     kept.write_bytes(kept.read_bytes()[:-9])
     assert index(own)[1]
+
+
+def test_a_gate_compiles_each_template_once_and_sees_a_changed_one(tmp_path, monkeypatch, quick_commands):
+    monkeypatch.chdir(tmp_path)
+    Path("own").mkdir()
+    write_sums(size=40, doc_to_text="{{question}} Old.")
+    (models := Models()).plain(adder(60))
+    write_sums(size=40, doc_to_text=(template := f"{{{{question}}}} {tmp_path}"))
+    with mock.patch.object(lm_eval.utils.env, "compile", wraps=lm_eval.utils.env.compile) as compiled:
+        models.gate(adder(60))
+    assert [call.args[0] for call in compiled.call_args_list].count(template) == 1
+    assert len(set(models.asked)) > 30 and all(prompt.endswith(str(tmp_path)) for prompt in models.asked)
