@@ -15,6 +15,7 @@ from lm_eval_mless.harness.command_line import argument_that_names
 from lm_eval_mless.harness.patches import refuse_an_unfit_lm_eval
 from support import services
 from support.gates import write_sums
+from support.marks import slow_except
 from support.running import evaluate
 from support.scripted import serving
 from support.stock import write_task
@@ -91,7 +92,7 @@ def test_a_gate_sends_lm_evals_requests_and_gets_its_scores(name, task, served):
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
-@pytest.mark.parametrize("name", BACKENDS)
+@pytest.mark.parametrize("name", slow_except(BACKENDS, *BACKENDS.keys() - {"litellm"}))
 def test_our_own_tasks_run_greedy_and_sampled(name, temperature, served):
     if name == "gguf" and temperature:
         pytest.skip("it cannot sample, and test_failures.py has its refusal")

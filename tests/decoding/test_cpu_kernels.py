@@ -20,6 +20,7 @@ from lm_eval_mless.model.decoding.sequence import Sequence
 from lm_eval_mless.model.decoding.step import Step
 from support import tiny
 from support.decoding import generate
+from support.marks import slow_except
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="the kernel needs GCC")
 
@@ -40,7 +41,10 @@ def drawn(seed, heads, key_heads, size, window=None, hides=False, scaling=0.3):
     return step, call, torch.randn(2, count + 1, key_heads, ROOM, size, generator=torch_random)
 
 
-@pytest.fixture(params=["", " -mno-avx512f", " -mno-avx"] if platform.machine() == "x86_64" else [""], scope="module")
+WIDTHS = ["", " -mno-avx512f", " -mno-avx"] if platform.machine() == "x86_64" else [""]
+
+
+@pytest.fixture(params=slow_except(WIDTHS, ""), scope="module")
 def every_width(request):
     """Builds the kernels for this CPU, and then as for those with narrower vectors."""
     with pytest.MonkeyPatch.context() as patch:

@@ -11,6 +11,7 @@ from lm_eval_mless import load_runs
 from lm_eval_mless.model.probe.cli import main
 from lm_eval_mless.results.recording import TENSOR_FIELDS
 from support import tiny
+from support.marks import slow_except
 from support.reporting import report
 from support.running import evaluate, recordings, run_mless
 
@@ -23,7 +24,7 @@ def assert_same_recordings(ours, theirs, layer=None):
                 np.testing.assert_allclose(getattr(one, name), getattr(other, name), atol=1e-5, rtol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("family", slow_except(tiny.FAMILIES, "llama", "gemma2", "gpt2"))
 def test_equals_the_adapters_record(family, checkpoints, tmp_path):
     options = {"tokens": 2, "limit": 1, "apply_chat_template": True}
     run_mless(checkpoints(family), tmp_path / "stock", backend="hf", **options)
