@@ -43,8 +43,9 @@ python() {
         benchmarks/checks.py) set -- "$@" --model "$MODEL" --faults stale ;;
         benchmarks/quantised.py) set -- "$@" float32 --model "$MODEL" --problems 4 ;;
         benchmarks/power.py | benchmarks/ranks.py | benchmarks/sequential.py) set -- "$@" --studies 4 ;;
+        benchmarks/products.py) set -- "$@" --rows 1 ;;
         benchmarks/report.py) set -- "$@" --models 1 --wordings 1 ;;
-        benchmarks/start.py) set -- "$@" --repeats 1 ;;
+        benchmarks/start.py) set -- "$@" --repeats 1 --problems 40 ;;
         benchmarks/rounds.py) set -- "$@" --model "$MODEL" --pairs 8 --tokens 2 ;;
     esac
     command python "$@"

@@ -204,7 +204,7 @@ def test_an_untested_family_that_disagrees_with_eager_is_left_out(checkpoints, t
 def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_generate(llama, tmp_path):
     model = eager(llama)
     shuffled = shuffled_weights(Decoder(model), last_layer=2)
-    assert len(shuffled) == 2 * 7
+    assert len(shuffled) == 7 + 5  # The trace ends before the second MLP's last two.
     for name, weight in shuffled.items():
         original = model.model.get_parameter(name)
         assert torch.equal(weight.flatten().sort().values, original.flatten().sort().values)
@@ -221,6 +221,16 @@ def test_the_control_is_the_same_measurement_on_shuffled_weights_that_do_not_gen
         for name in set(TENSOR_FIELDS) - {"received"}:
             np.testing.assert_allclose(getattr(seen.untrained, name), getattr(expected, name), atol=1e-5, err_msg=name)
     assert answers(run) != answers(control)
+
+
+@pytest.mark.parametrize("family", slow_except(tiny.FAMILIES, "llama", "gpt2", "phi3"))
+def test_no_matrix_that_the_control_leaves_out_has_a_part_in_it(family):
+    decoder, asked = Decoder(tiny.model(family).eval()), ([list(range(5, 25))], [range(3, 6)], [2])
+    shuffled, blocks = shuffled_weights(decoder, last_layer=2), set(map(id, decoder.blocks.parameters()))
+    matrices = {name: w for name, w in decoder.stack.named_parameters() if id(w) in blocks and w.ndim >= 2}
+    poisoned = {name: torch.full_like(weight, torch.nan) for name, weight in matrices.items()} | shuffled
+    seen, expected = (vars(trace(decoder, *asked, weights)[2]) for weights in (poisoned, shuffled))
+    torch.testing.assert_close(seen, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def test_the_control_shuffles_as_in_earlier_releases_whose_records_it_may_join(llama):

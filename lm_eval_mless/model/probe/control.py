@@ -1,10 +1,13 @@
 """Makes the untrained control: the recorded layers with each weight matrix's entries shuffled."""
 
+import contextlib
+
 import torch
 
 from lm_eval_mless.common.digest import seed_from
 from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.numerics import ascending, random_bits
+from lm_eval_mless.model.probe.trace import trace
 
 CONTROL_PROBLEMS = 50
 _HASHED_AT_ONCE = 2**18  # The hash makes several copies of its input.
@@ -24,12 +27,25 @@ def why_no_control(decoder: Decoder, last_layer: int) -> str | None:
 @torch.no_grad()
 def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
     """Return shuffled copies of the weights, by their names in the decoder's stack. Every device shuffles alike."""
-    shuffled = {}
+    shuffled, unreached = {}, {id(layer.weight) for layer in _unreached_layers(decoder, last_layer)}
     for name, weight in _matrices(decoder, last_layer).items():
+        if id(weight) in unreached:
+            continue
         matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
         seed = torch.tensor(seed_from("control", name), device=weight.device)
         shuffled[name] = matrices.index_select(1, _permutation(matrices.shape[1], seed)).view_as(weight)
     return shuffled
+
+
+def _unreached_layers(decoder: Decoder, last_layer: int) -> set[torch.nn.Linear]:
+    """Return the linear layers that a trace ends before. An untested family may read a layer that it never calls."""
+    parts = decoder.blocks[last_layer - 1].modules() if decoder.layout else ()
+    unreached = {part for part in parts if type(part) is torch.nn.Linear}
+    with contextlib.ExitStack() as stack:
+        for layer in list(unreached):
+            stack.enter_context(layer.register_forward_pre_hook(lambda called, _: unreached.discard(called)))
+        trace(decoder, [[0, 0]], [range(0)], [last_layer])
+    return unreached
 
 
 def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
@@ -41,7 +57,7 @@ def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
 
 
 def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:
-    """Return the matrices that a trace uses. It ends at the last block's attention, or else at its activation."""
+    """Return the matrices that a trace may use. It ends at the last block's attention, or else at its activation."""
     last = (
         decoder.attention[last_layer - 1]
         if decoder.activation(last_layer - 1) is None
