@@ -94,6 +94,17 @@ def test_a_product_of_any_shape_has_float32_precision_and_rows_that_ignore_each_
         assert torch.equal(product(rows)[:, -1:], product(rows[:, -1:]))
 
 
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_a_product_is_the_same_on_any_number_of_threads(threads, monkeypatch):
+    torch.manual_seed(0)
+    product = linear._Packed(torch.nn.Linear(3100, 600, bias=False), linear._kernel_for(torch.float32))
+    rows = torch.randn(211, 3100)  # The kernel takes these in several blocks, of several parts each.
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    alone = product(rows)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert all(torch.equal(product(rows), alone) for _ in range(5))
+
+
 @pytest.mark.usefixtures("every_width")
 @pytest.mark.parametrize("takes_pairs", [True, False])
 def test_a_bfloat16_product_rounds_once_has_rows_that_ignore_each_other_and_gives_its_weight_back(takes_pairs):

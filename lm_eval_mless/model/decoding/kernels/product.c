@@ -81,18 +81,18 @@ static inline void multiply_tile(int rows, int64_t depth, Input tile[][TILE], co
 /* Writes `given` times the weights to `result`. */
 void run(int64_t threads, int64_t rows, int64_t inputs, int64_t panels, Input given[][inputs],
          const Weights weights[][inputs], Vector result[][panels][2]) {
-    Input tiles[BLOCK / TILE][DEPTH][TILE];
 #pragma omp parallel num_threads(threads)
     for (int64_t top = 0; top < rows; top += BLOCK) {
         int64_t block_rows = least(BLOCK, rows - top), count = (block_rows + TILE - 1) / TILE;
         int64_t stride = sizeof(Weights) / count; /* Together, the block's tiles ask for all of the next panel. */
         for (int64_t start = 0; start < inputs; start += DEPTH) {
             int64_t depth = least(DEPTH, inputs - start);
-#pragma omp for
+            /* Each thread lays out the inputs for itself, and keeps to its own panels, so none waits for another. */
+            Input tiles[BLOCK / TILE][DEPTH][TILE];
             for (int64_t row = 0; row < block_rows; row++)
                 for (int64_t input = 0; input < depth; input++)
                     tiles[row / TILE][input][row % TILE] = given[top + row][start + input];
-#pragma omp for
+#pragma omp for schedule(static) nowait
             for (int64_t panel = 0; panel < panels; panel++) {
                 for (int64_t tile = 0; tile < count; tile++) {
                     int tile_rows = least(TILE, block_rows - tile * TILE);
