@@ -16,7 +16,8 @@ from lm_eval_mless.experiment.metric import SAME_ANSWER
 from lm_eval_mless.harness.backends.thought import after_thought
 from lm_eval_mless.harness.sources.other import as_saved, keeping_random_state
 from lm_eval_mless.results.copies import NewScores, lines_of
-from lm_eval_mless.results.logged import Line, document_text, without_our_fields
+from lm_eval_mless.results.documents import document_text, without_our_fields
+from lm_eval_mless.results.logged import Line
 from lm_eval_mless.results.run import Result, Run
 
 _OF_THE_SCORING = ("metric_list", "filter_list", "process_results")

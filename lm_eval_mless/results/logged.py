@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, cast, get_args
 
-import xxhash
 from msgspec import Meta, Struct, field
 
 from lm_eval_mless.common.digest import text_hash
 from lm_eval_mless.common.redaction import harmless, parsed_arguments
 from lm_eval_mless.experiment.metric import Aggregation, Metric
+from lm_eval_mless.results.documents import document_hash, fingerprint
 from lm_eval_mless.results.format import Count, Date, DecodingCheck, RunId, UnusableFile
 from lm_eval_mless.results.parsing import parse_json, read_lines, typed
 from lm_eval_mless.results.run import Context, Recipe
@@ -218,7 +218,6 @@ class LoggedTask:
 
 
 _LARGEST = 1e100
-_LABEL = re.compile(r"\(?[A-Za-z0-9]\)?")
 _Listed = Annotated[list[Any], Meta(min_length=1)]
 _SHOWN_CONTEXT = 80
 
@@ -332,29 +331,3 @@ def read_sample_lines(source: SampleSource) -> list[Line]:
         lines.append(line := typed(fields, Line, place))
         line.fields, line.place = fields, place
     return lines
-
-
-def without_our_fields(doc: dict[str, Any]) -> dict[str, Any]:
-    """Give another task's document as it was before `any_mless` added to it."""
-    return {key: value for key, value in doc.items() if key != "mless"}
-
-
-def document_text(doc: dict[str, Any]) -> str:
-    return json.dumps(without_our_fields(doc), sort_keys=True)
-
-
-def document_hash(doc: dict[str, Any], target: Any) -> str:
-    """Hash another task's document and target, alike whether `any_mless` or lm-eval alone ran it."""
-    return fingerprint(document_text(doc), target)
-
-
-def word_hashes(doc: dict[str, Any]) -> tuple[str, str]:
-    """Hash a document's words in any order and in their own, less the label of the right choice."""
-    cells = [cell for _, cell in sorted(without_our_fields(doc).items()) if not _LABEL.fullmatch(str(cell))]
-    words = re.findall(r"\w+", str(cells))
-    return fingerprint(*sorted(words)), fingerprint(*words)
-
-
-def fingerprint(*parts: object) -> str:
-    """Hash values by their text. It is quicker than `digest`, and is only ever compared, never stored."""
-    return xxhash.xxh3_64_hexdigest("\0".join(map(str, parts)).encode(errors="surrogatepass"))

@@ -6,8 +6,9 @@ from dataclasses import replace
 from lm_eval_mless.experiment.experiment import Experiment
 from lm_eval_mless.experiment.metric import Metric
 from lm_eval_mless.experiment.trials import Finish
+from lm_eval_mless.results.documents import fingerprint, word_hashes
 from lm_eval_mless.results.format import LoggedDocument, LoggedReply, UnusableFile
-from lm_eval_mless.results.logged import Line, fingerprint, word_hashes
+from lm_eval_mless.results.logged import Line
 from lm_eval_mless.results.run import Outcome, Sample, scored_by
 
 _ESTIMATED_FINISH: dict[bool | None, Finish] = {True: "length", False: "unknown"}

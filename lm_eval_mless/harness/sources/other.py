@@ -24,7 +24,8 @@ from lm_eval_mless.harness.backends.thought import Reasoning
 from lm_eval_mless.harness.sources.examples import ExampleFinder, stand_in_order
 from lm_eval_mless.harness.sources.metrics import names_its_results_later, paired_scores
 from lm_eval_mless.harness.sources.source import Source, prompt_fields, reply_fields
-from lm_eval_mless.results.logged import Line, document_hash, word_hashes
+from lm_eval_mless.results.documents import document_hash, word_hashes
+from lm_eval_mless.results.logged import Line
 
 ANY_PROMPT_VERSION = 2
 """Rises whenever some settings would give another task's documents another prompt."""

@@ -24,7 +24,7 @@ from lm_eval_mless.harness.backends import generation
 from lm_eval_mless.harness.backends.requests import TrialRequest
 from lm_eval_mless.harness.backends.thought import Reasoning
 from lm_eval_mless.harness.sources.source import Source, prompt_fields, reply_fields
-from lm_eval_mless.results.logged import fingerprint
+from lm_eval_mless.results.documents import fingerprint
 
 TASK_VERSION = PROMPT_VERSION + GRADER_VERSION - 1
 """The one version that lm-eval prints. It rises with either."""
