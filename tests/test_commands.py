@@ -65,7 +65,7 @@ def shell(tmp_path, other_tasks):
             r"\b(?:HuggingFaceTB|Qwen|allenai)/[\w.-]+": str(model),
             r"\bmath500_mless\b": "starter_mless",
             r"\barc_easy\b": "arc",
-            r"--tasks gsm8k --limit 40": "--tasks starter_mless",
+            r"--tasks gsm8k --limit 200": "--tasks starter_mless",
             r"--model vllm (\S+ \S+?),tensor_parallel_size\S+": r"--model hf \1",
             r"\b8000\b": port,
         }

@@ -1,4 +1,4 @@
-# Do 55 slashes after the question help a small model to add? Their effect here is large, so a minute settles it.
+# Do slashes after the question help a small model to add? Their effect here is large, so one round settles it.
 model: hf-mless
 model_args: {pretrained: HuggingFaceTB/SmolLM2-360M-Instruct}
 apply_chat_template: true
