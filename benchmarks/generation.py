@@ -85,6 +85,8 @@ def measure(arguments: argparse.Namespace, name: str) -> dict[str, Any]:
             settings = {"device": "cpu", "dtype": "float32"} | settings
             load, own = (HFLM, {}) if engine == "hf" else (MlessLM, {"record_dir": folder})
             model = load(arguments.model, **own, **settings)
+            for weight in model.model.parameters():
+                weight.data.max()  # A checkpoint is mapped into memory, and only loaded once it is read.
             started = time.perf_counter()
             texts, seconds = model.generate_until(requests), time.perf_counter() - started
     tokens = sum(map(len, encoder.tokenizer(texts, add_special_tokens=False).input_ids))

@@ -115,7 +115,9 @@ class _Packed:
         self.panels = torch.empty(-(-self.outputs // width), *shape, dtype=torch.bfloat16)
         parts = layer.weight.data.split(_OUTPUTS_AT_ONCE)
         for part, packed in zip(parts, self._by_output.split(_OUTPUTS_AT_ONCE // width), strict=True):
-            packed.copy_(nn.functional.pad(part.bfloat16(), (0, self.odd, 0, -len(part) % width)).reshape(packed.shape))
+            padded = nn.functional.pad(part.bfloat16(), (0, self.odd, 0, -len(part) % width)).reshape(packed.shape)
+            unit = torch.int32 if kernel.takes_pairs else torch.bfloat16  # A pair moves as fast as one weight.
+            packed.view(unit).copy_(padded.contiguous().view(unit))
 
     @property
     def _by_output(self) -> torch.Tensor:

@@ -13,6 +13,7 @@ enum {
     GROUP = HEADS / KEY_HEADS, /* So many query heads share one head of keys and values. */
     PARTS = SIZE / LANES,      /* So many vectors make one head. */
     TILE = 16,                 /* So many keys or values stay in the fastest cache while every query meets them. */
+    AHEAD = 2 * TILE,          /* Memory is slow, so they are asked for this much earlier. Past the end, that does no harm. */
 };
 
 typedef Vector Head[PARTS];
@@ -28,20 +29,18 @@ typedef struct {
     int64_t row, first_token, tokens, position;
 } Feed;
 
-/* Memory is slow, so a tile is asked for while the one before it is in use. Asking past the end does no harm. */
-static inline void fetch_ahead(Stored *tile) {
-    for (size_t byte = 0; byte < TILE * sizeof(Stored); byte += 64)
-        __builtin_prefetch((char *)(tile + TILE) + byte, 0, 2);
-}
-
-/* Gives a tile of the cache in float32, which for bfloat16 takes the `room`. */
-static inline Head *widened(Stored *tile, Head room[TILE]) {
+/* Gives a tile of the cache in float32, which for bfloat16 takes the `room`. It also asks for the tile `ahead`. */
+static inline Head *widened(Stored *tile, Stored *ahead, Head room[TILE]) {
 #if HALF
     typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
-    for (int i = 0; i < TILE * PARTS; i++)
+#pragma GCC unroll 8
+    for (int i = 0; i < TILE * PARTS; i++) {
+        if (i * sizeof(Halves) % 64 == 0) __builtin_prefetch((Halves *)ahead + i, 0, 2);
         ((Bits *)room)[i] = __builtin_convertvector(((Halves *)tile)[i], Bits) << 16;
+    }
     return room;
 #else
+    for (size_t byte = 0; byte < TILE * sizeof(Stored); byte += 64) __builtin_prefetch((char *)ahead + byte, 0, 2);
     return tile;
 #endif
 }
@@ -116,8 +115,8 @@ void run(int64_t threads, int64_t count, int64_t room, int64_t longest, float sc
                 int64_t first = feed.first_token + done, tokens = feed.tokens - done < TOKENS ? feed.tokens - done : TOKENS;
                 int64_t length = (feed.position + done + tokens + TILE - 1) / TILE * TILE; /* The mask hides the excess. */
                 for (int64_t at = 0; at < length; at += TILE) {
-                    fetch_ahead(keys + at);
-                    Head *tile = widened(keys + at, wide);
+                    Stored *ahead = at + AHEAD < length ? keys + at + AHEAD : values + at + AHEAD - length;
+                    Head *tile = widened(keys + at, ahead, wide);
                     for (int64_t i = 0; i < tokens; i++)
                         for (int head = 0; head < GROUP; head++)
                             score_tile(queries[first + i][first_head + head], tile, scores[i][head] + at);
@@ -125,8 +124,7 @@ void run(int64_t threads, int64_t count, int64_t room, int64_t longest, float sc
                 for (int64_t i = 0; i < tokens; i++)
                     for (int head = 0; head < GROUP; head++) softmax(scores[i][head], mask[first + i], scale, length);
                 for (int64_t at = 0; at < length; at += TILE) {
-                    fetch_ahead(values + at);
-                    Head *tile = widened(values + at, wide);
+                    Head *tile = widened(values + at, values + at + (at + AHEAD < length ? AHEAD : 0), wide);
                     for (int64_t i = 0; i < tokens; i++)
                         for (int head = 0; head < GROUP; head++)
                             mix_tile(scores[i][head] + at, tile, output[first + i][first_head + head]);
