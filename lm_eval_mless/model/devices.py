@@ -1,17 +1,8 @@
-"""Chooses the device and the dtype, and describes them for the results."""
-
-import os
-from collections.abc import Callable
+"""Chooses the device, tells what it can do, and describes it for the results."""
 
 import torch
-from transformers import PreTrainedConfig
-
-from lm_eval_mless.common.log import logger
-from lm_eval_mless.model.memory import free_bytes
 
 _FIRST_CAPABILITY_WITH_BFLOAT16 = (8, 0)
-_BYTES_FOR_A_FLOAT32_WEIGHT = 5
-"""Four for itself, and room for the cache and a step."""
 
 
 def default_device() -> str:
@@ -29,27 +20,6 @@ def describe_device(device: torch.device) -> str:
 
 def dtype_name(dtype: torch.dtype | str) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def default_dtype(device: torch.device, config: PreTrainedConfig, count_weights: Callable[[], int] = lambda: 0) -> str:
-    """Return the dtype for a user who named none. On a GPU it is the checkpoint's own, unless that is emulated.
-
-    A caller that loads only a few layers need not count the weights.
-    """
-    if device.type == "cpu":
-        processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        if _BYTES_FOR_A_FLOAT32_WEIGHT * count_weights() < free_bytes(device, processes):
-            logger.info("On a CPU the model runs in float32. Set dtype to choose.")
-            return "float32"
-        logger.warning("There is too little memory for float32, so the model runs in bfloat16. Set dtype to choose.")
-        return "bfloat16"
-    stored = dtype_name(getattr(config, "dtype", None) or "unknown")
-    if is_card_without_bfloat16(device) and stored not in ("float16", "float32"):
-        # Gemma's activations overflow float16, and so might those of a checkpoint that names no dtype.
-        dtype = "float32" if stored == "unknown" or "gemma" in config.model_type else "float16"
-        logger.warning(f"This GPU has no native bfloat16, so the model runs in {dtype}. Set dtype to choose.")
-        return dtype
-    return "auto"
 
 
 def is_card_without_bfloat16(device: torch.device) -> bool:

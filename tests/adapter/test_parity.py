@@ -1,14 +1,11 @@
 """hf-mless gives stock `hf`'s answers."""
 
-import json
-
 import pytest
 import torch
 import transformers
 from lm_eval._cli import HarnessCLI
 from lm_eval.config.evaluate_config import EvaluatorConfig
 
-from lm_eval_mless.harness.adapter.model import MlessLM
 from lm_eval_mless.harness.adapter.options import Options
 from lm_eval_mless.model.architectures import UnsupportedModel
 from lm_eval_mless.model.decoding.sampling import Sampling
@@ -230,38 +227,6 @@ def test_an_encoder_decoder_model_is_refused_before_its_weights_load(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path)
     with pytest.raises(UnsupportedModel, match="use --model hf"):
         evaluate("hf-mless", {"pretrained": str(tmp_path)})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("bytes_a_weight", "dtype"), [(6, "float32"), (4, "bfloat16")])
-def test_a_cpu_runs_float32_where_memory_allows(bytes_a_weight, dtype, tmp_path, monkeypatch, log):
-    tiny.model().to(torch.bfloat16).save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    monkeypatch.setattr("lm_eval_mless.model.devices.cpu_has", lambda _: True)
-    monkeypatch.setattr(
-        "lm_eval_mless.model.devices.free_bytes", lambda *_: bytes_a_weight * tiny.model().num_parameters()
-    )
-    link = evaluate("hf-mless", {"pretrained": str(tmp_path)}, output=tmp_path / "out")["config"]["mless"]
-    assert (link["dtype"], link["device"]) == (dtype, "cpu")
-    assert link["versions"]["torch"] == torch.__version__
-    assert ("too little memory for float32" in log.text) == (dtype == "bfloat16")
-
-
-@pytest.mark.slow
-def test_a_model_with_code_of_its_own_is_weighed_too(tmp_path, monkeypatch):
-    model = tiny.model().to(torch.bfloat16)
-    model.save_pretrained(tmp_path)
-    tiny.tokenizer().save_pretrained(tmp_path)
-    (tmp_path / "own.py").write_text(
-        "from transformers import LlamaConfig, LlamaForCausalLM\n"
-        "class Config(LlamaConfig): model_type = 'own'\n"
-        "class Model(LlamaForCausalLM): config_class = Config\n"
-    )
-    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
-    (tmp_path / "config.json").write_text(json.dumps(model.config.to_dict() | own))
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
-    monkeypatch.setattr("lm_eval_mless.model.devices.free_bytes", lambda *_: 4 * model.num_parameters())
-    assert MlessLM(str(tmp_path), trust_remote_code=True).model.dtype == torch.bfloat16
 
 
 def test_missing_output_is_warned_of_before_the_model_loads(tmp_path, log):

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from lm_eval_mless.model import devices, memory
+from lm_eval_mless.model import devices, dtypes, memory
 from lm_eval_mless.model.decoder import Decoder
 from lm_eval_mless.model.decoding import paths
 from support import tiny
@@ -47,7 +47,7 @@ def test_a_mac_gets_mps_although_lm_eval_asks_for_cuda(asked, given, monkeypatch
 def test_the_default_dtype_is_one_that_the_card_has(card, family, stored, chosen, monkeypatch, log):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: card)
     config = transformers.AutoConfig.for_model(family, dtype=stored)
-    assert devices.default_dtype(torch.device("cuda"), config) == chosen
+    assert dtypes.default_dtype(torch.device("cuda"), config) == chosen
     assert (f"runs in {chosen}" in log.text) == (chosen != "auto")
 
 

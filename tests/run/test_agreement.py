@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -349,3 +350,16 @@ def test_real_weights_agree_with_themselves(settings, models):
         batch_size=1,
     )
     assert reread(f"{model},dtype=float32", output_path="new").comparisons.accuracy[0] >= 0.995
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="the kernels need GCC")
+def test_hf_mless_in_bfloat16_would_choose_every_one_of_its_own_tokens_again(models, monkeypatch):
+    monkeypatch.setattr("lm_eval_mless.model.decoding.linear.cpu_has", lambda name: name != "amx_bf16")
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    write_sums(size=12, generation_kwargs={"until": []})
+    openings = [f"In the year {1700 + 23 * number}, the" for number in range(12)]
+    Path("own/sums.jsonl").write_text("\n".join(json.dumps({"question": one, "sum": "1"}) for one in openings))
+    arguments = {"pretrained": model, "dtype": "bfloat16"}
+    evaluate("hf-mless", arguments, output="old", task="sums", include_path="own", limit=None, tokens=80)
+    assert reread(f"{model},dtype=bfloat16", "hf-mless", output_path="new").comparisons.accuracy[0] == 1

@@ -173,7 +173,8 @@ def generate_in_batches(lm: LoadedLM, sequences: list[Sequence], options: Option
 
     with lm.intervened() as hook:
         # `generate` has one random stream for a batch, and a hook follows one sequence.
-        yield from shrinking_on_out_of_memory(attempt, 1 if hook or options.is_sampled else size)
+        is_single = hook or options.is_sampled or lm.runs_stock_singly
+        yield from shrinking_on_out_of_memory(attempt, 1 if is_single else size)
 
 
 def _generate(lm: LoadedLM, batch: list[Sequence], options: Options, hook: Hook | None) -> list[list[int]]:

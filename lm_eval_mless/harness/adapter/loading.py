@@ -18,7 +18,7 @@ from lm_eval_mless.experiment import interventions
 from lm_eval_mless.experiment.interventions import chosen_intervention
 from lm_eval_mless.experiment.model import convert_arguments
 from lm_eval_mless.harness.backends import internals
-from lm_eval_mless.model import devices
+from lm_eval_mless.model import devices, dtypes
 from lm_eval_mless.model.architectures import UnsupportedModel
 from lm_eval_mless.model.checkpoints import causal_loader
 from lm_eval_mless.model.decoder import Decoder
@@ -51,6 +51,8 @@ class Arguments(msgspec.Struct, frozen=True):
 _OURS = [*Arguments.__struct_fields__, *interventions.ARGUMENTS]
 # `hf` would hand a misspelt argument on to transformers, so whatever begins like one of ours is refused.
 _OUR_PREFIXES = ("record_", *(re.sub("_.*", "_", name) for name in interventions.INTERVENTIONS))
+# With any of these, torch's kernels multiply some layers.
+_NOT_PLAIN = ("peft", "quantization_config", "load_in_4bit", "load_in_8bit", "parallelize", "device_map")
 
 
 def arguments_for_hf(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,17 +70,21 @@ def arguments_for_hf(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class LoadedLM(HFLM):
-    """Holds a loaded causal model with its settings. It still answers requests exactly as `hf` does."""
+    """Holds a loaded causal model with its settings. It still answers requests as `hf` does."""
 
     def __init__(self, pretrained: str | PreTrainedModel, **given: Any) -> None:
         name = pretrained if isinstance(pretrained, str) else pretrained.name_or_path
         self.intervention = chosen_intervention(name, given)
         self.arguments = convert_arguments(given, Arguments)
         self.max_sequences: int | None = given.get("max_batch_size")
+        self.runs_stock_singly = False
+        """Whether the model's own forward pass gets one sequence at a time, since its 16 bits depend on the batch."""
         device = devices.usable_device(given.get("device"))
         super().__init__(pretrained, **{"dtype": None} | arguments_for_hf(given) | {"device": device})
         # Without a `batch_size`, generation sizes its batches itself, and log-likelihoods keep `hf`'s default.
         self.fixed_batch_size = self.batch_size if "batch_size" in given and self.batch_size != "auto" else None
+        if self.runs_stock_singly:
+            self.batch_size_per_gpu = 1
         internals.use_global_rank(self)
         self._refuse_unless_causal()
 
@@ -107,16 +113,18 @@ class LoadedLM(HFLM):
             arguments.setdefault("use_kernels", False)  # On CUDA, transformers would fetch them from the Hub.
         if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
             arguments.setdefault("attn_implementation", "eager")  # Before transformers 5.22, the default drops the cap.
-        runs_own_code = bool(arguments.get("trust_remote_code"))
-        dtype = dtype or devices.default_dtype(self.device, self.config, lambda: self._count_weights(runs_own_code))
-        super()._create_model(dtype=dtype, **arguments)
+        if not dtype and self.device.type == "cpu" and (empty := self._empty_model(arguments)):
+            is_plain = not any(arguments.get(name) or getattr(self.config, name, None) for name in _NOT_PLAIN)
+            dtype = dtypes.dtype_to_generate_on_a_cpu(empty, is_plain)
+            self.runs_stock_singly = dtype != "float32"
+        super()._create_model(dtype=dtype or dtypes.default_dtype(self.device, self.config), **arguments)
 
-    def _count_weights(self, trust_remote_code: bool) -> int:
-        """Count them in an empty copy. If none can be built, this gives 0, and loading the model names the cause."""
+    def _empty_model(self, arguments: Mapping[str, Any]) -> PreTrainedModel | None:
+        """Build the model without weights. If that fails, this gives None, and loading the model names the cause."""
         with contextlib.suppress(Exception), torch.device("meta"):
-            config = copy.deepcopy(self.config)
-            return self.AUTO_MODEL_CLASS.from_config(config, trust_remote_code=trust_remote_code).num_parameters()
-        return 0
+            runs_own_code = bool(arguments.get("trust_remote_code"))
+            return self.AUTO_MODEL_CLASS.from_config(copy.deepcopy(self.config), trust_remote_code=runs_own_code)
+        return None
 
     def _refuse_unless_causal(self) -> None:
         if self.backend != "causal":

@@ -63,12 +63,12 @@ class MlessLM(LoadedLM):
             return run.sequences_at_once(requests)
 
     @contextlib.contextmanager
-    def fast_linear_layers(self) -> Iterator[None]:
-        """Have the model's own forward pass multiply with the kernels that it generates with on a CPU."""
+    def rounding_as_in_generation(self) -> Iterator[None]:
+        """Have the model's own forward pass use the kernels that it generates with on a CPU."""
         with self._running() as run:
             rows = run.paths[-1]
             assert isinstance(rows, RowPath)
-            with rows.fast_linear_layers(self.model):
+            with rows.rounding_as_in_generation(self.decoder):
                 yield
 
     def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[Score]:

@@ -159,7 +159,7 @@ class Backend:
         if self.server and len(first.args) == 2:  # A third argument holds images.
             self.server.send(queries, keep, show_progress, given_up=self.watchdog.given_up)
         elif first.to_reread:
-            with lm.fast_linear_layers() if self.keeps_its_own_log else contextlib.nullcontext():
+            with lm.rounding_as_in_generation() if self.keeps_its_own_log else contextlib.nullcontext():
                 rereading.send(lm, queries, keep, show_progress)
         elif self.keeps_its_own_log and first.generates:
             replies = lm.reply_to([query.request for query in queries], expected, disable_tqdm=not show_progress)

@@ -64,6 +64,12 @@ class FastLinearLayers:
             yield
 
 
+def multiplies_bfloat16_natively() -> bool:
+    """Tell whether our kernel has this CPU's own instruction for bfloat16, which is twice as fast as float32."""
+    kernel = _kernel_for(torch.bfloat16) if cpu_has("avx512_bf16") else None
+    return bool(kernel and kernel.takes_pairs)
+
+
 class _Kernel(NamedTuple):
     library: ctypes.CDLL
     takes_pairs: bool

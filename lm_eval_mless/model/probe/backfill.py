@@ -16,6 +16,7 @@ from lm_eval_mless.experiment.interventions import as_stored, parse_layer_set
 from lm_eval_mless.model import devices, fingerprints
 from lm_eval_mless.model.architectures import UnsupportedModel
 from lm_eval_mless.model.checkpoints import Checkpoint
+from lm_eval_mless.model.dtypes import default_dtype
 from lm_eval_mless.model.probe.control import CONTROL_PROBLEMS
 from lm_eval_mless.model.probe.coverage import plan_coverage
 from lm_eval_mless.model.probe.recorder import Recorder, TrialPrompt
@@ -62,7 +63,7 @@ def probe_run(run: Run, options: ProbeOptions) -> int:
     asked = parse_layer_set(options.layers or 1, getattr(config.get_text_config(), "num_hidden_layers", 1000))
     asked = sorted({*asked, *(earlier.manifest.layers if earlier else ())})
     device = torch.device(options.device or devices.default_device())
-    dtype = options.dtype or dtype_of(run) or devices.default_dtype(device, config)
+    dtype = options.dtype or dtype_of(run) or default_dtype(device, config)
     dtype = devices.dtype_name(config.dtype or "float32") if dtype == "auto" else dtype
     encoder = encoder_of(run, checkpoint, is_overridden=options.pretrained is not None)
     decoder = checkpoint.first_blocks(max(asked), getattr(torch, dtype), device)

@@ -13,10 +13,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import hardshrink
 
-from lm_eval_mless.model.attention import AttentionCall
-from lm_eval_mless.model.decoder import device_of
+from lm_eval_mless.model.attention import AttentionCall, attend_as_stock
+from lm_eval_mless.model.decoder import Decoder, device_of
 from lm_eval_mless.model.decoding.caches.bands import ALIGNMENT, Bands
-from lm_eval_mless.model.decoding.caches.unpadded import Unpadded, can_attend
+from lm_eval_mless.model.decoding.caches.unpadded import Unpadded, attend_to_one_text, can_attend
 from lm_eval_mless.model.decoding.linear import FastLinearLayers
 from lm_eval_mless.model.decoding.runner import Forward, Inputs
 from lm_eval_mless.model.decoding.scheduler import Limits
@@ -57,10 +57,24 @@ class RowPath:
     def opened(self, forward: Forward, limits: Limits, longest: int) -> Iterator["RowRunner"]:
         decoder, runner = forward.decoder, RowRunner(forward, limits.running, longest + ALIGNMENT)
         attends = {index: functools.partial(runner.attend, block) for index, block in enumerate(runner.blocks)}
-        with self.fast_linear_layers(decoder.model), sdpa_kernel(_KERNELS), decoder.attending_with(attends):
+        with self._fast_linear_layers(decoder.model), sdpa_kernel(_KERNELS), decoder.attending_with(attends):
             yield runner
 
-    def fast_linear_layers(self, model: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def rounding_as_in_generation(self, decoder: Decoder) -> Iterator[None]:
+        """Have the model's own pass over one text use our CPU kernels, so that it would choose its own tokens again."""
+
+        def attend(module: torch.nn.Module, call: AttentionCall) -> torch.Tensor:
+            if can_attend(call, is_prefill=True):
+                return attend_to_one_text(call)
+            return attend_as_stock(module, decoder.config._attn_implementation == "eager", call, first_position=0)
+
+        is_served = decoder.layout and decoder.device.type == "cpu" and decoder.dtype == torch.bfloat16
+        attends = {index: functools.partial(attend, module) for index, module in decoder.attention.items()}
+        with self._fast_linear_layers(decoder.model), decoder.attending_with(attends if is_served else {}):
+            yield
+
+    def _fast_linear_layers(self, model: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
         self.linear_layers = self.linear_layers or FastLinearLayers(model)
         return self.linear_layers.in_use()
 

@@ -60,6 +60,13 @@ class Unpadded:
         return self.masks[kind]
 
 
+def attend_to_one_text(call: AttentionCall) -> torch.Tensor:
+    """Attend over a whole text as if it were a prompt, and keep no cache."""
+    (_, key_heads, length, size), zero = call.key.shape, np.zeros(1, np.int64)
+    text = Unpadded(Step(True, zero, zero, zero + length, zero.repeat(length), zero, zero, zero))
+    return text.attend(call, call.key.new_zeros(2, 1, key_heads, text.cache_length, size))
+
+
 def _kernel_for(call: AttentionCall) -> ctypes.CDLL | None:
     shape = {"HEADS": call.query.shape[1], "KEY_HEADS": call.key.shape[1], "SIZE": call.key.shape[3]}
     return kernels.built("attention", **shape, TOKENS=_TOKENS_AT_ONCE, HALF=int(call.key.dtype == torch.bfloat16))
