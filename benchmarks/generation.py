@@ -82,7 +82,7 @@ def measure(arguments: argparse.Namespace, name: str) -> dict[str, Any]:
         elif engine == "vllm":
             texts, seconds = vllm_engine.generate(arguments.model, prompts, stop, arguments.tokens, settings)
         else:
-            settings = {"device": "cpu", "dtype": "float32"} | settings
+            settings = {"device": "cpu"} | settings
             load, own = (HFLM, {}) if engine == "hf" else (MlessLM, {"record_dir": folder})
             model = load(arguments.model, **own, **settings)
             for weight in model.model.parameters():

@@ -12,11 +12,13 @@ def send(device: torch.device, values: object) -> torch.Tensor:
     return torch.from_numpy(np.asarray(values, np.int64)).to(device, non_blocking=device.type == "cuda")
 
 
-def ascending(values: torch.Tensor) -> torch.Tensor:
-    """Sort float32 or int64 values along the last dimension."""
-    if values.device.type == "cpu":  # NumPy's vectorised sort is many times faster than torch's there.
-        return torch.from_numpy(np.sort(values.numpy()))
-    return values.sort().values
+def ascending(values: torch.Tensor, is_spare: bool = False) -> torch.Tensor:
+    """Sort float32 or int64 values along the last dimension. Spare ones may be overwritten, which saves a copy."""
+    if values.device.type != "cpu":
+        return values.sort().values
+    ordered = values if is_spare else values.clone()
+    ordered.numpy().sort()  # NumPy's vectorised sort is many times faster than torch's.
+    return ordered
 
 
 def quantile(ordered: torch.Tensor, share: float) -> torch.Tensor:

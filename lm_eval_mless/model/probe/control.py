@@ -33,7 +33,7 @@ def shuffled_weights(decoder: Decoder, last_layer: int) -> dict[str, torch.Tenso
             continue
         matrices = weight.reshape(-1, weight.shape[-2] * weight.shape[-1])  # Experts are stacked.
         seed = torch.tensor(seed_from("control", name), device=weight.device)
-        shuffled[name] = matrices.index_select(1, _permutation(matrices.shape[1], seed)).view_as(weight)
+        shuffled[name] = matrices[:, _permutation(matrices.shape[1], seed)].view_as(weight)
     return shuffled
 
 
@@ -53,7 +53,7 @@ def _permutation(size: int, seed: torch.Tensor) -> torch.Tensor:
     keys = torch.arange(size, device=seed.device)
     for places in keys.split(_HASHED_AT_ONCE):
         places |= random_bits(seed, places) << _PLACE_BITS
-    return ascending(keys).bitwise_and_(2**_PLACE_BITS - 1)
+    return ascending(keys, is_spare=True).bitwise_and_(2**_PLACE_BITS - 1)
 
 
 def _matrices(decoder: Decoder, last_layer: int) -> dict[str, torch.Tensor]:

@@ -85,13 +85,13 @@ class Activations:
     def __init__(self, activations: torch.Tensor, real: torch.Tensor) -> None:
         values = activations.float().where(real[..., None], torch.inf).flatten(1)  # Padding sorts last.
         self.count = count = real.sum(1, keepdim=True) * activations.shape[-1]
-        self.magnitudes = ascending(values.abs())
+        self.magnitudes = ascending(values.abs(), is_spare=True)
         ranks = torch.arange(values.shape[1], device=values.device)
         counted = self.magnitudes.where(ranks < count, 0)
         self.l1, self.l2 = counted.sum(1), counted.square().sum(1).sqrt()
-        self.gini = ((2 * ranks + 1 - count) / count * counted).sum(1) / self.l1
+        self.gini = counted.mul_(2 * ranks + 1).sum(1) / (count[:, 0] * self.l1) - 1
         edges = values.new_tensor(HISTOGRAM_EDGES[1:-1]).repeat(len(values), 1)
-        below = torch.searchsorted(ascending(values), edges)
+        below = torch.searchsorted(ascending(values, is_spare=True), edges)
         self.histogram = below.diff(prepend=torch.zeros_like(count), append=count) / count
 
     @property
