@@ -22,7 +22,7 @@ from lm_eval_mless.model.tokens import Encoder, PlacedPrompt, Tokens, align
 from lm_eval_mless.results.record import Record
 from lm_eval_mless.results.recording import Recording
 
-_TOKENS_AT_ONCE = {"cuda": 8192}
+_TOKENS_AT_ONCE = {"cuda": 8192, "cpu": 256}  # On a CPU, padding costs more than a larger batch saves.
 _TOKENS_AT_ONCE_ELSEWHERE = 1024
 
 _Weights = dict[str, torch.Tensor]
