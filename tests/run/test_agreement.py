@@ -173,6 +173,16 @@ def store(model="base", task="sums", backend="hf", **options):
     evaluate(backend, {"pretrained": model}, output="old", task=task, **options)
 
 
+@pytest.mark.parametrize("penalty", [1.0, 1.3])
+def test_rereading_chooses_after_the_models_own_cap_on_its_logits(penalty):
+    model = tiny.model("gemma2", final_logit_softcapping=0.5).bfloat16()
+    tokens = np.random.default_rng(0).integers(4, 500, 60).tolist()
+    logits = model(torch.tensor([tokens[:-1]]), use_cache=False).logits[0].float()
+    penalise = transformers.RepetitionPenaltyLogitsProcessor(penalty)
+    expected = [int(penalise(torch.tensor([tokens[: at + 1]]), row[None]).argmax()) for at, row in enumerate(logits)]
+    assert greedy.greedy_choices(model, tokens, 1, penalty, torch.device("cpu")) == expected
+
+
 def reread(model, backend="hf", **flags):
     usual = {"model_args": f"pretrained={model}", "device": "cpu", "include_path": "own", "output_path": f"new-{model}"}
     return run(model=backend, baseline="old", metric="same_tokens", require="no_worse", margin=3, **usual | flags)
