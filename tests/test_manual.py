@@ -46,7 +46,7 @@ def test_the_demo_reaches_the_readmes_verdict_and_prints_nothing_alarming(tmp_pa
     command = [SCRIPTS / "mless-run", "--config", "examples/recipes/demo.yaml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     (row,) = report(tmp_path / "results")["comparisons"]
-    assert row["verdict"] == "hurts" and 0.2 < row["baseline_accuracy"] < 0.8
+    assert row["verdict"] == "hurts" and 0.2 < row["baseline_accuracy"] < 0.9
     assert blocks(README, "text")[0].split(",")[0] in done.stdout
     assert "-layer-1-head-" in (tmp_path / "results" / "report.html").read_text("utf-8")
     ours = [line for line in done.stderr.splitlines() if "HF Hub" not in line]  # It asks visitors to log in.

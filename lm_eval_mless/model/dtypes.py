@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from lm_eval_mless.common.log import logger
 from lm_eval_mless.model.architectures import layout_of
-from lm_eval_mless.model.decoding.linear import multiplies_bfloat16_natively
+from lm_eval_mless.model.decoding.linear import has_kernel_for_native_bfloat16
 from lm_eval_mless.model.devices import dtype_name, is_card_without_bfloat16
 from lm_eval_mless.model.memory import free_bytes
 
@@ -16,7 +16,7 @@ _BYTES_FOR_A_FLOAT32_WEIGHT = 5
 
 
 def default_dtype(device: torch.device, config: PreTrainedConfig) -> str:
-    """Return float32 on a CPU. On a GPU, return the checkpoint's own dtype, unless that is emulated."""
+    """Return a GPU's dtype: the checkpoint's own, unless that is emulated. Any model can run float32 on a CPU."""
     if device.type == "cpu":
         return "float32"
     stored = dtype_name(getattr(config, "dtype", None) or "unknown")
@@ -33,15 +33,18 @@ def dtype_to_generate_on_a_cpu(empty: PreTrainedModel, is_loaded_plainly: bool) 
 
     `empty` is the model without its weights. It is not loaded plainly if it will be adapted, quantised or offloaded.
     """
-    is_stored_so = dtype_name(empty.config.dtype or "unknown") == "bfloat16"
-    if is_stored_so and is_loaded_plainly and _suits_our_kernels(empty) and multiplies_bfloat16_natively():
+    is_stored_so = empty.config.dtype == torch.bfloat16 and not getattr(empty.config, "quantization_config", None)
+    if is_stored_so and is_loaded_plainly and _suits_our_kernels(empty) and has_kernel_for_native_bfloat16():
         logger.info("This CPU has native bfloat16, so the model runs in that. Set dtype to choose.")
         return "bfloat16"
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     if _BYTES_FOR_A_FLOAT32_WEIGHT * empty.num_parameters() < free_bytes(torch.device("cpu"), processes):
         logger.info("The model runs in float32. Set dtype to choose.")
         return "float32"
-    logger.warning("There is too little memory for float32, so the model runs in bfloat16. Set dtype to choose.")
+    logger.warning(
+        "There is too little memory for float32, so the model runs in bfloat16, "
+        "in which some models' answers depend on the batch. Set dtype to choose."
+    )
     return "bfloat16"
 
 

@@ -29,7 +29,7 @@ def saved(folder, family="llama", dtype=torch.bfloat16):
 @pytest.fixture
 def native(monkeypatch):
     """Chooses as on a CPU with native bfloat16. On any other, the product kernel takes its float32 form."""
-    monkeypatch.setattr(dtypes, "multiplies_bfloat16_natively", lambda: True)
+    monkeypatch.setattr(dtypes, "has_kernel_for_native_bfloat16", lambda: True)
     monkeypatch.setattr(linear, "cpu_has", lambda name: name != "amx_bf16")
 
 
@@ -55,6 +55,21 @@ def test_a_model_with_an_adapter_runs_float32(tmp_path):
     assert MlessLM(saved(tmp_path / "base"), peft=str(tmp_path / "lora")).model.dtype == torch.float32
 
 
+@pytest.mark.usefixtures("native")
+def test_a_delta_or_a_mixed_precision_starts_from_float32(tmp_path):
+    for arguments in ({"delta": saved(tmp_path)}, {"mixed_precision_dtype": "float16"}):
+        assert MlessLM(str(tmp_path), **arguments).model.dtype == torch.float32
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("native")
+def test_the_default_reuses_nothing_that_a_named_bfloat16_stored(tmp_path):
+    arguments = {"pretrained": saved(tmp_path / "model"), "record_dir": tmp_path / "records"}
+    for more in ({"dtype": "bfloat16"}, {}, {}):
+        evaluate("hf-mless", arguments | more, limit=1, tokens=2)
+    assert len([folder for folder in (tmp_path / "records").iterdir() if folder.is_dir()]) == 2
+
+
 @pytest.mark.parametrize("instructions", [(), ("avx512_bf16", "amx_bf16")])
 def test_a_cpu_without_the_instruction_or_with_amx_runs_float32(instructions, tmp_path, monkeypatch):
     monkeypatch.setattr(linear, "cpu_has", lambda name: name in instructions)
@@ -78,11 +93,11 @@ def test_answers_in_the_default_bfloat16_do_not_depend_on_the_batch(family, opti
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("native")
-def test_log_likelihoods_in_the_default_bfloat16_are_those_of_hf_without_a_batch():
+def test_log_likelihoods_in_the_default_bfloat16_are_those_of_hf_without_a_batch_and_summed_in_float32():
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A tiny model's sums are too short to depend on the batch.
     pairs = [("What is the sum of the numbers? " * length, "It is seven.") for length in range(1, 12, 3)]
     requests = [Instance("loglikelihood", {}, pair, 0) for pair in pairs]
-    expected = HFLM(model, device="cpu", batch_size=1).loglikelihood(requests)
+    expected = HFLM(model, device="cpu", batch_size=1, softmax_dtype="float32").loglikelihood(requests)
     assert MlessLM(model, batch_size=16).loglikelihood(requests) == expected
     assert MlessLM(model, batch_size=16, dtype="bfloat16").batch_size == 16
 

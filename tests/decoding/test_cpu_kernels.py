@@ -142,6 +142,16 @@ def test_a_bfloat16_cache_gives_what_its_values_give_in_float32():
         torch.testing.assert_close(unpadded.Unpadded(step).attend(half, stored.bfloat16()), expected)
 
 
+@pytest.mark.parametrize("length", [1, 256, 530])
+def test_a_text_that_is_read_in_parts_gets_causal_attention(length):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, heads, length, 64).bfloat16() for heads in (9, 3, 3))
+    found = unpadded.attend_to_one_text(AttentionCall(query, key, value, 1 / 8, *[None] * 5))
+    wide = (query.double(), key.double(), value.double())
+    expected = torch.nn.functional.scaled_dot_product_attention(*wide, is_causal=True, enable_gqa=True)
+    torch.testing.assert_close(found.double(), expected.transpose(1, 2), atol=1e-5, rtol=2**-8)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("has_room_for_copies", [True, False])
 def test_bfloat16_logits_depend_on_no_batch_order_draft_or_shared_prefix(has_room_for_copies, monkeypatch):

@@ -172,8 +172,8 @@ def generate_in_batches(lm: LoadedLM, sequences: list[Sequence], options: Option
                 yield sequence
 
     with lm.intervened() as hook:
-        # `generate` has one random stream for a batch, and a hook follows one sequence.
-        is_single = hook or options.is_sampled or lm.runs_stock_singly
+        # `generate` has one random stream for a batch, a hook follows one sequence, and a batch moves 16 bits.
+        is_single = hook or options.is_sampled or lm.chose_16_bits
         yield from shrinking_on_out_of_memory(attempt, 1 if is_single else size)
 
 

@@ -51,8 +51,10 @@ class Arguments(msgspec.Struct, frozen=True):
 _OURS = [*Arguments.__struct_fields__, *interventions.ARGUMENTS]
 # `hf` would hand a misspelt argument on to transformers, so whatever begins like one of ours is refused.
 _OUR_PREFIXES = ("record_", *(re.sub("_.*", "_", name) for name in interventions.INTERVENTIONS))
-# With any of these, torch's kernels multiply some layers.
-_NOT_PLAIN = ("peft", "quantization_config", "load_in_4bit", "load_in_8bit", "parallelize", "device_map")
+_MAY_CHANGE_THE_LAYERS = (
+    *("peft", "delta", "mixed_precision_dtype", "parallelize", "device_map"),
+    *("quantization_config", "load_in_4bit", "load_in_8bit"),
+)
 
 
 def arguments_for_hf(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,14 +79,16 @@ class LoadedLM(HFLM):
         self.intervention = chosen_intervention(name, given)
         self.arguments = convert_arguments(given, Arguments)
         self.max_sequences: int | None = given.get("max_batch_size")
-        self.runs_stock_singly = False
-        """Whether the model's own forward pass gets one sequence at a time, since its 16 bits depend on the batch."""
+        self._is_loaded_plainly = not any(given.get(name) for name in _MAY_CHANGE_THE_LAYERS)
+        self.chose_16_bits = False
+        """Whether the model is in 16 bits on a CPU by our choice. Its results must then not depend on the batch."""
         device = devices.usable_device(given.get("device"))
         super().__init__(pretrained, **{"dtype": None} | arguments_for_hf(given) | {"device": device})
         # Without a `batch_size`, generation sizes its batches itself, and log-likelihoods keep `hf`'s default.
         self.fixed_batch_size = self.batch_size if "batch_size" in given and self.batch_size != "auto" else None
-        if self.runs_stock_singly:
+        if self.chose_16_bits:  # Otherwise a log-likelihood would move with the batch, and in steps of up to 1%.
             self.batch_size_per_gpu = 1
+            self.softmax_dtype: torch.dtype = self.softmax_dtype or torch.float32
         internals.use_global_rank(self)
         self._refuse_unless_causal()
 
@@ -114,9 +118,8 @@ class LoadedLM(HFLM):
         if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
             arguments.setdefault("attn_implementation", "eager")  # Before transformers 5.22, the default drops the cap.
         if not dtype and self.device.type == "cpu" and (empty := self._empty_model(arguments)):
-            is_plain = not any(arguments.get(name) or getattr(self.config, name, None) for name in _NOT_PLAIN)
-            dtype = dtypes.dtype_to_generate_on_a_cpu(empty, is_plain)
-            self.runs_stock_singly = dtype != "float32"
+            dtype = dtypes.dtype_to_generate_on_a_cpu(empty, self._is_loaded_plainly)
+            self.chose_16_bits = dtype != "float32"
         super()._create_model(dtype=dtype or dtypes.default_dtype(self.device, self.config), **arguments)
 
     def _empty_model(self, arguments: Mapping[str, Any]) -> PreTrainedModel | None:

@@ -178,6 +178,7 @@ def open_record(lm: LoadedLM, root: Path, weights: str, decoding: str, seed: int
         fingerprints.setup_fingerprint(lm.model.config, lm.tokenizer),
         described | {"device": lm.decoder.device.type, "versions": versions},
         (lm.encoder.add_special_tokens, lm.mixed_precision_dtype, seed if is_random else None),
+        *["unbatched"] * lm.chose_16_bits,  # With a named dtype, stock generation's answers depend on the batch.
     )
     manifest = Manifest(
         format_version=FORMAT_VERSION,

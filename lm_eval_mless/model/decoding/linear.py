@@ -64,8 +64,8 @@ class FastLinearLayers:
             yield
 
 
-def multiplies_bfloat16_natively() -> bool:
-    """Tell whether our kernel has this CPU's own instruction for bfloat16, which is twice as fast as float32."""
+def has_kernel_for_native_bfloat16() -> bool:
+    """Tell whether our kernel multiplies bfloat16 with this CPU's own instruction. It leaves AMX to torch."""
     kernel = _kernel_for(torch.bfloat16) if cpu_has("avx512_bf16") else None
     return bool(kernel and kernel.takes_pairs)
 

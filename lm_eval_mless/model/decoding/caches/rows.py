@@ -69,9 +69,9 @@ class RowPath:
                 return attend_to_one_text(call)
             return attend_as_stock(module, decoder.config._attn_implementation == "eager", call, first_position=0)
 
-        is_served = decoder.layout and decoder.device.type == "cpu" and decoder.dtype == torch.bfloat16
+        may_use_the_kernel = decoder.layout and decoder.device.type == "cpu" and decoder.dtype == torch.bfloat16
         attends = {index: functools.partial(attend, module) for index, module in decoder.attention.items()}
-        with self._fast_linear_layers(decoder.model), decoder.attending_with(attends if is_served else {}):
+        with self._fast_linear_layers(decoder.model), decoder.attending_with(attends if may_use_the_kernel else {}):
             yield
 
     def _fast_linear_layers(self, model: torch.nn.Module) -> contextlib.AbstractContextManager[None]:

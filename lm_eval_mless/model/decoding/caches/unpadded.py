@@ -6,16 +6,18 @@ In bfloat16 it serves prompts too, since a token must round alike however it com
 """
 
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from lm_eval_mless.model.attention import AttentionCall, causal_mask
 from lm_eval_mless.model.decoding import kernels
-from lm_eval_mless.model.decoding.caches.bands import aligned_lengths
+from lm_eval_mless.model.decoding.caches.bands import ALIGNMENT, aligned_lengths
 from lm_eval_mless.model.decoding.step import Step
 
 _NARROWEST_VECTOR = 4
+_TOKENS_IN_A_MASK = 256  # One mask for a whole text would grow with the square of its length.
 _TOKENS_AT_ONCE = 16
 """So many of a sequence's tokens meet each part of its cache together."""
 
@@ -62,9 +64,23 @@ class Unpadded:
 
 def attend_to_one_text(call: AttentionCall) -> torch.Tensor:
     """Attend over a whole text as if it were a prompt, and keep no cache."""
-    (_, key_heads, length, size), zero = call.key.shape, np.zeros(1, np.int64)
-    text = Unpadded(Step(True, zero, zero, zero + length, zero.repeat(length), zero, zero, zero))
-    return text.attend(call, call.key.new_zeros(2, 1, key_heads, text.cache_length, size))
+    (texts, key_heads, length, size), zero, outputs = call.key.shape, np.zeros(1, np.int64), []
+    assert texts == 1
+    stored = call.key.new_zeros(2, 1, key_heads, length + ALIGNMENT, size)
+    for start in range(0, length, _TOKENS_IN_A_MASK):
+        query, key, value = (x[:, :, start : start + _TOKENS_IN_A_MASK] for x in (call.query, call.key, call.value))
+        step = Step(
+            is_prefill=True,
+            slots=zero,
+            starts=zero + start,
+            widths=zero + key.shape[2],
+            tokens=zero.repeat(key.shape[2]),
+            seeds=zero,
+            marked=zero,
+            prompt_lengths=zero,
+        )
+        outputs.append(Unpadded(step).attend(replace(call, query=query, key=key, value=value), stored))
+    return torch.cat(outputs, 1)
 
 
 def _kernel_for(call: AttentionCall) -> ctypes.CDLL | None:

@@ -115,6 +115,7 @@ void run(int64_t threads, int64_t count, int64_t room, int64_t longest, float sc
                 int64_t first = feed.first_token + done, tokens = feed.tokens - done < TOKENS ? feed.tokens - done : TOKENS;
                 int64_t length = (feed.position + done + tokens + TILE - 1) / TILE * TILE; /* The mask hides the excess. */
                 for (int64_t at = 0; at < length; at += TILE) {
+                    /* The first values are read next after the last keys. */
                     Stored *ahead = at + AHEAD < length ? keys + at + AHEAD : values + at + AHEAD - length;
                     Head *tile = widened(keys + at, ahead, wide);
                     for (int64_t i = 0; i < tokens; i++)
@@ -124,7 +125,7 @@ void run(int64_t threads, int64_t count, int64_t room, int64_t longest, float sc
                 for (int64_t i = 0; i < tokens; i++)
                     for (int head = 0; head < GROUP; head++) softmax(scores[i][head], mask[first + i], scale, length);
                 for (int64_t at = 0; at < length; at += TILE) {
-                    Head *tile = widened(values + at, values + at + (at + AHEAD < length ? AHEAD : 0), wide);
+                    Head *tile = widened(values + at, values + at + (at + AHEAD < length) * AHEAD, wide);
                     for (int64_t i = 0; i < tokens; i++)
                         for (int head = 0; head < GROUP; head++)
                             mix_tile(scores[i][head] + at, tile, output[first + i][first_head + head]);
