@@ -78,8 +78,9 @@ def why_agreeing_shows_nothing(baseline: Sequence[Result]) -> str:
     is_of_answers = any(result.metric.name == SAME_ANSWER for result in baseline)
     if is_of_answers and 2 * sum((one.answer or "").strip() in NOTHING_EXTRACTED for one in generated) > len(outcomes):
         return (
-            "Most of the baseline's answers could not be read, and any two such agree. Name a filter that reads them, "
-            "as in --metric same_answer,flexible-extract, or use --metric same_tokens."
+            "Most of the baseline's answers could not be read, and any two such agree. If they were cut off, run it "
+            "again with a larger max_gen_toks. If the task has a filter that reads them, name it, as in "
+            "--metric same_answer,flexible-extract. Or use --metric same_tokens."
         )
     return ""
 

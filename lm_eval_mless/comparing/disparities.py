@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.naming import model_facts
 from lm_eval_mless.grading.thought import has_thought
-from lm_eval_mless.results.run import Result, Sample
+from lm_eval_mless.results.run import Result, Run, Sample
 
 _SELDOM_MEANT = {"task version", "grader", "prompts", "scoring"}
 _CONTEXT_LENGTHS = {"max_length", "max_model_len"}
@@ -51,7 +51,16 @@ def disparities(comparison: Comparison) -> list[Disparity]:
     if comparison.plan and comparison.pairs and not comparison.result.is_graded:
         differing.pop("task version", None)  # `mless-run` has scored both sides itself, and their prompts are compared.
     suspect = _SELDOM_MEANT | _OFTEN_FORGOTTEN if len(differing.keys() - _VERSIONS) > 1 else _SELDOM_MEANT
-    return [Disparity(name, *values, name in suspect) for name, values in differing.items()]
+    found = [Disparity(name, *values, name in suspect) for name, values in differing.items()]
+    return found + _other_kernels(comparison.result.run, comparison.other.run)
+
+
+def _other_kernels(run: Run, baseline: Run) -> list[Disparity]:
+    """`hf` and `hf-mless` count as one backend, but in 16 bits they round differently."""
+    both = baseline, run
+    is_in_16_bits = all(one.identity.backend == "hf" and "16" in one.identity.facts.get("dtype", "") for one in both)
+    theirs, ours = ("hf-mless" if one.backend in ("hf-mless", "MlessLM") else "hf" for one in both)
+    return [Disparity("kernels", theirs, ours, may_be_unintended=False)] if is_in_16_bits and ours != theirs else []
 
 
 def confounders(comparison: Comparison) -> list[Disparity]:

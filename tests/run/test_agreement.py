@@ -173,6 +173,13 @@ def store(model="base", task="sums", backend="hf", **options):
     evaluate(backend, {"pretrained": model}, output="old", task=task, **options)
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("bfloat16", ["kernels"]), ("float32", [])])
+def test_hf_and_hf_mless_are_said_to_differ_only_in_16_bits(dtype, expected, tmp_path):
+    for backend in ("hf", "hf-mless"):
+        plant_stock(tmp_path / backend, {"quiz": [1, 0, 1]}, backend=backend, arguments={"dtype": dtype})
+    assert list(compare(tmp_path / "hf-mless", baseline=tmp_path / "hf").differences.name) == expected
+
+
 @pytest.mark.parametrize("penalty", [1.0, 1.3])
 def test_rereading_chooses_after_the_models_own_cap_on_its_logits(penalty):
     model = tiny.model("gemma2", final_logit_softcapping=0.5).bfloat16()

@@ -139,6 +139,7 @@ class RecordedRun:
             self.recorder.record_all(prompts, self.lm.arguments.resume, show_progress, self.release_cache)
 
 
+_UNRECORDED_DIFFERENCES = "weights, config, tokenizer, kind of device, decoding path, or whether the dtype was named"
 _FORMAT_OF_THE_ANSWERS = 3
 """The last format version that changed how answers and recordings are stored."""
 
@@ -208,7 +209,7 @@ def _tell_of_other_records(root: Path, ours: Manifest) -> None:
             theirs = Record.open(path).manifest
             facts = ("source", "dtype", "versions", "interventions")
             differing = [fact for fact in facts if getattr(ours, fact) != getattr(theirs, fact)]
-            what = ", ".join(differing) or "weights, config, tokenizer, kind of device or decoding path"
+            what = ", ".join(differing) or _UNRECORDED_DIFFERENCES
             tell_of_unused(folder, f"this run differs from theirs in: {what}")
 
 
