@@ -30,11 +30,9 @@ class Found:
             pandas.DataFrame(columns=list(fields.COMPARISON_FIELDS)) if tables[name].empty else tables[name]
             for name in ("comparisons", "contrasts", "neighbours")
         )
-        self.pooled = tables["pooled"]
-        self.selection, self.differences, self.mechanism = (
-            tables["selection"],
-            tables["differences"],
-            tables["mechanism"],
+        self.pooled, self.selection, self.mechanism = tables["pooled"], tables["selection"], tables["mechanism"]
+        self.differences = pandas.DataFrame(
+            tables["differences"], columns=["model", "task", "name", "baseline", "candidate", "warning"]
         )
         self.notes, self.skipped = tables["notes"], tables["skipped"]
         self.ranks = pandas.DataFrame(
