@@ -8,12 +8,12 @@ from typing import Any
 
 from lm_eval_mless.common.redaction import harmless, redacted
 from lm_eval_mless.experiment.conditions import Condition
+from lm_eval_mless.experiment.model import backend_name
 from lm_eval_mless.experiment.plan import Plan
 from lm_eval_mless.experiment.settings import DEFAULTS
 from lm_eval_mless.results.run import Result
 from lm_eval_mless.statistics.margin import in_points
 
-_BACKENDS_BY_CLASS = {"HFLM": "hf", "MlessLM": "hf-mless", "VLLM": "vllm"}
 _SERVICES = ("completions", "chat", "litellm", "generate", "watsonx")
 _DEFAULT_SEEDS = {"random_seed": 0, "numpy_seed": 1234, "torch_seed": 1234, "fewshot_seed": 1234}
 
@@ -78,7 +78,7 @@ def _command(result: Result, settings: dict[str, Any], folder: str, program: str
     seeds = {name: run.config.get(name, default) for name, default in _DEFAULT_SEEDS.items()}
     is_a_server = "base_url" in run.model_args or any(word in run.backend for word in _SERVICES)
     flags = {
-        "model": _BACKENDS_BY_CLASS.get(run.backend, run.backend),
+        "model": backend_name(run.backend),
         "model_args": _harmless(run.model_args, left_out),
         "tasks": f"{experiment.problem_set}_mless" if result.is_graded else "any_mless",
         "metadata": settings,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lm_eval_mless.comparing.comparison import Comparison
 from lm_eval_mless.comparing.naming import model_facts
+from lm_eval_mless.experiment.model import backend_name
 from lm_eval_mless.grading.thought import has_thought
 from lm_eval_mless.results.run import Result, Run, Sample
 
@@ -59,7 +60,7 @@ def _other_kernels(run: Run, baseline: Run) -> list[Disparity]:
     """`hf` and `hf-mless` count as one backend, but in 16 bits they round differently."""
     both = baseline, run
     is_in_16_bits = all(one.identity.backend == "hf" and "16" in one.identity.facts.get("dtype", "") for one in both)
-    theirs, ours = ("hf-mless" if one.backend in ("hf-mless", "MlessLM") else "hf" for one in both)
+    theirs, ours = ("hf-mless" if backend_name(one.backend) == "hf-mless" else "hf" for one in both)
     return [Disparity("kernels", theirs, ours, may_be_unintended=False)] if is_in_16_bits and ours != theirs else []
 
 

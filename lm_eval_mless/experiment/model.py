@@ -12,8 +12,8 @@ from lm_eval_mless.common.digest import digest
 from lm_eval_mless.common.redaction import redacted, without_credentials
 
 _NAMING_ARGUMENTS = ("pretrained", "model", "path", "engine")
-# hf-mless gives the answers of `hf`. A model that was passed as an object is logged under its class.
-_BACKENDS = {**dict.fromkeys(("hf-auto", "huggingface", "hf-mless", "HFLM", "MlessLM"), "hf"), "VLLM": "vllm"}
+_BACKENDS_BY_CLASS = {"HFLM": "hf", "MlessLM": "hf-mless", "VLLM": "vllm"}
+_SAME_AS_HF = ("hf-auto", "huggingface", "hf-mless")
 # Matches the arguments that decide how fast answers come, what is recorded of them, or which draw they are. The
 # arguments of an intervention are here too, since it is a change that is tested on a model.
 _NOT_OF_THE_MODEL = re.compile(
@@ -48,7 +48,8 @@ class Model:
             if key not in (*_NAMING_ARGUMENTS, *known) and not _NOT_OF_THE_MODEL.fullmatch(key)
             if value not in (None, "", _DEFAULTS.get(key))
         }
-        return cls(_BACKENDS.get(backend, backend), without_credentials(name).rstrip("/"), settings, known)
+        backend = "hf" if backend_name(backend) in _SAME_AS_HF else backend_name(backend)
+        return cls(backend, without_credentials(name).rstrip("/"), settings, known)
 
     def __hash__(self) -> int:
         return hash(frozenset(self.facts.items()))
@@ -85,6 +86,11 @@ class Model:
 
     def observing(self, facts: Mapping[str, str]) -> "Model":
         return replace(self, observed=self.observed | dict(facts))
+
+
+def backend_name(logged: str) -> str:
+    """Give a run's backend as `--model` names it. lm-eval logs a model that was passed as an object under its class."""
+    return _BACKENDS_BY_CLASS.get(logged, logged)
 
 
 def _as_text(value: object) -> str:
