@@ -1,8 +1,6 @@
 """Without a dtype, a CPU runs the fastest one in which no result depends on the batch."""
 
 import json
-import shutil
-import sys
 
 import pytest
 import torch
@@ -13,11 +11,10 @@ from lm_eval_mless.harness.adapter.model import MlessLM
 from lm_eval_mless.model import dtypes
 from lm_eval_mless.model.decoding import linear
 from support import tiny
-from support.marks import slow_except
+from support.marks import needs_kernels, slow_except
 from support.running import evaluate
 
 SUITED = [family for family in tiny.DENSE if family not in ("gemma2", "gpt2")]
-needs_kernels = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="the kernels need GCC")
 
 
 def saved(folder, family="llama", dtype=torch.bfloat16):

@@ -2,9 +2,7 @@
 
 import functools
 import platform
-import shutil
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +18,9 @@ from lm_eval_mless.model.decoding.sequence import Sequence
 from lm_eval_mless.model.decoding.step import Step
 from support import tiny
 from support.decoding import generate
-from support.marks import slow_except
+from support.marks import needs_kernels, slow_except
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="the kernel needs GCC")
+pytestmark = needs_kernels
 
 ROOM = 96
 

@@ -1,7 +1,6 @@
 """What makes a command start soon: a kept index of lm-eval's tasks that hides no change, and compiled templates."""
 
 import os
-from pathlib import Path
 from unittest import mock
 
 import lm_eval.utils
@@ -9,7 +8,7 @@ import pytest
 from lm_eval.tasks._index import TaskIndex
 
 from lm_eval_mless.harness import catalogue
-from support.gates import Models, adder, write_sums
+from support.gates import adder, write_sums
 
 
 @pytest.fixture
@@ -55,11 +54,9 @@ def test_a_users_own_folder_is_always_read_and_a_damaged_index_is_made_again(ind
     assert index(own)[1]
 
 
-def test_a_gate_compiles_each_template_once_and_sees_a_changed_one(tmp_path, monkeypatch, quick_commands):
-    monkeypatch.chdir(tmp_path)
-    Path("own").mkdir()
+def test_a_gate_compiles_each_template_once_and_sees_a_changed_one(models, tmp_path, in_a_folder_of_its_own):
     write_sums(size=40, doc_to_text="{{question}} Old.")
-    (models := Models()).plain(adder(60))
+    models.plain(adder(60))
     write_sums(size=40, doc_to_text=(template := f"{{{{question}}}} {tmp_path}"))
     with mock.patch.object(lm_eval.utils.env, "compile", wraps=lm_eval.utils.env.compile) as compiled:
         models.gate(adder(60))
